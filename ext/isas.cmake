@@ -1,0 +1,43 @@
+# Compiles kernels/ once per instruction set, each into its own namespace.
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(default_isas avx2 avx512 avx512_bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  set(default_isas neon)
+endif()
+set(OPWRIGHT_ISAS "${default_isas}" CACHE STRING "Instruction sets to build besides scalar")
+set(OPWRIGHT_EMULATE_AVX512 "" CACHE PATH
+    "SIMDe's include folder: runs the AVX-512 kernels on an AVX2 machine, for tests only")
+
+set(flags_avx2 -mavx2 -mfma -mf16c)
+set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+set(flags_avx512_bf16 ${flags_avx512} -mavx512bf16)
+if(OPWRIGHT_EMULATE_AVX512)
+  set(flags_avx512 ${flags_avx2} -Wno-psabi -O1)
+  set(flags_avx512_bf16 ${flags_avx512})
+  target_compile_definitions(opwright_options INTERFACE OW_EMULATE_AVX512)
+  target_include_directories(opwright_options SYSTEM INTERFACE ${OPWRIGHT_EMULATE_AVX512})
+endif()
+
+# avx512_bf16 adds only the sources named *_bf16.cpp; for the rest it uses avx512's.
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
+set(bf16_sources ${kernel_sources})
+list(FILTER bf16_sources INCLUDE REGEX "_bf16\\.cpp$")
+list(FILTER kernel_sources EXCLUDE REGEX "_bf16\\.cpp$")
+
+foreach(isa scalar ${OPWRIGHT_ISAS})
+  set(sources ${kernel_sources})
+  if(isa STREQUAL avx512_bf16)
+    set(sources ${bf16_sources})
+  endif()
+  string(TOUPPER ${isa} upper)
+  target_compile_definitions(opwright_options INTERFACE OW_BUILT_${upper})
+  if(sources)
+    add_library(kernels_${isa} OBJECT ${sources})
+    target_link_libraries(kernels_${isa} PRIVATE opwright_options)
+    target_compile_options(kernels_${isa} PRIVATE ${flags_${isa}} -fvisibility-inlines-hidden)
+    target_compile_definitions(kernels_${isa} PRIVATE OW_ISA=${isa} OW_TARGET_${upper})
+    # Linked after the baseline objects, so a shared inline function resolves to baseline code.
+    target_link_libraries(opwright PRIVATE kernels_${isa})
+  endif()
+endforeach()

@@ -1,0 +1,3 @@
+#pragma once
+
+#define OW_INLINE [[gnu::always_inline]] inline

@@ -1,0 +1,56 @@
+// What every C++ test shares: checks, and buffers that fault on any access past their end.
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "runtime/tensor.h"
+
+namespace ow::test {
+
+inline long checks = 0;
+inline long failures = 0;
+
+// The arguments after the condition are printf's, and say which case failed.
+#define OW_CHECK(condition, ...)                                  \
+  do {                                                            \
+    ++ow::test::checks;                                           \
+    if (!(condition) && ++ow::test::failures <= 20) {             \
+      std::printf("%s:%d: %s: ", __FILE__, __LINE__, #condition); \
+      std::printf(__VA_ARGS__);                                   \
+      std::printf("\n");                                          \
+    }                                                             \
+  } while (false)
+
+// main's return value. A run that checked nothing fails.
+inline int finish() {
+  std::printf("%ld checks, %ld wrong\n", checks, failures);
+  return checks > 0 && failures == 0 ? 0 : 1;
+}
+
+// A zeroed tensor whose last byte touches an inaccessible page.
+class GuardedTensor : public Tensor {
+ public:
+  GuardedTensor(DType type, const Shape& dims) : Tensor{type, dims, nullptr} {
+    const size_t page = sysconf(_SC_PAGESIZE);
+    const size_t usable = (bytes() + page - 1) / page * page;
+    length_ = usable + 2 * page;
+    mapping_ = mmap(nullptr, length_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping_ == MAP_FAILED) std::abort();
+    char* first = static_cast<char*>(mapping_) + page;
+    if (usable > 0 && mprotect(first, usable, PROT_READ | PROT_WRITE) != 0) std::abort();
+    data = first + usable - bytes();
+  }
+  GuardedTensor(const GuardedTensor&) = delete;
+  GuardedTensor& operator=(const GuardedTensor&) = delete;
+  ~GuardedTensor() { munmap(mapping_, length_); }
+
+ private:
+  void* mapping_;
+  size_t length_;
+};
+
+}  // namespace ow::test
