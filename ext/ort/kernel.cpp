@@ -1,0 +1,155 @@
+#include "ort/kernel.h"
+
+#include <atomic>
+
+#include "ort/api.h"
+#include "runtime/errors.h"
+#include "runtime/machine.h"
+
+namespace ow::ort {
+namespace {
+
+void read_attribute(const KernelInfo* info, const std::string& name, Attributes& attributes) {
+  int64_t integer = 0;
+  const std::string failure =
+      consume(api.KernelInfoGetAttribute_int64(info, name.c_str(), &integer));
+  if (failure.empty()) return attributes.set(name, integer);
+  float number = 0;
+  if (consume(api.KernelInfoGetAttribute_float(info, name.c_str(), &number)).empty()) {
+    return attributes.set(name, double{number});
+  }
+  size_t size = 0;
+  if (consume(api.KernelInfoGetAttribute_string(info, name.c_str(), nullptr, &size)).empty()) {
+    std::string text(size, '\0');
+    check(api.KernelInfoGetAttribute_string(info, name.c_str(), text.data(), &size));
+    text.pop_back();  // the terminator
+    return attributes.set(name, std::move(text));
+  }
+  // Only the message tells an absent attribute from a list or a tensor.
+  if (failure.find("don't match") != std::string::npos) {
+    throw TypeError("attribute '" + name + "' must be a single number or string");
+  }
+}
+
+Attributes read_attributes(const NodeType& type, const KernelInfo* info) {
+  Attributes attributes;
+  for (const char* name : {"isa", "prepared", "format_version"})
+    read_attribute(info, name, attributes);
+  for (const char* name : type.attributes) read_attribute(info, name, attributes);
+  for (const TuningParameter& parameter : type.tuning)
+    read_attribute(info, parameter.key(), attributes);
+  return attributes;
+}
+
+void view(const Value* value, Tensor& tensor) {
+  ShapeInfo* raw = nullptr;
+  check(api.GetTensorTypeAndShape(value, &raw));
+  const std::unique_ptr<ShapeInfo, void (*)(ShapeInfo*)> info(raw,
+                                                              api.ReleaseTensorTypeAndShapeInfo);
+  int dtype = 0;
+  size_t rank = 0;
+  check(api.GetTensorElementType(raw, &dtype));
+  check(api.GetDimensionsCount(raw, &rank));
+  tensor.dtype = static_cast<DType>(dtype);
+  tensor.shape.resize(rank);
+  check(api.GetDimensions(raw, tensor.shape.begin(), rank));
+  check(api.GetTensorMutableData(const_cast<Value*>(value), &tensor.data));
+}
+
+void offer_constants(const KernelInfo* info, CheckedNode& node) {
+  size_t count = 0;
+  check(api.KernelInfo_GetInputCount(info, &count));
+  for (size_t index = 0; index < count; ++index) {
+    int is_constant = 0;
+    const Value* value = nullptr;
+    check(api.KernelInfoGetConstantInput_tensor(info, index, &is_constant, &value));
+    if (!is_constant || !value) continue;
+    Tensor constant;
+    view(value, constant);
+    node.absorb(index, constant);
+  }
+}
+
+class HostParallel final : public Parallel {
+ public:
+  HostParallel(const KernelContext* context, int threads) : context_(context), threads_(threads) {}
+
+  // The host does not say how large its pool is, so for a saved model this is a guess.
+  int workers() const override { return threads_ > 0 ? threads_ : default_threads(); }
+
+ private:
+  void run(int64_t count, int max_workers, Task task, const void* context) const override {
+    if (count <= 1 || max_workers <= 1 || threads_ == 1) {
+      for (int64_t index = 0; index < count; ++index) task(context, index);
+      return;
+    }
+    struct Job {
+      Task task;
+      const void* context;
+      std::atomic<bool> failed{false};
+      std::exception_ptr error{};
+    } job{task, context};
+    const auto call = [](void* data, size_t index) {
+      Job& shared = *static_cast<Job*>(data);
+      try {
+        shared.task(shared.context, static_cast<int64_t>(index));
+      } catch (...) {
+        if (!shared.failed.exchange(true)) shared.error = std::current_exception();
+      }
+    };
+    // Zero batches lets the host hand out single tasks to all of its threads.
+    const size_t batches = max_workers < workers() ? max_workers : 0;
+    check(api.KernelContext_ParallelFor(context_, call, count, batches, &job));
+    if (job.error) std::rethrow_exception(job.error);
+  }
+
+  const KernelContext* context_;
+  int threads_;
+};
+
+}  // namespace
+
+Kernel::Kernel(const NodeType& type, const KernelInfo* info) {
+  const Attributes attributes = read_attributes(type, info);
+  const int64_t version = attributes.integer("format_version").value_or(kFormatVersion);
+  if (version > kFormatVersion) {
+    throw ValueError("the model has opwright format " + std::to_string(version) +
+                     " but this library reads up to " + std::to_string(kFormatVersion) +
+                     "; upgrade opwright");
+  }
+  if (const auto id = attributes.integer("prepared")) {
+    prepared_ = find_prepared(*id, type);
+    return;
+  }
+  auto node = std::make_shared<CheckedNode>(type, attributes);
+  offer_constants(info, *node);
+  prepared_ = {std::move(node), 0};
+}
+
+void Kernel::compute(KernelContext* context) const {
+  const CheckedNode& node = *prepared_.node;
+  Tensor input_views[kMostInputs], output_views[kMostOutputs];
+  const Inputs inputs(input_views, node.input_count());
+  const Outputs outputs(output_views, node.output_count());
+
+  size_t given = 0;
+  check(api.KernelContext_GetInputCount(context, &given));
+  for (size_t index = 0; index < std::min(given, inputs.size()); ++index) {
+    if (node.absorbed(index)) continue;
+    const Value* value = nullptr;
+    check(api.KernelContext_GetInput(context, index, &value));
+    if (value) view(value, input_views[index]);
+  }
+  node.infer(inputs, outputs);
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    Tensor& output = outputs[index];
+    Value* value = nullptr;
+    check(api.KernelContext_GetOutput(context, index, output.shape.begin(), output.shape.rank(),
+                                      &value));
+    if (!value) throw ValueError(std::string(node.type().name) + ": every output must be named");
+    check(api.GetTensorMutableData(value, &output.data));
+  }
+  node.run(inputs, outputs, HostParallel(context, prepared_.threads));
+}
+
+}  // namespace ow::ort

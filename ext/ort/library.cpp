@@ -1,0 +1,84 @@
+// The entry point that makes this a custom-operator library: one operator per type signature.
+
+#include <cstdio>
+#include <limits>
+
+#include "ort/api.h"
+#include "ort/kernel.h"
+
+namespace ow::ort {
+namespace {
+
+struct Overload : CustomOp {
+  const NodeType* type;
+  const Signature* signature;
+};
+
+const Overload& self(const CustomOp* op) { return *static_cast<const Overload*>(op); }
+
+// InferOutputShapeFn stays null: the host passes an unknown rank as rank 0, and would then fold
+// wrong shapes. Lowered models state their shapes as value_info instead.
+CustomOp callbacks() {
+  using Op = const CustomOp*;
+  CustomOp op{};
+  op.version = kApiVersion;
+  op.GetName = [](Op o) { return self(o).type->name; };
+  op.GetExecutionProviderType = [](Op) { return "CPUExecutionProvider"; };
+  op.GetInputTypeCount = [](Op o) { return self(o).signature->inputs.size(); };
+  op.GetInputType = [](Op o, size_t i) { return static_cast<int>(self(o).signature->inputs[i]); };
+  op.GetOutputTypeCount = [](Op o) { return self(o).signature->outputs.size(); };
+  op.GetOutputType = [](Op o, size_t i) { return static_cast<int>(self(o).signature->outputs[i]); };
+  // A prepared node leaves its weights out. CheckedNode reports an input that is really missing.
+  op.GetInputCharacteristic = [](Op, size_t i) { return i == 0 ? kRequired : kOptional; };
+  op.GetOutputCharacteristic = [](Op, size_t) { return kRequired; };
+  op.GetInputMemoryType = [](Op, size_t) { return kDefaultMemory; };
+  op.GetStartVersion = [](Op) { return 1; };
+  op.GetEndVersion = [](Op) { return std::numeric_limits<int>::max(); };
+  op.CreateKernelV2 = [](Op o, const void*, const KernelInfo* info, void** kernel) {
+    return to_status([&] { *kernel = new Kernel(*self(o).type, info); });
+  };
+  op.KernelComputeV2 = [](void* kernel, KernelContext* context) {
+    return to_status([&] { static_cast<const Kernel*>(kernel)->compute(context); });
+  };
+  op.KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
+  return op;
+}
+
+// Sessions keep pointers into the domain, so it lives as long as the process.
+Domain* create_domain() {
+  Domain* domain = nullptr;
+  check(api.CreateCustomOpDomain("ai.opwright", &domain));
+  for (const NodeType* type : node_types()) {
+    for (const Signature& signature : type->signatures) {
+      check(api.CustomOpDomain_Add(domain, new Overload{callbacks(), type, &signature}));
+    }
+  }
+  return domain;
+}
+
+bool bind(const Function* table) {
+  if (!table) return false;
+#define OW_BIND(name, position, ...) \
+  api.name = reinterpret_cast<decltype(api.name)>(table[position]);
+  OW_ORT_FUNCTIONS(OW_BIND)
+#undef OW_BIND
+  return true;
+}
+
+}  // namespace
+
+extern "C" Status* RegisterCustomOps(SessionOptions* options, const ApiBase* base) noexcept {
+  static const bool bound = bind(base->GetApi(kApiVersion));
+  if (!bound) {
+    char message[128];
+    std::snprintf(message, sizeof message, "opwright needs ONNX Runtime 1.%u or later, not %s",
+                  kApiVersion, base->GetVersionString());
+    return reinterpret_cast<decltype(api.CreateStatus)>(base->GetApi(1)[0])(kFail, message);
+  }
+  return to_status([&] {
+    static Domain* const domain = create_domain();
+    check(api.AddCustomOpDomain(options, domain));
+  });
+}
+
+}  // namespace ow::ort

@@ -1,0 +1,81 @@
+#include "python/arrays.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include <memory>
+
+#include "runtime/errors.h"
+
+namespace ow::python {
+namespace {
+
+// Indexed like kDTypes. The references are held for the life of the process.
+PyArray_Descr* descriptors[std::size(kDTypes)];
+
+PyArrayObject* as_array(nb::handle object) {
+  return reinterpret_cast<PyArrayObject*>(object.ptr());
+}
+
+bool same_type(PyArray_Descr* a, PyArray_Descr* b) {
+  return a == b || (a->kind == b->kind && a->type_num != NPY_VOID && PyArray_EquivTypes(a, b));
+}
+
+}  // namespace
+
+void import_numpy() {
+  if (_import_array() < 0) throw nb::python_error();
+  nb::module_::import_("ml_dtypes");  // teaches NumPy the name "bfloat16"
+  const nb::object dtype = nb::module_::import_("numpy").attr("dtype");
+  for (size_t i = 0; i < std::size(kDTypes); ++i) {
+    descriptors[i] = reinterpret_cast<PyArray_Descr*>(dtype(long_name(kDTypes[i])).release().ptr());
+  }
+}
+
+void view(nb::handle object, Tensor& tensor) {
+  PyArrayObject* array = as_array(object);
+  if (PyArray_Check(object.ptr()) && PyArray_ISCARRAY_RO(array)) {
+    for (size_t i = 0; i < std::size(kDTypes); ++i) {
+      if (!same_type(PyArray_DESCR(array), descriptors[i])) continue;
+      tensor.dtype = kDTypes[i];
+      tensor.shape.assign(PyArray_DIMS(array), PyArray_NDIM(array));
+      tensor.data = PyArray_DATA(array);
+      return;
+    }
+  }
+  throw TypeError("expected a C-contiguous, aligned, native-endian floating-point array");
+}
+
+nb::object to_array(const Tensor& tensor, CachedBuffer buffer) {
+  npy_intp dims[Shape::kMaxRank];
+  std::copy(tensor.shape.begin(), tensor.shape.end(), dims);
+  PyArray_Descr* descriptor =
+      descriptors[std::find(std::begin(kDTypes), std::end(kDTypes), tensor.dtype) - kDTypes];
+  Py_INCREF(reinterpret_cast<PyObject*>(descriptor));
+  nb::object array = nb::steal(
+      PyArray_NewFromDescr(&PyArray_Type, descriptor, static_cast<int>(tensor.shape.rank()), dims,
+                           nullptr, buffer.data(), NPY_ARRAY_CARRAY, nullptr));
+  if (!array.is_valid()) throw nb::python_error();
+  auto held = std::make_unique<CachedBuffer>(std::move(buffer));
+  nb::capsule owner(held.get(), [](void* p) noexcept { delete static_cast<CachedBuffer*>(p); });
+  held.release();
+  if (PyArray_SetBaseObject(as_array(array), owner.release().ptr()) < 0) throw nb::python_error();
+  return array;
+}
+
+bool is_writable(nb::handle array) { return PyArray_ISWRITEABLE(as_array(array)); }
+
+bool conforms(nb::handle object, nb::handle dtype, const DeclaredShape& shape) {
+  PyArrayObject* array = as_array(object);
+  if (!PyArray_CheckExact(object.ptr()) || !PyArray_ISCARRAY_RO(array) ||
+      !PyArray_DescrCheck(dtype.ptr()) ||
+      !same_type(PyArray_DESCR(array), reinterpret_cast<PyArray_Descr*>(dtype.ptr()))) {
+    return false;
+  }
+  if (!shape) return true;
+  const npy_intp* dims = PyArray_DIMS(array);
+  return std::equal(shape->begin(), shape->end(), dims, dims + PyArray_NDIM(array),
+                    [](int64_t declared, npy_intp dim) { return declared < 0 || declared == dim; });
+}
+
+}  // namespace ow::python

@@ -1,0 +1,166 @@
+// The per-run work of a Session: checking feeds, and calling kernels directly.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/arrays.h"
+#include "python/bindings.h"
+#include "python/shared_node.h"
+#include "runtime/errors.h"
+
+namespace ow::python {
+namespace {
+
+// Only says whether feeds can be used as they are. Python converts the others, or explains.
+class FeedCheck {
+ public:
+  using Input = std::tuple<nb::str, nb::object, DeclaredShape>;
+
+  explicit FeedCheck(std::vector<Input> inputs) : inputs_(std::move(inputs)) {}
+
+  bool accepts(nb::handle feeds) const {
+    if (!PyDict_CheckExact(feeds.ptr()) || PyDict_Size(feeds.ptr()) != std::ssize(inputs_))
+      return false;
+    for (const auto& [name, dtype, shape] : inputs_) {
+      PyObject* value = PyDict_GetItem(feeds.ptr(), name.ptr());
+      if (!value || !conforms(value, dtype, shape)) return false;
+    }
+    return true;
+  }
+
+ private:
+  std::vector<Input> inputs_;
+};
+
+// Values live in numbered slots: the feeds first, then the constants, then what the steps make.
+class DirectPlan {
+ public:
+  static constexpr int kAbsent = -1;
+  using StepSpec = std::tuple<SharedNode, std::vector<int>>;
+
+  DirectPlan(std::vector<nb::str> feeds, std::vector<nb::object> constants,
+             const std::vector<StepSpec>& steps, nb::dict outputs, int threads)
+      : feeds_(std::move(feeds)),
+        constants_(std::move(constants)),
+        outputs_(std::move(outputs)),
+        threads_(threads) {
+    first_made_ = slot_count_ = static_cast<int>(feeds_.size() + constants_.size());
+    for (const auto& [shared, inputs] : steps) {
+      const auto known = [&](int slot) { return slot >= kAbsent && slot < slot_count_; };
+      if (inputs.size() > shared.node->input_count() || !std::ranges::all_of(inputs, known)) {
+        throw ValueError("a step reads a value that does not exist");
+      }
+      steps_.push_back({shared.node, inputs, slot_count_, {}});
+      slot_count_ += static_cast<int>(shared.node->output_count());
+    }
+    for (nb::handle slot : outputs_.values()) {
+      output_slots_.push_back(nb::cast<int>(slot));
+      if (output_slots_.back() < first_made_ || output_slots_.back() >= slot_count_) {
+        throw ValueError("every output must be made by a step");
+      }
+    }
+    schedule_releases();
+  }
+
+  nb::list run(nb::handle names, const nb::dict& feeds, nb::handle /*run_options*/) const {
+    std::vector<Slot> slots(slot_count_);
+    auto next = slots.begin();
+    // Each slot holds its array: another thread may change the dict while we compute.
+    for (const nb::str& name : feeds_) (next++)->hold(feeds[name]);
+    for (const nb::object& constant : constants_) (next++)->hold(constant);
+
+    compute(threads_, [&](const Parallel& parallel) {
+      for (const Step& step : steps_) execute(step, slots, parallel);
+    });
+
+    nb::list results;
+    if (names.is_none()) {
+      for (int slot : output_slots_) results.append(slots[slot].result());
+    } else {
+      for (nb::handle name : names) results.append(slots[nb::cast<int>(outputs_[name])].result());
+    }
+    return results;
+  }
+
+ private:
+  struct Step {
+    std::shared_ptr<const CheckedNode> node;
+    std::vector<int> inputs;
+    int first_output;
+    std::vector<int> releases;
+  };
+
+  struct Slot {
+    Slot() {}  // leaves the shape's storage uninitialised
+    Tensor tensor;
+    CachedBuffer buffer;
+    nb::object array;
+
+    void hold(nb::object given) {
+      array = std::move(given);
+      view(array, tensor);
+    }
+    const nb::object& result() {
+      if (!array.is_valid()) array = to_array(tensor, std::move(buffer));
+      return array;
+    }
+  };
+
+  void schedule_releases() {
+    std::vector<Step*> last_use(slot_count_, nullptr);
+    for (Step& step : steps_) {
+      for (int slot : step.inputs) {
+        if (slot >= first_made_) last_use[slot] = &step;
+      }
+      std::fill_n(last_use.begin() + step.first_output, step.node->output_count(), &step);
+    }
+    for (int slot : output_slots_) last_use[slot] = nullptr;
+    for (int slot = first_made_; slot < slot_count_; ++slot) {
+      if (last_use[slot]) last_use[slot]->releases.push_back(slot);
+    }
+  }
+
+  static void execute(const Step& step, std::vector<Slot>& slots, const Parallel& parallel) {
+    Tensor input_views[kMostInputs], output_views[kMostOutputs];
+    const Inputs inputs(input_views, step.node->input_count());
+    const Outputs outputs(output_views, step.node->output_count());
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      if (step.inputs[i] != kAbsent) input_views[i] = slots[step.inputs[i]].tensor;
+    }
+    step.node->infer(inputs, outputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      Slot& slot = slots[step.first_output + i];
+      slot.buffer = CachedBuffer(outputs[i].bytes());
+      outputs[i].data = slot.buffer.data();
+      slot.tensor = outputs[i];
+    }
+    step.node->run(inputs, outputs, parallel);
+    for (int slot : step.releases) slots[slot].buffer = CachedBuffer();
+  }
+
+  std::vector<nb::str> feeds_;
+  std::vector<nb::object> constants_;
+  std::vector<Step> steps_;
+  nb::dict outputs_;  // name to slot
+  std::vector<int> output_slots_;
+  int first_made_;
+  int slot_count_;
+  int threads_;
+};
+
+}  // namespace
+
+void bind_plan(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<FeedCheck>(module, "FeedCheck")
+      .def(nb::init<std::vector<FeedCheck::Input>>(), "inputs"_a)
+      .def("accepts", &FeedCheck::accepts, "feeds"_a.none());
+  nb::class_<DirectPlan>(module, "DirectPlan")
+      .def(nb::init<std::vector<nb::str>, std::vector<nb::object>,
+                    const std::vector<DirectPlan::StepSpec>&, nb::dict, int>(),
+           "feeds"_a, "constants"_a, "steps"_a, "outputs"_a, "threads"_a)
+      .def("run", &DirectPlan::run, "names"_a.none(), "feeds"_a, "run_options"_a.none());
+}
+
+}  // namespace ow::python
