@@ -1,0 +1,45 @@
+// Several vectors that go through each step together. A long dependent chain, such as a
+// polynomial, keeps the pipes full only if independent ones are interleaved with it.
+#pragma once
+
+#include "simd/simd.h"
+
+#define OW_UNROLLED _Pragma("GCC unroll 32")
+#define OW_INLINE_LAMBDA __attribute__((always_inline))
+
+namespace ow::OW_ISA {
+
+template <class T, int N>
+struct Group {
+  Vec<T> parts[N];
+
+  // part(i) gives the i-th vector.
+  template <class Part>
+  OW_INLINE static Group of(const Part& part) {
+    Group group;
+    OW_UNROLLED
+    for (int i = 0; i < N; ++i) group.parts[i] = part(i);
+    return group;
+  }
+  OW_INLINE Vec<T> operator[](int i) const { return parts[i]; }
+};
+
+// The Group of an expression in i.
+#define OW_EACH(...) \
+  Group<T, N>::of([&]([[maybe_unused]] int i) OW_INLINE_LAMBDA { return __VA_ARGS__; })
+
+// Coefficients start at the constant term.
+template <class T, int N, int Terms>
+OW_INLINE Group<T, N> polynomial(const T (&coefficients)[Terms], const Group<T, N>& x) {
+  const auto term = [&](int power)
+                        OW_INLINE_LAMBDA { return Vec<T>::broadcast(coefficients[power]); };
+  Group<T, N> sum = coefficients[Terms - 1] == 1
+                        ? OW_EACH(x[i] + term(Terms - 2))
+                        : OW_EACH(mul_add(term(Terms - 1), x[i], term(Terms - 2)));
+  OW_UNROLLED
+  for (int power = Terms - 3; power >= 0; --power)
+    sum = OW_EACH(mul_add(sum[i], x[i], term(power)));
+  return sum;
+}
+
+}  // namespace ow::OW_ISA
