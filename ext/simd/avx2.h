@@ -105,4 +105,35 @@ OW_INLINE double sum_lanes(Vec<double> a) {
   return _mm_cvtsd_f64(_mm_add_sd(s, _mm_unpackhi_pd(s, s)));
 }
 
+template <int Step>
+OW_INLINE void unzip(Vec<float>& a, Vec<float>& b) {
+  const __m256 x = a.raw, y = b.raw;
+  a.raw = Step < 4 ? _mm256_shuffle_ps(x, y, 0x88)
+                   : _mm256_insertf128_ps(x, _mm256_castps256_ps128(y), 1);
+  b.raw = Step < 4 ? _mm256_shuffle_ps(x, y, 0xdd) : _mm256_permute2f128_ps(x, y, 0x31);
+}
+template <int Step>
+OW_INLINE void unzip(Vec<double>& a, Vec<double>& b) {
+  const __m256d x = a.raw, y = b.raw;
+  a.raw =
+      Step < 2 ? _mm256_unpacklo_pd(x, y) : _mm256_insertf128_pd(x, _mm256_castpd256_pd128(y), 1);
+  b.raw = Step < 2 ? _mm256_unpackhi_pd(x, y) : _mm256_permute2f128_pd(x, y, 0x31);
+}
+
+// The instruction returns its second operand when either is NaN, so one of the two keeps it.
+OW_INLINE Vec<float> max_or_nan(Vec<float> a, Vec<float> b) {
+  return {_mm256_or_ps(_mm256_max_ps(a.raw, b.raw), _mm256_max_ps(b.raw, a.raw))};
+}
+OW_INLINE Vec<double> max_or_nan(Vec<double> a, Vec<double> b) {
+  return {_mm256_or_pd(_mm256_max_pd(a.raw, b.raw), _mm256_max_pd(b.raw, a.raw))};
+}
+OW_INLINE Vec<float> lesser(Vec<float> a, Vec<float> b) { return {_mm256_min_ps(a.raw, b.raw)}; }
+OW_INLINE Vec<double> lesser(Vec<double> a, Vec<double> b) { return {_mm256_min_pd(a.raw, b.raw)}; }
+OW_INLINE unsigned below_or_nan(Vec<float> a, Vec<float> b) {
+  return _mm256_movemask_ps(_mm256_cmp_ps(a.raw, b.raw, _CMP_NGE_UQ));
+}
+OW_INLINE unsigned below_or_nan(Vec<double> a, Vec<double> b) {
+  return _mm256_movemask_pd(_mm256_cmp_pd(a.raw, b.raw, _CMP_NGE_UQ));
+}
+
 }  // namespace ow::OW_ISA

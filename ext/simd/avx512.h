@@ -72,4 +72,35 @@ OW_INLINE Vec<double> sqrt(Vec<double> a) { return {_mm512_sqrt_pd(a.raw)}; }
 OW_INLINE Vec<double> abs(Vec<double> a) { return {_mm512_abs_pd(a.raw)}; }
 OW_INLINE double sum_lanes(Vec<double> a) { return _mm512_reduce_add_pd(a.raw); }
 
+template <int Step>
+OW_INLINE void unzip(Vec<float>& a, Vec<float>& b) {
+  const __m512 x = a.raw, y = b.raw;
+  a.raw = Step < 4 ? _mm512_shuffle_ps(x, y, 0x88) : _mm512_shuffle_f32x4(x, y, 0x88);
+  b.raw = Step < 4 ? _mm512_shuffle_ps(x, y, 0xdd) : _mm512_shuffle_f32x4(x, y, 0xdd);
+}
+template <int Step>
+OW_INLINE void unzip(Vec<double>& a, Vec<double>& b) {
+  const __m512d x = a.raw, y = b.raw;
+  a.raw = Step < 2 ? _mm512_unpacklo_pd(x, y) : _mm512_shuffle_f64x2(x, y, 0x88);
+  b.raw = Step < 2 ? _mm512_unpackhi_pd(x, y) : _mm512_shuffle_f64x2(x, y, 0xdd);
+}
+
+// As unsigned integers, numbers without a sign keep their order and every NaN is above them.
+OW_INLINE Vec<float> max_or_nan(Vec<float> a, Vec<float> b) {
+  return {_mm512_castsi512_ps(
+      _mm512_max_epu32(_mm512_castps_si512(a.raw), _mm512_castps_si512(b.raw)))};
+}
+OW_INLINE Vec<double> max_or_nan(Vec<double> a, Vec<double> b) {
+  return {_mm512_castsi512_pd(
+      _mm512_max_epu64(_mm512_castpd_si512(a.raw), _mm512_castpd_si512(b.raw)))};
+}
+OW_INLINE Vec<float> lesser(Vec<float> a, Vec<float> b) { return {_mm512_min_ps(a.raw, b.raw)}; }
+OW_INLINE Vec<double> lesser(Vec<double> a, Vec<double> b) { return {_mm512_min_pd(a.raw, b.raw)}; }
+OW_INLINE unsigned below_or_nan(Vec<float> a, Vec<float> b) {
+  return _mm512_cmp_ps_mask(a.raw, b.raw, _CMP_NGE_UQ);
+}
+OW_INLINE unsigned below_or_nan(Vec<double> a, Vec<double> b) {
+  return _mm512_cmp_pd_mask(a.raw, b.raw, _CMP_NGE_UQ);
+}
+
 }  // namespace ow::OW_ISA

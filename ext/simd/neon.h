@@ -79,4 +79,32 @@ OW_INLINE Vec<double> sqrt(Vec<double> a) { return {vsqrtq_f64(a.raw)}; }
 OW_INLINE Vec<double> abs(Vec<double> a) { return {vabsq_f64(a.raw)}; }
 OW_INLINE double sum_lanes(Vec<double> a) { return vaddvq_f64(a.raw); }
 
+template <int Step>
+OW_INLINE void unzip(Vec<float>& a, Vec<float>& b) {
+  const float32x4_t x = a.raw, y = b.raw;
+  a.raw = vuzp1q_f32(x, y);
+  b.raw = vuzp2q_f32(x, y);
+}
+template <int Step>
+OW_INLINE void unzip(Vec<double>& a, Vec<double>& b) {
+  const float64x2_t x = a.raw, y = b.raw;
+  a.raw = vuzp1q_f64(x, y);
+  b.raw = vuzp2q_f64(x, y);
+}
+
+OW_INLINE Vec<float> max_or_nan(Vec<float> a, Vec<float> b) { return {vmaxq_f32(a.raw, b.raw)}; }
+OW_INLINE Vec<double> max_or_nan(Vec<double> a, Vec<double> b) { return {vmaxq_f64(a.raw, b.raw)}; }
+OW_INLINE Vec<float> lesser(Vec<float> a, Vec<float> b) {
+  return {vbslq_f32(vcltq_f32(a.raw, b.raw), a.raw, b.raw)};
+}
+OW_INLINE Vec<double> lesser(Vec<double> a, Vec<double> b) {
+  return {vbslq_f64(vcltq_f64(a.raw, b.raw), a.raw, b.raw)};
+}
+OW_INLINE unsigned below_or_nan(Vec<float> a, Vec<float> b) {
+  return vaddvq_u32(vbicq_u32(uint32x4_t{1, 2, 4, 8}, vcgeq_f32(a.raw, b.raw)));
+}
+OW_INLINE unsigned below_or_nan(Vec<double> a, Vec<double> b) {
+  return vaddvq_u64(vbicq_u64(uint64x2_t{1, 2}, vcgeq_f64(a.raw, b.raw)));
+}
+
 }  // namespace ow::OW_ISA

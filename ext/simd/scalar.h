@@ -26,6 +26,9 @@ struct Vec {
   OW_INLINE friend Vec operator/(Vec a, Vec b) { return {a.raw / b.raw}; }
   OW_INLINE friend Vec mul_add(Vec a, Vec b, Vec c) { return a * b + c; }
   OW_INLINE friend T sum_lanes(Vec a) { return a.raw; }
+  OW_INLINE friend Vec max_or_nan(Vec a, Vec b) { return a.raw > b.raw || a.raw != a.raw ? a : b; }
+  OW_INLINE friend Vec lesser(Vec a, Vec b) { return {a.raw < b.raw ? a.raw : b.raw}; }
+  OW_INLINE friend unsigned below_or_nan(Vec a, Vec b) { return !(a.raw >= b.raw); }
 };
 
 OW_INLINE Vec<float> sqrt(Vec<float> a) { return {__builtin_sqrtf(a.raw)}; }

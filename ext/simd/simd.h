@@ -4,6 +4,9 @@
 //   Vec<T>::lanes, zero(), broadcast(x), load(p), load_partial(p, n)   (other lanes are zero)
 //   v.store(p), v.store_partial(p, n)                                  (0 <= n <= lanes)
 //   + - * /, mul_add(a, b, c) = a * b + c, sqrt, abs, sum_lanes
+//   lesser(a, b) = a < b ? a : b, max_or_nan(a, b)                     (the latter for a, b >= +0)
+//   below_or_nan(a, b)                                                 (bit i is !(a[i] >= b[i]))
+//   transpose(rows), fold_each(rows, combine)                          (of `lanes` vectors)
 // Partial loads and stores touch no memory beyond their n elements.
 // mul_add rounds once, except on scalar, which must run without FMA hardware.
 #pragma once
@@ -17,3 +20,35 @@
 #else
 #include "simd/scalar.h"
 #endif
+
+namespace ow::OW_ISA {
+
+// Both build on unzip<Step>(a, b), which leaves the pair's even parts in a and its odd parts in b.
+// The parts are elements within each 128 bits until Step elements fill those, and then the 128
+// bits.
+template <int Step = 1, class T>
+OW_INLINE void transpose(Vec<T>* rows) {
+  if constexpr (Step < Vec<T>::lanes) {
+#pragma GCC unroll 16
+    for (int i = 0; i < Vec<T>::lanes; ++i) {
+      if (!(i & Step)) unzip<Step>(rows[i], rows[i | Step]);
+    }
+    transpose<2 * Step>(rows);
+  }
+}
+
+// Lane i of the result combines the lanes of rows[i], in the same order for every i. Spoils rows.
+template <int Step = 1, class T, class Combine>
+OW_INLINE Vec<T> fold_each(Vec<T>* rows, const Combine& combine) {
+  if constexpr (Step < Vec<T>::lanes) {
+#pragma GCC unroll 16
+    for (int i = 0; i < Vec<T>::lanes; i += 2 * Step) {
+      unzip<Step>(rows[i], rows[i + Step]);
+      rows[i] = combine(rows[i], rows[i + Step]);
+    }
+    return fold_each<2 * Step>(rows, combine);
+  }
+  return rows[0];
+}
+
+}  // namespace ow::OW_ISA

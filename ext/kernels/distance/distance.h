@@ -1,0 +1,71 @@
+// The vector code behind CDist and NearestNeighbors. The loops around it are in nodes/.
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/dispatch.h"
+
+namespace ow {
+
+// What each feature's difference d contributes: d², |d|, |d|^p, or the largest |d|.
+enum class Term { square, absolute, power, largest };
+inline constexpr int kTerms = 4;
+
+// What happens to the sum of the terms.
+enum class Finish { none, root, half };
+
+// Rows of a matrix, or a run of features within each.
+template <class T>
+struct Rows {
+  const T* data;
+  int64_t count;
+  int64_t stride;
+};
+
+// The distances from each row of a to each row of b, over one run of features.
+template <class T>
+struct DistanceBlock {
+  Rows<T> a;
+  Rows<T> b;
+  int64_t features;
+  T* out;
+  int64_t out_stride;
+  bool resume;  // out holds the sums over the earlier features
+  Finish finish;
+  int twice_p;  // for Term::power
+};
+
+// A row has length 1 once multiplied by the one and then the other. Their product may overflow.
+template <class T>
+struct UnitScale {
+  T coarse;
+  T fine;
+};
+
+template <class T>
+struct DistanceKernels {
+  using Compute = void (*)(const DistanceBlock<T>&);
+
+  int lanes;
+  int tile_rows;     // of A, in the packed kernels
+  int tile_columns;  // rows of B in one panel
+  int group;         // rows of the longer side that the direct kernels take at once
+
+  // Transposes b into panels: room for b.count, rounded up to tile_columns, times features.
+  void (*pack)(Rows<T> b, int64_t features, T* panels);
+  // One distance per lane, summed in feature order, so no blocking changes a bit. b.data is panels.
+  Compute packed[kTerms];
+  // One feature per lane, straight from the inputs. The bits depend on where features are cut.
+  Compute direct[kTerms];
+
+  void (*measure)(Rows<T> rows, int64_t features, UnitScale<T>* scales);
+  void (*normalize)(Rows<T> rows, int64_t features, const UnitScale<T>* scales, T* out);
+
+  // Lists the positions of the values that are not at least `bound`, and returns how many.
+  int (*find_below)(const T* values, int count, T bound, int32_t* positions);
+};
+
+OW_DECLARE_KERNELS(DistanceKernels<float>, distance_f32)
+OW_DECLARE_KERNELS(DistanceKernels<double>, distance_f64)
+
+}  // namespace ow

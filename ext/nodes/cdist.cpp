@@ -1,0 +1,82 @@
+// CDist: the distance from every row of A [M, N] to every row of B [K, N].
+
+#include "nodes/distance_blocks.h"
+#include "runtime/usage.h"
+
+namespace ow {
+namespace {
+
+UsageCounter usage("cdist");
+
+// Several tasks for each worker even out their speeds, unless the tasks become this short.
+constexpr double kLeastTaskCycles = 5e4;
+constexpr int kTasksPerWorker = 16;
+
+template <class T>
+void fill(const DistanceBlocks<T>& blocks, T* matrix, const Parallel& parallel) {
+  const int64_t m = blocks.rows(), k = blocks.columns();
+  const int workers = blocks.workers(parallel);
+  const double cycles = blocks.cycles_per_distance() * m * k;
+  double wanted = cycles / kMostTaskCycles;
+  if (workers > 1) {
+    wanted = std::max(
+        wanted, std::clamp<double>(cycles / kLeastTaskCycles, workers, workers * kTasksPerWorker));
+  }
+  if (wanted <= 1 && m <= blocks.most_rows()) return blocks.write({0, m}, {0, k}, matrix);
+
+  // Halving the longer side keeps down both the packing of B and the rereading of A.
+  const int64_t row_steps = divide_up(m, blocks.row_step());
+  const int64_t column_steps = divide_up(k, blocks.column_step());
+  int64_t down = divide_up(m, blocks.most_rows()), across = 1;
+  while (down * across < wanted && (down < row_steps || across < column_steps)) {
+    if (across < column_steps && (down == row_steps || k / across >= m / down)) {
+      across = std::min(2 * across, column_steps);
+    } else {
+      down = std::min(2 * down, row_steps);
+    }
+  }
+  parallel.for_each(down * across, workers, [&](int64_t task) {
+    blocks.write(share(m, blocks.row_step(), down, task % down),
+                 share(k, blocks.column_step(), across, task / down), matrix);
+  });
+}
+
+class CDist final : public Node {
+ public:
+  explicit CDist(const Attributes& attributes) : settings_(attributes, "cdist", "sqeuclidean") {}
+
+  void infer(Inputs inputs, Outputs outputs) const override {
+    check_point_sets(inputs[0].shape, inputs[1].shape);
+    outputs[0].shape = {inputs[0].shape[0], inputs[1].shape[0]};
+  }
+
+  void run(Inputs inputs, Outputs outputs, const Parallel& parallel) const override {
+    const Tensor &a = inputs[0], &b = inputs[1];
+    usage.add(a.dtype, settings_.isa);
+    if (a.shape[0] == 0 || b.shape[0] == 0) return;
+    if (a.dtype == DType::f32) {
+      fill<float>({settings_, a, b}, outputs[0].as<float>(), parallel);
+    } else {
+      fill<double>({settings_, a, b}, outputs[0].as<double>(), parallel);
+    }
+  }
+
+ private:
+  DistanceSettings settings_;
+};
+
+const NodeRegistration registration({
+    .name = "CDist",
+    .inputs = {"A", "B"},
+    .required_inputs = 2,
+    .signatures = {{{DType::f32, DType::f32}, {DType::f32}},
+                   {{DType::f64, DType::f64}, {DType::f64}}},
+    .attributes = {"metric", "p"},
+    .tuning = distance_parameters("cdist"),
+    .create = [](const Attributes& attributes) -> std::unique_ptr<Node> {
+      return std::make_unique<CDist>(attributes);
+    },
+});
+
+}  // namespace
+}  // namespace ow

@@ -1,0 +1,75 @@
+#include "nodes/distance_metric.h"
+
+#include <cmath>
+#include <cstdio>
+#include <limits>
+
+#include "runtime/errors.h"
+
+namespace ow {
+namespace {
+
+constexpr double kLargestVectorPower = 32;
+
+double checked_p(const Attributes& attributes) {
+  const double p = attributes.number("p").value_or(2);
+  if (p > 0) return p;
+  char message[96];
+  std::snprintf(message, sizeof message, "minkowski needs p greater than 0 (or infinity), not %g",
+                p);
+  throw ValueError(message);
+}
+
+}  // namespace
+
+Metric::Metric(const Attributes& attributes, const char* default_name) {
+  const std::string name = attributes.text("metric").value_or(default_name);
+  if (name == "sqeuclidean") return;
+  if (name == "cosine") {
+    unit_rows = true;
+    finish = Finish::half;
+    return;
+  }
+  if (name == "cityblock" || name == "manhattan") {
+    p = 1;
+  } else if (name == "minkowski") {
+    p = checked_p(attributes);
+  } else if (name != "euclidean") {
+    throw ValueError(
+        "unknown metric '" + name +
+        "'; use one of sqeuclidean, euclidean, cityblock, manhattan, cosine, minkowski");
+  }
+  if (p == 2) {
+    finish = Finish::root;
+  } else if (p == 1) {
+    term = Term::absolute;
+  } else if (std::isinf(p)) {
+    term = Term::largest;
+  } else {
+    term = Term::power;
+    if (p <= kLargestVectorPower && 2 * p == std::floor(2 * p)) twice_p = static_cast<int>(2 * p);
+  }
+}
+
+template <class T>
+T minkowski(T sum, const T* a, const T* b, int64_t features, double p) {
+  using Limits = std::numeric_limits<T>;
+  if (sum >= Limits::min() / Limits::epsilon() && sum <= Limits::max()) {
+    return static_cast<T>(std::pow(static_cast<double>(sum), 1 / p));
+  }
+  const auto gap = [&](int64_t n) { return std::abs(static_cast<double>(a[n]) - b[n]); };
+  double largest = 0;
+  for (int64_t n = 0; n < features; ++n) {
+    if (std::isnan(gap(n))) return Limits::quiet_NaN();
+    largest = std::max(largest, gap(n));
+  }
+  if (largest == 0 || std::isinf(largest)) return static_cast<T>(largest);
+  double scaled = 0;
+  for (int64_t n = 0; n < features; ++n) scaled += std::pow(gap(n) / largest, p);
+  return static_cast<T>(largest * std::pow(scaled, 1 / p));
+}
+
+template float minkowski(float, const float*, const float*, int64_t, double);
+template double minkowski(double, const double*, const double*, int64_t, double);
+
+}  // namespace ow

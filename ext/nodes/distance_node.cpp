@@ -1,0 +1,66 @@
+#include "nodes/distance_node.h"
+
+#include <limits>
+
+#include "nodes/distance_blocks.h"
+#include "runtime/errors.h"
+#include "runtime/pool.h"
+
+namespace ow {
+namespace {
+
+std::array<TuningParameter, 3> parameters(const char* family, DType dtype) {
+  const int64_t threshold = dtype == DType::f32 ? 1 << 20 : 1 << 19;
+  return {{
+      {family, dtype, "parallel_threshold", threshold, 0, std::numeric_limits<int64_t>::max(),
+       "Threads are used when M*K*N >= this, for inputs of shapes [M, N] and [K, N]."},
+      {family, dtype, "block_size", 128 << 10, 1 << 10, kLargestDistanceBlock,
+       "Bytes of B that a worker keeps in its cache while the rows of A pass by."},
+      {family, dtype, "max_workers", kMostThreads, 1, kMostThreads,
+       "The most threads that one call uses."},
+  }};
+}
+
+DistanceTuning tuned(const Attributes& attributes, const char* family, DType dtype) {
+  const auto [threshold, block_size, max_workers] = parameters(family, dtype);
+  return {attributes.tuned(threshold), attributes.tuned(block_size), attributes.tuned(max_workers)};
+}
+
+void check_matrix(const char* name, const Shape& shape) {
+  if (shape.rank() == 2) return;
+  throw ValueError(std::string("input ") + name +
+                   " must have rank 2, a row per point, but has shape " + shape.text() +
+                   "; reshape it to [points, features]");
+}
+
+}  // namespace
+
+std::vector<TuningParameter> distance_parameters(const char* family) {
+  std::vector<TuningParameter> all;
+  for (DType dtype : {DType::f32, DType::f64}) {
+    for (const TuningParameter& parameter : parameters(family, dtype)) all.push_back(parameter);
+  }
+  return all;
+}
+
+DistanceSettings::DistanceSettings(const Attributes& attributes, const char* family,
+                                   const char* default_metric)
+    : metric(attributes, default_metric),
+      isa(base_isa(attributes.isa())),
+      f32(tuned(attributes, family, DType::f32)),
+      f64(tuned(attributes, family, DType::f64)) {}
+
+void check_point_sets(const Shape& a, const Shape& b) {
+  check_matrix("A", a);
+  check_matrix("B", b);
+  if (a[1] != b[1]) {
+    throw ValueError("inputs A " + a.text() + " and B " + b.text() +
+                     " differ in their number of features; give both the same number of columns");
+  }
+  if (a[1] == 0) {
+    throw ValueError("inputs A " + a.text() + " and B " + b.text() +
+                     " have no features; give each point at least one column");
+  }
+}
+
+}  // namespace ow
