@@ -1,6 +1,7 @@
 // The nearest points found so far for one query, kept in place in its rows of the outputs.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <limits>
@@ -25,9 +26,6 @@ class NeighborHeap {
 
   // Keeps the nearest `capacity` of all that it is offered.
   void offer(Neighbor neighbor, int64_t capacity) {
-    // One NaN for all, so that the order of the bits is the order of the distances.
-    if (neighbor.distance != neighbor.distance)
-      neighbor.distance = std::numeric_limits<T>::quiet_NaN();
     if (size_ < capacity) {
       rise(size_++, neighbor);
     } else if (nearer(neighbor, (*this)[0])) {
@@ -44,10 +42,12 @@ class NeighborHeap {
   }
 
  private:
-  static auto rank(Neighbor neighbor) {
+  // The bits of a distance rise with it, and those of every NaN are above infinity's.
+  static __uint128_t rank(Neighbor neighbor) {
     using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-    return static_cast<__uint128_t>(std::bit_cast<Bits>(neighbor.distance)) << 64 |
-           static_cast<uint64_t>(neighbor.index);
+    constexpr Bits kNaN = std::bit_cast<Bits>(std::numeric_limits<T>::infinity()) + 1;
+    const __uint128_t bits = std::min(std::bit_cast<Bits>(neighbor.distance), kNaN);
+    return bits << 64 | static_cast<uint64_t>(neighbor.index);
   }
   static bool nearer(Neighbor x, Neighbor y) { return rank(x) < rank(y); }
 
