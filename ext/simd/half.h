@@ -56,7 +56,11 @@ OW_INLINE Halves narrow(Vec<float> x, Float16) {
   return _mm512_cvtps_ph(x.raw, _MM_FROUND_TO_NEAREST_INT);
 }
 OW_INLINE Halves narrow(Vec<float> x, BFloat16) {
+#if defined(OW_TARGET_AVX512_BF16) && !defined(OW_EMULATE_AVX512)
+  return __builtin_bit_cast(Halves, _mm512_cvtneps_pbh(x.raw));  // flushes denormals
+#else
   return _mm512_cvtepi32_epi16(__m512i(round_to_bf16(x) >> 16));
+#endif
 }
 
 #else
@@ -151,12 +155,16 @@ OW_INLINE void store_halves(void* p, Halves h, int n) {
 
 #endif
 
+OW_INLINE Halves load_halves(const void* p) {
+  Halves h;
+  __builtin_memcpy(&h, p, sizeof h);
+  return h;
+}
+
 template <class Stored>
 OW_INLINE Vec<Wide<Stored>> load_wide(const Stored* p) {
   if constexpr (Half<Stored>) {
-    Halves h;
-    __builtin_memcpy(&h, p, sizeof h);
-    return widen(h, Stored{});
+    return widen(load_halves(p), Stored{});
   } else {
     return Vec<Stored>::load(p);
   }
@@ -168,6 +176,11 @@ OW_INLINE Vec<Wide<Stored>> load_wide(const Stored* p, int n) {
   } else {
     return Vec<Stored>::load_partial(p, n);
   }
+}
+// For any n >= 0.
+template <class Stored>
+OW_INLINE Vec<Wide<Stored>> load_up_to(const Stored* p, int n) {
+  return n >= Vec<Wide<Stored>>::lanes ? load_wide(p) : load_wide(p, n);
 }
 template <class Stored>
 OW_INLINE void store_narrow(Stored* p, Vec<Wide<Stored>> x) {

@@ -1,0 +1,192 @@
+// The microkernels: a few rows of packed A times a few columns of B, with every sum in a register.
+#pragma once
+
+#include <utility>
+
+#include "kernels/gemm/slots.h"
+
+namespace ow::gemm::OW_ISA {
+
+// How a tile reads B: load(row, vector, part) is what meets the part-th slot of A for that row.
+template <class Stored, class SlotForm = Singles>
+struct PlainPanel {
+  using Form = SlotForm;
+  static constexpr int kParts = 1;
+  static constexpr int kRowBytes = kPanelColumns * sizeof(Stored);
+
+  OW_INLINE static Slots load(const char* row, int vector, int) {
+    return load_wide(reinterpret_cast<const Stored*>(row) + vector * kLanes);
+  }
+};
+
+// Pairs of bfloat16 for a float32 A. They widen with one shift or mask.
+struct SplitPairsPanel {
+  using Form = Singles;
+  static constexpr int kParts = 2;
+  static constexpr int kRowBytes = kPanelColumns * sizeof(float);
+
+  OW_INLINE static Slots load(const char* row, int vector, int part) {
+    const Slots pairs = Slots::load(reinterpret_cast<const float*>(row) + vector * kLanes);
+    return part == 0 ? even_of_pairs(pairs) : odd_of_pairs(pairs);
+  }
+};
+
+// sums[r][c] += a(r) * b(c). The shorter side stays in registers while the longer streams by.
+template <class Form, int Rows, int Columns, class A, class B>
+OW_INLINE void add_products(Slots (&sums)[Rows][Columns], const A& a, const B& b) {
+  constexpr bool kHoldA = Rows < Columns;
+  constexpr int kHeld = kHoldA ? Rows : Columns;
+  Slots held[kHeld];
+  OW_UNROLLED
+  for (int i = 0; i < kHeld; ++i) held[i] = kHoldA ? a(i) : b(i);
+  OW_UNROLLED
+  for (int j = 0; j < (kHoldA ? Columns : Rows); ++j) {
+    const Slots streamed = kHoldA ? b(j) : a(j);
+    OW_UNROLLED
+    for (int i = 0; i < kHeld; ++i) {
+      Slots& sum = kHoldA ? sums[i][j] : sums[j][i];
+      sum = Form::multiply_add(held[i], streamed, sum);
+    }
+  }
+}
+
+template <class Panel, int Rows, int Panels>
+void panel_tile(const Tile& tile) {
+  using Form = typename Panel::Form;
+  constexpr int kVectors = Panels * kPanelVectors;
+  constexpr int kUnroll = kRegisters == 16 ? 4 : 2;
+  Slots sums[Rows][kVectors];
+  const auto each_sum = [&](const auto& visit) OW_INLINE_LAMBDA {
+    OW_UNROLLED
+    for (int r = 0; r < Rows; ++r) {
+      OW_UNROLLED
+      for (int v = 0; v < kVectors; ++v) visit(sums[r][v], r, v * kLanes);
+    }
+  };
+  if (const float* start = tile.start) {
+    each_sum([&](Slots& sum, int r, int at)
+                 OW_INLINE_LAMBDA { sum = Slots::load(start + r * kStripColumns + at); });
+  } else {
+    each_sum([](Slots& sum, int, int) OW_INLINE_LAMBDA { sum = Slots::zero(); });
+  }
+
+  const char *b = tile.b, *ahead = tile.ahead;
+  const int64_t b_step = tile.b_step, ahead_step = tile.ahead_step, panel_bytes = tile.panel_bytes;
+  const auto step = [&](const float* a, int part) OW_INLINE_LAMBDA {
+    add_products<Form>(
+        sums, [&](int r) OW_INLINE_LAMBDA { return Slots::broadcast(a[r * kChunkSlots]); },
+        [&](int v) OW_INLINE_LAMBDA {
+          return Panel::load(b + v / kPanelVectors * panel_bytes, v % kPanelVectors, part);
+        });
+    if (part < Panel::kParts - 1) return;
+    OW_UNROLLED
+    for (int p = 0; p < Panels; ++p) {
+      OW_UNROLLED
+      for (int line = 0; line < Panel::kRowBytes; line += 64) {
+        __builtin_prefetch(ahead + p * panel_bytes + line);
+      }
+    }
+    b += b_step;
+    ahead += ahead_step;
+  };
+  const uint64_t slots = (tile.depth + Form::kDepth - 1) / Form::kDepth;
+  const uint64_t whole = slots / kUnroll * kUnroll;
+  const float* packed = tile.a;
+  for (uint64_t slot = 0; slot < whole; slot += kUnroll) {
+    const float* a = packed + slot_offset(slot, Rows);
+    OW_UNROLLED
+    for (int i = 0; i < kUnroll; ++i) step(a + i, i % Panel::kParts);
+  }
+  OW_UNROLLED
+  for (int i = 0; i < kUnroll - 1; ++i) {
+    if (whole + i < slots) step(packed + slot_offset(whole, Rows) + i, i % Panel::kParts);
+  }
+
+  if (const float* bias = tile.bias) {
+    each_sum([&](Slots& sum, int, int at) OW_INLINE_LAMBDA { sum = sum + Slots::load(bias + at); });
+  }
+  float* out = tile.out;
+  const int64_t stride = tile.out_stride;
+  each_sum([&](Slots& sum, int r, int at) OW_INLINE_LAMBDA { sum.store(out + r * stride + at); });
+}
+
+// Each lane sums every kLanes-th slot, so the bits depend on the depth of a call.
+template <class Form, class Stored, int Rows>
+void dot_tile(const Tile& tile) {
+  constexpr int kVectorDepth = kLanes * Form::kDepth;
+  constexpr int kChunkDepth = kChunkSlots * Form::kDepth;
+  const Stored* columns[kDotColumns];
+  Slots sums[Rows][kDotColumns];
+  OW_UNROLLED
+  for (int c = 0; c < kDotColumns; ++c) {
+    columns[c] = reinterpret_cast<const Stored*>(tile.b + (c < tile.columns ? c : 0) * tile.b_step);
+    OW_UNROLLED
+    for (int r = 0; r < Rows; ++r) sums[r][c] = Slots::zero();
+  }
+  const auto step = [&](const float* a, int64_t k, int left) OW_INLINE_LAMBDA {
+    add_products<Form>(
+        sums, [&](int r) OW_INLINE_LAMBDA { return Slots::load(a + r * kChunkSlots); },
+        [&](int c) OW_INLINE_LAMBDA { return Form::along(columns[c] + k, left); });
+  };
+  const float* a = tile.a;
+  const char* ahead = tile.ahead;
+  const int64_t depth = tile.depth, b_step = tile.b_step, ahead_step = tile.ahead_step;
+  int64_t k = 0;
+  for (; k + kChunkDepth <= depth; k += kChunkDepth, a += Rows * kChunkSlots, ahead += ahead_step) {
+    _Pragma("GCC unroll 2") for (int v = 0; v < kChunkSlots / kLanes; ++v)
+        step(a + v * kLanes, k + v * kVectorDepth, kVectorDepth);
+    OW_UNROLLED
+    for (int c = 0; c < kDotColumns; ++c) __builtin_prefetch(ahead + c * b_step);
+  }
+  OW_NOT_UNROLLED
+  for (; k < depth; k += kVectorDepth, a += kLanes) step(a, k, depth - k);
+
+  constexpr int kSums = Rows * kDotColumns;
+  float totals[kSums + kLanes];
+  OW_UNROLLED
+  for (int first = 0; first < kSums; first += kLanes) {
+    Slots block[kLanes];
+    OW_UNROLLED
+    for (int i = 0; i < kLanes; ++i) {
+      const int at = first + i < kSums ? first + i : first;
+      block[i] = sums[at / kDotColumns][at % kDotColumns];
+    }
+    fold_each(block, [](Slots x, Slots y) OW_INLINE_LAMBDA { return x + y; }).store(totals + first);
+  }
+  typedef float Row __attribute__((vector_size(kDotColumns * sizeof(float))));
+  OW_UNROLLED
+  for (int r = 0; r < Rows; ++r) {
+    Row total, earlier{};
+    __builtin_memcpy(&total, totals + r * kDotColumns, sizeof total);
+    if (tile.start) __builtin_memcpy(&earlier, tile.start + r * kStripColumns, sizeof earlier);
+    total += earlier;
+    __builtin_memcpy(tile.out + r * tile.out_stride, &total, sizeof total);
+  }
+}
+
+constexpr int panels_for(int rows) {
+  int panels = 1;
+  while (rows * panels * kPanelVectors < 8) panels *= 2;
+  return rows * panels * kPanelVectors <= kRegisters - 4 ? panels : 1;
+}
+
+template <class Panel, int... Row>
+constexpr Tiles make_panel_tiles(std::integer_sequence<int, Row...>) {
+  return {sizeof...(Row),
+          {{panel_tile<Panel, Row + 1, 1>, panel_tile<Panel, Row + 1, panels_for(Row + 1)>,
+            panels_for(Row + 1)}...}};
+}
+template <class Panel>
+inline constexpr Tiles kPanelTiles =
+    make_panel_tiles<Panel>(std::make_integer_sequence<int, kTileRows>());
+
+template <class Form, class Stored, int... Row>
+constexpr Tiles make_dot_tiles(std::integer_sequence<int, Row...>) {
+  return {sizeof...(Row),
+          {{dot_tile<Form, Stored, Row + 1>, dot_tile<Form, Stored, Row + 1>, 1}...}};
+}
+template <class Form, class Stored>
+inline constexpr Tiles kDotTiles =
+    make_dot_tiles<Form, Stored>(std::make_integer_sequence<int, kDotRows>());
+
+}  // namespace ow::gemm::OW_ISA

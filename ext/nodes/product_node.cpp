@@ -1,0 +1,176 @@
+#include "nodes/product_node.h"
+
+#include <cstring>
+
+#include "runtime/errors.h"
+#include "runtime/pool.h"
+#include "runtime/usage.h"
+
+namespace ow::gemm {
+namespace {
+
+UsageCounter usage("gemm");
+
+constexpr DType kTypes[] = {DType::f32, DType::f16, DType::bf16};
+
+std::array<TuningParameter, 3> tuning_of(DType dtype) {
+  return {{
+      {"gemm", dtype, "parallel_threshold", 1 << 19, 0, INT64_MAX,
+       "multiply-adds (M*N*K) from which threads share the work"},
+      {"gemm", dtype, "block_size", 1 << 28, 1 << 10, int64_t{1} << 32,
+       "about the most multiply-adds in one task"},
+      {"gemm", dtype, "max_workers", 64, 1, kMostThreads, "most threads in one call"},
+  }};
+}
+
+// Whether a text attribute has its one value besides the default.
+bool is_chosen(const Attributes& attributes, const std::string& name, const std::string& usual,
+               const std::string& other) {
+  const std::string value = attributes.text(name).value_or(usual);
+  if (value != usual && value != other) {
+    throw ValueError("attribute '" + name + "' must be '" + usual + "' or '" + other + "', not '" +
+                     value + "'");
+  }
+  return value == other;
+}
+
+}  // namespace
+
+Shape broadcast_strides(const Shape& shape, size_t rank) {
+  Shape strides;
+  strides.resize(rank);
+  int64_t stride = shape.elements() > 0;
+  for (size_t back = 1; back <= rank; ++back) {
+    const int64_t dim = back <= shape.rank() ? shape[shape.rank() - back] : 1;
+    strides[rank - back] = dim == 1 ? 0 : stride;
+    stride *= dim;
+  }
+  return strides;
+}
+
+NodeType ProductNode::describe(const char* name, std::vector<const char*> attributes,
+                               std::unique_ptr<Node> (*create)(const Attributes&)) {
+  attributes.insert(attributes.end(), {"activation", "precision"});
+  NodeType type{name, {"A", "B", "C"}, 2, {}, std::move(attributes), {}, create};
+  for (DType dtype : kTypes) {
+    type.signatures.push_back({{dtype, dtype, dtype}, {dtype}});
+    for (const TuningParameter& parameter : tuning_of(dtype)) type.tuning.push_back(parameter);
+  }
+  for (DType half : {DType::f16, DType::bf16}) {
+    type.signatures.push_back({{DType::f32, half, DType::f32}, {DType::f32}});
+  }
+  return type;
+}
+
+ProductNode::ProductNode(const Attributes& attributes, bool transposed_b)
+    : isa_(attributes.isa()),
+      kernels_(gemm_kernels_for(isa_)),
+      widens_weights_(isa_ == Isa::scalar && attributes.text("isa").value_or("").empty()),
+      may_round_(is_chosen(attributes, "precision", "exact", "bf16")),
+      gelu_(is_chosen(attributes, "activation", "", "gelu")),
+      transposed_b_(transposed_b) {
+  for (size_t i = 0; i < std::size(kTypes); ++i) {
+    const auto [threshold, block, workers] = tuning_of(kTypes[i]);
+    tuning_[i] = {attributes.tuned(threshold), attributes.tuned(block), attributes.tuned(workers)};
+  }
+}
+
+bool ProductNode::multiplies_pairs(DType a, DType b) const {
+  const auto fits = [&](DType dtype) {
+    return dtype == DType::bf16 || (dtype == DType::f32 && may_round_);
+  };
+  return isa_ == Isa::avx512_bf16 && fits(a) && fits(b);
+}
+
+const Method& ProductNode::method(DType b, [[maybe_unused]] bool pairs) const {
+#ifdef OW_BUILT_AVX512_BF16
+  if (pairs) return b == DType::f32 ? avx512_bf16::paired_f32 : avx512_bf16::paired_bf16;
+#endif
+  return b == DType::f32 ? kernels_.f32 : b == DType::f16 ? kernels_.f16 : kernels_.bf16;
+}
+
+bool ProductNode::absorb(size_t index, const Tensor& constant) {
+  const Shape& shape = constant.shape;
+  if (index != 1 || shape.rank() != 2) return false;
+  const int64_t columns = shape[transposed_b_ ? 0 : 1], depth = shape[transposed_b_ ? 1 : 0];
+  const Operand b = lines_of(constant.data, constant.dtype, columns, depth, transposed_b_);
+
+  if (shape.elements() == 0 || (!widens_weights_ && suits_dots(columns, depth))) {
+    Buffer buffer(constant.bytes());
+    const size_t size = size_of(b.dtype);
+    for (int64_t i = 0; i < shape.elements(); ++i) {
+      std::memcpy(static_cast<char*>(buffer.data()) + i * size, from(b, i / depth, i % depth).data,
+                  size);
+    }
+    weights_ = {shape, b.dtype, std::move(buffer), 0};
+    return true;
+  }
+
+  const bool pairs = multiplies_pairs(b.dtype, b.dtype);
+  const PanelFormat& format =
+      widens_weights_ ? method(b.dtype, pairs).transient : method(b.dtype, pairs).kept;
+  const int64_t bytes = panel_bytes(kernels_, format, depth);
+  const int64_t width = kernels_.panel_columns, strip = kStripPanels * width;
+  Buffer buffer(divide_up(columns, width) * bytes);
+  for (int64_t at = 0; at < columns; at += strip) {
+    format.pack(from(b, at, 0), std::min(strip, columns - at), depth,
+                static_cast<char*>(buffer.data()) + at / width * bytes, bytes);
+  }
+  weights_ = {shape,
+              widens_weights_ ? DType::f32
+              : pairs         ? DType::bf16
+                              : b.dtype,
+              std::move(buffer), bytes};
+  return true;
+}
+
+void ProductNode::check_bias(const Tensor& c, const Shape& result) {
+  if (!c.present()) return;
+  bool fits = c.shape.rank() <= result.rank();
+  for (size_t back = 1; fits && back <= c.shape.rank(); ++back) {
+    const int64_t dim = c.shape[c.shape.rank() - back];
+    fits = dim == 1 || dim == result[result.rank() - back];
+  }
+  if (!fits) {
+    throw ValueError("C has shape " + c.shape.text() +
+                     ", which does not broadcast to the result's shape " + result.text() +
+                     "; from the last, each dimension must be 1 or the result's");
+  }
+}
+
+void ProductNode::compute(Product product, Batch& batch, Inputs inputs, const Tensor& y,
+                          const Parallel& parallel) const {
+  if (!weights_) {
+    product.b =
+        lines_of(inputs[1].data, inputs[1].dtype, product.columns, product.depth, transposed_b_);
+  } else if (weights_->panel_bytes == 0) {
+    product.b =
+        lines_of(weights_->buffer.data(), weights_->dtype, product.columns, product.depth, true);
+  } else {
+    product.b = {nullptr, weights_->dtype, 0, 0};
+    product.panels = {static_cast<const char*>(weights_->buffer.data()), weights_->panel_bytes};
+  }
+  Epilogue& epilogue = product.epilogue;
+  epilogue.dtype = y.dtype;
+  epilogue.gelu = gelu_;
+  epilogue.c = inputs[2].present() && epilogue.beta != 0 ? inputs[2].data : nullptr;
+  epilogue.y = y.data;
+  epilogue.y_stride = product.columns;
+
+  const bool pairs = multiplies_pairs(product.a.dtype, product.b.dtype);
+  const DType computed = pairs ? DType::bf16 : product.b.dtype;
+  usage.add(computed, pairs ? isa_ : base_isa(isa_));
+  if (y.shape.elements() == 0) return;
+
+  // A matrix times a vector is that vector times the transposed matrix, which needs no packing.
+  if (product.columns == 1 && !product.panels.data) {
+    std::swap(product.a, product.b);
+    std::swap(batch.a, batch.b);
+    std::swap(product.rows, product.columns);
+    std::swap(epilogue.c_row_stride, epilogue.c_column_stride);
+  }
+  multiply(kernels_, method(product.b.dtype, pairs), product, batch,
+           tuning_[std::ranges::find(kTypes, computed) - kTypes], parallel);
+}
+
+}  // namespace ow::gemm

@@ -1,0 +1,56 @@
+// Vec<float> as a carrier of bfloat16 pairs: each lane holds an even element and, above it, an odd.
+#pragma once
+
+#include "simd/half.h"
+
+namespace ow::OW_ISA {
+
+OW_INLINE Vec<float> even_of_pairs(Vec<float> pairs) {
+  return from_bits<float>(bits_of(pairs) << 16);
+}
+OW_INLINE Vec<float> odd_of_pairs(Vec<float> pairs) {
+  return from_bits<float>(bits_of(pairs) & 0xffff0000);
+}
+
+// n elements, rounded to bfloat16; the rest are zero.
+template <class Stored>
+OW_INLINE Halves load_as_bf16(const Stored* p, int n) {
+  if constexpr (Half<Stored>) {
+    return n >= Vec<float>::lanes ? load_halves(p) : load_halves(p, n);
+  } else {
+    return narrow(load_up_to(p, n), BFloat16{});
+  }
+}
+
+// Pairs up the first n elements, up to two for each lane.
+template <class Stored>
+OW_INLINE Vec<float> load_pairs(const Stored* p, int n) {
+  constexpr int kLanes = Vec<float>::lanes;
+  if (Half<Stored> && n >= 2 * kLanes) {
+    Vec<float> pairs;
+    __builtin_memcpy(&pairs, p, sizeof pairs);
+    return pairs;
+  }
+  const Halves low = load_as_bf16(p, n);
+  const Halves high = n > kLanes ? load_as_bf16(p + kLanes, n - kLanes) : Halves{};
+#ifdef OW_TARGET_AVX512_BF16
+  return {_mm512_castsi512_ps(_mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1))};
+#else
+  const Halves both[] = {low, high};
+  return __builtin_bit_cast(Vec<float>, both);
+#endif
+}
+
+OW_INLINE Vec<float> make_pairs(Halves even, Halves odd) {
+  return from_bits<float>(bits_of(widen(even, BFloat16{})) >> 16 | bits_of(widen(odd, BFloat16{})));
+}
+
+#ifdef OW_TARGET_AVX512_BF16
+// Adds both products of each lane's pairs. Denormals count as zero.
+OW_INLINE Vec<float> dot_pairs(Vec<float> a, Vec<float> b, Vec<float> sum) {
+  return {_mm512_dpbf16_ps(sum.raw, __builtin_bit_cast(__m512bh, a.raw),
+                           __builtin_bit_cast(__m512bh, b.raw))};
+}
+#endif
+
+}  // namespace ow::OW_ISA

@@ -1,0 +1,300 @@
+// Gemm and MatMul against sums in float64, on every route and at the edges of every tile.
+#include <cstring>
+#include <random>
+
+#include "kernels/gemm/gemm.h"
+#include "runtime/errors.h"
+#include "runtime/node.h"
+#include "runtime/pool.h"
+#include "runtime/usage.h"
+#include "tests/elements.h"
+#include "tests/support.h"
+
+using namespace ow;
+using namespace ow::test;
+using enum DType;
+
+namespace {
+
+std::mt19937_64 generator(1);
+
+template <class T>
+T pick(std::initializer_list<T> choices) {
+  return choices.begin()[generator() % choices.size()];
+}
+bool coin() { return generator() % 2; }
+
+struct Types {
+  DType a, b;
+  const char* precision = "exact";
+};
+constexpr Types kTypes[] = {{f32, f32},          {f16, f16},        {bf16, bf16},
+                            {f32, f16},          {f32, bf16},       {f32, f32, "bf16"},
+                            {f32, bf16, "bf16"}, {f32, f16, "bf16"}};
+
+struct Case {
+  Isa isa;
+  Types types;
+  const char* op;
+  Shape a, b, y;
+  std::optional<Shape> c{};
+  bool absorb = false, gelu = false, trans_a = false, trans_b = false;
+  double alpha = 1, beta = 1;
+
+  bool pairs() const {
+    return isa == Isa::avx512_bf16 && types.b != f16 &&
+           (types.a == bf16 || types.precision[0] == 'b');
+  }
+  std::string text() const {
+    return std::string(op) + " " + name_of(isa) + " " + short_name(types.a) + a.text() +
+           (trans_a ? "'" : "") + " " + short_name(types.b) + b.text() + (trans_b ? "'" : "") +
+           " " + (c ? c->text() : "") + " " + types.precision + (absorb ? " absorbed" : "") +
+           (gelu ? " gelu" : "");
+  }
+};
+
+// Fills a tensor, and returns its values as the product is to see them.
+std::vector<double> fill(const Tensor& tensor, bool to_bf16 = false) {
+  // Drawing from a table keeps large cases quick under emulation.
+  constexpr int kChoices = 251;
+  const GuardedTensor table(tensor.dtype, {kChoices});
+  const int64_t count = tensor.shape.elements();
+  double seen[kChoices];
+  const int choices = std::min<int64_t>(kChoices, count);
+  for (int i = 0; i < choices; ++i) {
+    set(table, i, std::uniform_real_distribution<double>(-1, 1)(generator));
+    seen[i] = to_bf16 ? rounded(bf16, get(table, i)) : get(table, i);
+  }
+  std::vector<double> values(count);
+  const size_t size = size_of(tensor.dtype);
+  for (int64_t i = 0; i < count; ++i) {
+    const int choice = generator() % choices;
+    std::memcpy(tensor.as<char>() + i * size, table.as<char>() + choice * size, size);
+    values[i] = seen[choice];
+  }
+  return values;
+}
+
+// Where element `index` of the first `rank` axes of y lies in the first `own` axes of a shape.
+int64_t broadcast_index(int64_t index, const Shape& y, size_t rank, const Shape& shape,
+                        size_t own) {
+  int64_t result = 0;
+  for (int64_t stride = 1; own > 0; index /= y[rank], stride *= shape[own]) {
+    --own, --rank;
+    result += index % y[rank] % shape[own] * stride;
+  }
+  return result;
+}
+
+void run(const Case& test, std::vector<Tensor> inputs, const Tensor& y, int threads) {
+  Attributes attributes{{"isa", name_of(test.isa)},
+                        {"precision", test.types.precision},
+                        {"activation", test.gelu ? "gelu" : ""},
+                        {"alpha", test.alpha},
+                        {"beta", test.beta},
+                        {"transA", int64_t{test.trans_a}},
+                        {"transB", int64_t{test.trans_b}}};
+  const NodeType& type = node_type(test.op);
+  for (const TuningParameter& parameter : type.tuning) {
+    if (threads == 1 || parameter.name == std::string("max_workers")) continue;
+    if (parameter.minimum == 0 || coin()) attributes.set(parameter.key(), parameter.minimum);
+  }
+  CheckedNode node(type, attributes);
+  if (test.absorb && test.b.rank() == 2) {
+    OW_CHECK(node.absorb(1, inputs[1]), "%s", test.text().c_str());
+    inputs[1] = {};
+  }
+  Tensor output;
+  node.infer(inputs, {&output, 1});
+  OW_CHECK(output.shape == y.shape && output.dtype == y.dtype, "%s", test.text().c_str());
+  output.data = y.data;
+  std::memset(worker_scratch(), 0xff, 64 << 10);  // NaNs, for whatever reads its padding
+  node.run(inputs, {&output, 1}, PoolParallel(threads));
+}
+
+void check(const Case& test) {
+  const GuardedTensor a(test.types.a, test.a), b(test.types.b, test.b),
+      c(a.dtype, test.c.value_or(Shape()));
+  const GuardedTensor y(a.dtype, test.y), threaded(a.dtype, test.y);
+  const auto as = fill(a, test.pairs()), bs = fill(b, test.pairs()), cs = fill(c);
+  if (test.beta == 0) std::memset(c.data, 0xff, c.bytes());
+  std::memset(y.data, 0xff, y.bytes());
+  const std::string usage =
+      test.pairs() ? "gemm.bf16.avx512_bf16" : usage_name("gemm", b.dtype, base_isa(test.isa));
+  const int64_t calls = UsageCounter::snapshot()[usage];
+  const std::vector<Tensor> inputs{a, b, test.c ? Tensor(c) : Tensor()};
+  run(test, inputs, y, 1);
+  run(test, inputs, threaded, pick({2, 3, 5}));
+  OW_CHECK(UsageCounter::snapshot()[usage] == calls + 2, "%s", test.text().c_str());
+  OW_CHECK(std::memcmp(y.data, threaded.data, y.bytes()) == 0, "%s", test.text().c_str());
+
+  const size_t a_rank = test.a.rank(), b_rank = test.b.rank();
+  const size_t batch_rank = test.y.rank() - (a_rank > 1) - (b_rank > 1);
+  const int64_t m = a_rank > 1 ? test.y[batch_rank] : 1, n = b_rank > 1 ? test.y.back() : 1;
+  const int64_t depth = test.trans_a ? test.a[0] : test.a.back();
+  int64_t wrong = 0;
+  for (int64_t index = 0; index < test.y.elements(); ++index) {
+    const int64_t item = index / (m * n), i = index / n % m, j = index % n;
+    const int64_t a_first =
+        broadcast_index(item, test.y, batch_rank, test.a, a_rank > 1 ? a_rank - 2 : 0) * m * depth;
+    const int64_t b_first =
+        broadcast_index(item, test.y, batch_rank, test.b, b_rank > 1 ? b_rank - 2 : 0) * n * depth;
+    double sum = 0, size = 0;
+    for (int64_t k = 0; k < depth; ++k) {
+      const double term = as[a_first + (test.trans_a ? k * m + i : i * depth + k)] *
+                          bs[b_first + (test.trans_b ? j * depth + k : k * n + j)];
+      sum += term;
+      size += std::fabs(term);
+    }
+    const double bias =
+        test.c
+            ? test.beta * cs[broadcast_index(index, test.y, test.y.rank(), *test.c, test.c->rank())]
+            : 0;
+    double truth = test.alpha * sum + bias;
+    double bound = 0x1p-23 * ((depth + 2) * std::fabs(test.alpha) * size + std::fabs(bias));
+    if (test.gelu) {
+      truth *= std::erfc(-truth / std::sqrt(2.0)) / 2;
+      bound = 1.13 * bound + 5e-5 * std::fabs(truth) + 1e-11;  // 1.13 is GELU's steepest slope
+    }
+    wrong +=
+        !(std::fabs(get(y, index) - truth) <= bound + ulp(y.dtype, std::fabs(truth) + bound) / 2);
+  }
+  OW_CHECK(wrong == 0, "%s: %ld wrong", test.text().c_str(), static_cast<long>(wrong));
+}
+
+// A trailing part of the shape, with some dimensions set to 1.
+Shape broadcastable_to(const Shape& shape) {
+  Shape result;
+  for (size_t axis = generator() % (shape.rank() + 1); axis < shape.rank(); ++axis) {
+    result.push_back(generator() % 3 ? shape[axis] : 1);
+  }
+  return result;
+}
+
+enum class Layout { absorbed, rows, columns };
+constexpr Layout kLayouts[] = {Layout::absorbed, Layout::rows, Layout::columns};
+
+void check_gemm(Isa isa, Types types, Layout layout, int64_t m, int64_t n, int64_t k) {
+  Case test{isa, types, "Gemm", {m, k}, {k, n}, {m, n}};
+  test.absorb = layout == Layout::absorbed;
+  test.trans_a = generator() % 4 == 0;
+  test.trans_b = test.absorb ? coin() : layout == Layout::columns;
+  if (test.trans_a) test.a = {k, m};
+  if (test.trans_b) test.b = {n, k};
+  if (coin()) {
+    if (coin()) test.c = Shape{n};
+  } else {
+    test.c = broadcastable_to(test.y);
+    test.alpha = pick({1.0, -0.75});
+    test.beta = pick({1.0, 2.5, 0.0});
+    test.gelu = generator() % 3 == 0;
+  }
+  check(test);
+}
+
+void check_edges(Isa isa, Types types, Layout layout) {
+  const gemm::GemmKernels& kernels = gemm::gemm_kernels_for(isa);
+  const int64_t tile = kernels.f32.kept.tiles->most_rows, panel = kernels.panel_columns;
+  const int64_t strip = gemm::kStripPanels * panel;
+  const auto gemm = [&](int64_t m, int64_t n, int64_t k) {
+    check_gemm(isa, types, layout, m, n, k);
+  };
+  for (int64_t m = 0; m <= tile + 2; ++m)
+    gemm(m, strip + pick({panel, panel + 1, 3 * panel}), 64 + m);
+  for (int64_t n = 0; n <= panel + 1; ++n) gemm(pick({1, 2, 7}), n, pick({5, 67}));
+  for (int64_t k = 0; k <= 2 * gemm::kChunkSlots + 1; ++k)
+    gemm(pick({1, 3, 5}), panel + k % 2, k + pick({0, 0, 64}));
+  gemm(3, 5, 0);
+  // Several passes along the sum, and several blocks of rows and of columns.
+  gemm(pick({1, 4}), strip + panel + 1, 2100 + generator() % 2);
+  gemm(52, panel, 1030);
+  gemm(400, pick({1, 3, 17}), 65);
+  gemm(2, 600, 40);
+}
+
+void check_matmul(Isa isa, Types types) {
+  Shape batch;
+  for (int axes = generator() % 4; axes > 0; --axes)
+    batch.push_back(pick({1, 2, 2, 3, 3, 3, 3, 0}));
+  const int64_t m = pick({1, 2, 7}), n = pick({1, 3, 16, 33}), k = pick({0, 1, 5, 5, 70});
+  Case test{isa, types, "MatMul", broadcastable_to(batch), broadcastable_to(batch), {}};
+  const bool a_vector = generator() % 5 == 0, b_vector = generator() % 5 == 0;
+  if (a_vector) test.a = {};
+  if (b_vector) test.b = {};
+  for (size_t back = std::max(test.a.rank(), test.b.rank()); back > 0; --back) {
+    const auto dim = [&](const Shape& s) { return back <= s.rank() ? s[s.rank() - back] : 1; };
+    test.y.push_back(dim(test.a) == 1 ? dim(test.b) : dim(test.a));
+  }
+  if (!a_vector) test.a.push_back(m), test.y.push_back(m);
+  test.a.push_back(k);
+  test.b.push_back(k);
+  if (!b_vector) test.b.push_back(n), test.y.push_back(n);
+  if (generator() % 4) test.c = broadcastable_to(test.y);
+  test.absorb = coin();
+  test.gelu = generator() % 4 == 0;
+  check(test);
+}
+
+// An infinity or a NaN reaches its own row and column, and through padding no other.
+void check_non_finite(Isa isa, Types types, Layout layout, int64_t k) {
+  const int64_t m = 3, n = 19;
+  Case test{isa, types, "Gemm", {m, k}, {k, n}, {m, n}};
+  test.absorb = layout == Layout::absorbed;
+  test.trans_b = layout == Layout::columns;
+  if (test.trans_b) test.b = {n, k};
+  const GuardedTensor a(types.a, test.a), b(types.b, test.b), y(types.a, test.y);
+  for (int64_t i = 0; i < m * k; ++i) set(a, i, i == 2 * k - 1 ? INFINITY : 1);
+  for (int64_t i = 0; i < n * k; ++i) set(b, i, i == n * k - 1 ? NAN : 1);
+  run(test, {a, b, {}}, y, 1);
+  for (int64_t i = 0; i < m * n; ++i) {
+    OW_CHECK(same(get(y, i), i % n == n - 1 ? NAN
+                             : i / n == 1   ? INFINITY
+                                            : k),
+             "%s", test.text().c_str());
+  }
+}
+
+void check_refusal(const char* op, const Attributes& attributes, std::vector<Shape> shapes,
+                   const char* words) {
+  std::vector<Tensor> inputs(3);
+  for (size_t i = 0; i < shapes.size(); ++i) inputs[i] = {f32, shapes[i]};
+  std::string message;
+  try {
+    Tensor output;
+    CheckedNode(node_type(op), attributes).infer(inputs, {&output, 1});
+  } catch (const ValueError& error) {
+    message = error.what();
+  }
+  OW_CHECK(message.find(words) != std::string::npos, "got '%s'", message.c_str());
+}
+
+}  // namespace
+
+int main() {
+  for (Isa isa : usable_isas()) {
+    for (Types types : kTypes) {
+      // The rest repeats another ISA or precision, which a few cases confirm.
+      const bool distinct = isa == Isa::avx512_bf16 ? Case{isa, types, "", {}, {}, {}}.pairs()
+                                                    : types.precision[0] == 'e';
+      for (Layout layout : kLayouts) {
+        if (distinct) check_edges(isa, types, layout);
+        for (int64_t k : {3, 65}) check_non_finite(isa, types, layout, k);
+      }
+      for (int i = 0; i < (distinct ? 80 : 10); ++i) check_matmul(isa, types);
+    }
+    // Wider than the sums that scratch holds between passes.
+    for (Layout layout : kLayouts)
+      check_gemm(isa, {f32, f32}, layout, layout == Layout::rows ? 16 : 96,
+                 layout == Layout::rows ? 8300 : 1400, layout == Layout::rows ? 33 : 513);
+  }
+  check_refusal("Gemm", {}, {{2, 3, 4}, {4, 5}}, "A has shape [2, 3, 4] but must be a matrix");
+  check_refusal("Gemm", {{"transB", int64_t{1}}}, {{2, 3}, {3, 5}}, "transposed, has 5 rows");
+  check_refusal("Gemm", {}, {{1, 3}, {3, 5}, {2, 5}}, "C has shape [2, 5]");
+  check_refusal("Gemm", {{"activation", "relu"}}, {}, "'activation' must be '' or 'gelu'");
+  check_refusal("MatMul", {{"precision", "f16"}}, {}, "'precision' must be 'exact' or 'bf16'");
+  check_refusal("MatMul", {}, {{3}, {}}, "B is a scalar");
+  check_refusal("MatMul", {}, {{3}, {4}}, "has 4 rows");
+  check_refusal("MatMul", {}, {{2, 1, 3}, {3, 3, 1}}, "do not broadcast");
+  check_refusal("MatMul", {}, {{3}, {3, 5}, {1, 5}}, "C has shape [1, 5]");
+  return finish();
+}
