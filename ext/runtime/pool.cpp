@@ -9,6 +9,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #include "runtime/machine.h"
 
@@ -157,7 +158,8 @@ void PoolParallel::run(int64_t count, int max_workers, Task task, const void* co
   Pool& shared = *pool;
   if (helpers == 0 || !shared.try_acquire()) {
     for (int64_t index = 0; index < count; ++index) {
-      if (index > 0) poll();
+      // A call of one task, the common small case, never reads the clock.
+      if (std::exchange(started_, true)) poll();
       task(context, index);
     }
     return;

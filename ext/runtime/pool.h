@@ -28,6 +28,7 @@ class PoolParallel final : public Parallel {
 
   mutable int threads_;
   bool (*interrupted_)();
+  mutable bool started_ = false;
   mutable std::chrono::steady_clock::time_point last_poll_{};
 };
 

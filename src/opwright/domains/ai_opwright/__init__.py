@@ -1,0 +1,1 @@
+"""Operators that only lowering writes."""

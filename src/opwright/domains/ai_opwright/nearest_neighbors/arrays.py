@@ -1,0 +1,32 @@
+import numpy.typing as npt
+
+from opwright.domains.com_microsoft.cdist.arrays import DTYPES, metric_attributes
+from opwright.dtypes import Array
+from opwright.registry.arguments import whole_number
+from opwright.registry.array_kernel import ArrayKernel
+from opwright.registry.tuning import Tuning
+
+_kernel = ArrayKernel("knn", "NearestNeighbors", DTYPES)
+
+
+def knn(
+    queries: npt.ArrayLike,
+    points: npt.ArrayLike,
+    k: int,
+    metric: str = "euclidean",
+    p: float | None = None,
+    *,
+    threads: int | None = None,
+    isa: str | None = None,
+    tuning: Tuning | None = None,
+) -> tuple[Array, Array]:
+    """The distances to each query's ``k`` nearest points, nearest first, and their indices.
+
+    Exact, and the matrix of all distances never exists. Ties go to the lower index, and NaN sorts
+    last. The metrics are those of `cdist`.
+    """
+    attributes = {**metric_attributes(metric, p), "k": whole_number("k", k)}
+    distances, indices = _kernel(
+        {"queries": queries, "points": points}, attributes, None, threads, isa, tuning
+    )
+    return distances, indices

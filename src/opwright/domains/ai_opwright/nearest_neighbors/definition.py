@@ -1,0 +1,61 @@
+import dataclasses
+
+import onnx_ir as ir
+
+from opwright.domains.ai_opwright.nearest_neighbors.cases import cases
+from opwright.domains.ai_opwright.nearest_neighbors.fusions import FUSIONS
+from opwright.domains.ai_opwright.nearest_neighbors.reference import error_bound, reference
+from opwright.domains.com_microsoft.cdist import signature as cdist
+from opwright.domains.com_microsoft.cdist.arrays import DTYPES
+from opwright.registry.backends import DOMAIN, native_everywhere
+from opwright.registry.emitter import Emitter
+from opwright.registry.register import register_operator
+from opwright.registry.schema import Attribute, Parameter
+from opwright.registry.shape_rule import ShapeContext, TensorInfo
+
+_METRIC, _P = cdist.SCHEMA.attributes
+
+SCHEMA = dataclasses.replace(
+    cdist.SCHEMA,
+    description="CDist followed by TopK of the smallest, without the matrix of all distances.",
+    outputs=(
+        Parameter("Distances", "T", "nearest first, as [M, k]"),
+        Parameter("Indices", "int64", "rows of B, the lower one first in a tie, as [M, k]"),
+    ),
+    attributes=(
+        Attribute("k", "int", description="how many neighbours", required=True),
+        dataclasses.replace(_METRIC, default="euclidean"),
+        _P,
+    ),
+)
+
+
+def _shape_rule(context: ShapeContext) -> list[TensorInfo]:
+    [(dtype, distances)] = cdist.shape_rule(context)
+    assert distances is not None
+    shape = distances[0], context.attributes.get("k")
+    return [TensorInfo(dtype, shape), TensorInfo("int64", shape)]
+
+
+def _decompose(
+    g: Emitter, a: ir.Value, b: ir.Value, k: int, metric: str, p: float
+) -> list[ir.Value]:
+    order = {"p": p} if metric == "minkowski" else {}
+    distances = g.CDist(a, b, domain="com.microsoft", metric=metric, **order)
+    return list(g.node("TopK", distances, g.constant([k], "int64"), outputs=2, largest=0))
+
+
+register_operator(
+    "NearestNeighbors",
+    DOMAIN,
+    schema=SCHEMA,
+    shape_rule=_shape_rule,
+    reference=reference,
+    error_bound=error_bound,
+    backends=native_everywhere(
+        "knn", DTYPES, "selects while it computes, accurately far from the origin"
+    ),
+    fusions=FUSIONS,
+    decomposition=_decompose,
+    cases=cases,
+)

@@ -1,0 +1,53 @@
+import onnx_ir as ir
+
+from opwright.domains.com_microsoft.bias_gelu.arrays import DTYPES
+from opwright.domains.com_microsoft.bias_gelu.cases import cases
+from opwright.domains.com_microsoft.bias_gelu.fusions import FUSIONS
+from opwright.domains.com_microsoft.bias_gelu.reference import error_bound, reference
+from opwright.domains.standard.gelu.spellings import emit_gelu
+from opwright.registry.backends import OnnxRuntimeBackend, native_everywhere
+from opwright.registry.emitter import Emitter
+from opwright.registry.register import register_operator
+from opwright.registry.schema import Parameter, Schema
+from opwright.registry.shape_rule import ShapeContext, TensorInfo
+
+SCHEMA = Schema(
+    description="The exact (erf) GELU of A + B. The bias does not broadcast.",
+    inputs=(
+        Parameter("A", "T", "the input, of rank 1 or more"),
+        Parameter("B", "T", "the bias, as long as the last dimension of A"),
+    ),
+    outputs=(Parameter("C", "T", "the result, shaped like A"),),
+    type_constraints={"T": DTYPES},
+)
+
+
+def _shape_rule(context: ShapeContext) -> list[TensorInfo]:
+    shape, (length,) = context.shape(0), context.require_rank(1, 1)
+    if shape is None:
+        return [TensorInfo(context.dtype, None)]
+    if not shape:
+        raise ValueError("input 0 must have rank 1 or more, but is a scalar")
+    width = context.require_equal(shape[-1], length, "the last dimension and the bias's length")
+    return [TensorInfo(context.dtype, (*shape[:-1], width))]
+
+
+def _decompose(g: Emitter, x: ir.Value, bias: ir.Value) -> ir.Value:
+    return emit_gelu(g, g.Add(x, bias), like=bias)
+
+
+register_operator(
+    "BiasGelu",
+    "com.microsoft",
+    schema=SCHEMA,
+    shape_rule=_shape_rule,
+    reference=reference,
+    error_bound=error_bound,
+    backends=(
+        *native_everywhere("bias_gelu", DTYPES, "one pass, and accurate in the negative tail"),
+        OnnxRuntimeBackend(family="bias_gelu", dtypes=("float32", "float16"), last_resort=True),
+    ),
+    fusions=FUSIONS,
+    decomposition=_decompose,
+    cases=cases,
+)

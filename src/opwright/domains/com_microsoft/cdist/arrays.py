@@ -1,0 +1,39 @@
+import numpy.typing as npt
+
+from opwright.dtypes import Array
+from opwright.registry.arguments import real_number, text
+from opwright.registry.array_kernel import ArrayKernel
+from opwright.registry.tuning import Tuning
+
+DTYPES = ("float32", "float64")
+_kernel = ArrayKernel("cdist", "CDist", DTYPES)
+
+
+def metric_attributes(metric: str, p: float | None) -> dict[str, int | float | str]:
+    if p is None:
+        return {"metric": text("metric", metric)}
+    if metric != "minkowski":
+        raise ValueError(f"p belongs to the minkowski metric, not to {metric!r}")
+    return {"metric": metric, "p": real_number("p", p)}
+
+
+def cdist(
+    a: npt.ArrayLike,
+    b: npt.ArrayLike,
+    metric: str = "sqeuclidean",
+    p: float | None = None,
+    *,
+    out: Array | None = None,
+    threads: int | None = None,
+    isa: str | None = None,
+    tuning: Tuning | None = None,
+) -> Array:
+    """The distance from each row of ``a`` [M, N] to each row of ``b`` [K, N], as [M, K].
+
+    Accurate however far the points lie from the origin. The metrics are sqeuclidean, euclidean,
+    cityblock (or manhattan), cosine, and minkowski with ``p``, which defaults to 2.
+    """
+    result: Array = _kernel(
+        {"a": a, "b": b}, metric_attributes(metric, p), out, threads, isa, tuning
+    )
+    return result

@@ -1,0 +1,1 @@
+"""Standard ONNX operators that opwright has more to say about than onnx."""

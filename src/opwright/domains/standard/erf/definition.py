@@ -1,0 +1,40 @@
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from opwright.domains.standard.gelu.reference import erfc, ulp, widen
+from opwright.dtypes import Array
+from opwright.registry.backends import NativeBackend
+from opwright.registry.cases import Case, normal
+from opwright.registry.register import register_operator
+
+
+def _reference(x: Array) -> Array:
+    z = widen(x)
+    # Near zero the complement cancels, and the Taylor series is short.
+    near = np.clip(z, -0.5, 0.5)
+    terms = ((-1) ** n * near ** (2 * n + 1) / (math.factorial(n) * (2 * n + 1)) for n in range(16))
+    return np.where(np.abs(z) < 0.5, sum(terms) / np.sqrt(np.arctan(z.dtype.type(1))), 1 - erfc(z))
+
+
+def _cases() -> Iterator[Case]:
+    yield Case("3x37", "TEST", "float64", normal("float64", (3, 37)))
+
+
+register_operator(
+    "Erf",
+    since=9,
+    reference=_reference,
+    error_bound=lambda exact, x: 4 * ulp(exact, x.dtype),
+    backends=(
+        NativeBackend(
+            name="scalar",
+            family="erf",
+            dtypes=("float64",),
+            vectorised=False,
+            merit="ONNX Runtime lacks it in float64",
+        ),
+    ),
+    cases=_cases,
+)

@@ -1,0 +1,27 @@
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from opwright.domains.standard.gelu.reference import error_bound, reference
+from opwright.registry.backends import native_everywhere
+from opwright.registry.cases import Case, normal
+from opwright.registry.register import register_operator
+
+
+def _inexact(node: ir.Node) -> str | None:
+    exact = node.attributes.get_string("approximate", "none") == "none"
+    return None if exact else "the kernel computes the exact GELU, not the tanh form"
+
+
+def _cases() -> Iterator[Case]:
+    yield Case("3x37", "TEST", "float64", normal("float64", (3, 37)))
+
+
+register_operator(
+    "Gelu",
+    since=20,
+    reference=reference,
+    error_bound=error_bound,
+    backends=native_everywhere("gelu", ("float64",), "ONNX Runtime lacks it in float64", _inexact),
+    cases=_cases,
+)

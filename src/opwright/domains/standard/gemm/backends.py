@@ -1,0 +1,65 @@
+"""Where matrix products run: supporting a type and accelerating it are different things."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from opwright.domains.standard.gemm.arrays import DTYPES
+from opwright.registry.backends import Backend, NativeBackend, OnnxRuntimeBackend
+from opwright.registry.options import Options
+from opwright.registry.values import constant_tensor, dtype_name, shape_of
+
+_WEIGHTS = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ProductBackend(NativeBackend):
+    def isa(self, dtype: str, options: Options) -> str:
+        return options.isa if dtype == "bfloat16" else super().isa(dtype, options)
+
+    def configure(self, node: ir.Node, dtype: str, options: Options) -> tuple[str, str | None]:
+        in_hardware = options.isa == "avx512_bf16"
+        # A bfloat16 model's activations may be rounded again after promotion has widened them.
+        if dtype == "bfloat16":
+            node.attributes["precision"] = ir.AttrString("precision", "bf16")
+            return dtype, None
+        asked = "bf16" in (options.precision, node.attributes.get_string("precision", "exact"))
+        if dtype != "float32" or not asked:
+            return dtype, None
+        if not in_hardware:
+            return dtype, f"precision='bf16' is not used: on {options.isa} it would be no faster"
+        node.attributes["precision"] = ir.AttrString("precision", "bf16")
+        return "bfloat16", "precision='bf16' rounds its operands to bfloat16"
+
+
+def _better_in_onnxruntime(node: ir.Node) -> str | None:
+    weights = node.inputs[_WEIGHTS]
+    shape = shape_of(weights)
+    if node.op_type == "MatMul" and (shape is None or len(shape) != 2):
+        return "B is not known to be one matrix, and ONNX Runtime does batched products as well"
+    if dtype_name(weights) == "float32" and constant_tensor(weights) is None:
+        return "B is float32 and is not constant, so there is nothing to gain by packing it"
+    return None
+
+
+BACKENDS: tuple[Backend, ...] = (
+    _ProductBackend(
+        name="simd",
+        family="gemm",
+        dtypes=DTYPES,
+        half_inputs=(_WEIGHTS,),
+        merit="a vector kernel for this type, which packs constant weights once",
+        declines=_better_in_onnxruntime,
+    ),
+    NativeBackend(
+        name="portable",
+        family="gemm",
+        dtypes=("float16",),
+        vectorised=False,
+        half_inputs=(_WEIGHTS,),
+        on_request=True,
+        merit="asked for by name",
+        warning="the portable float16 backend is far slower than promoting to float32",
+    ),
+)
+WITH_ONNXRUNTIME = (*BACKENDS, OnnxRuntimeBackend(family="gemm", dtypes=("float32",)))

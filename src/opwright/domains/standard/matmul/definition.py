@@ -1,0 +1,14 @@
+from opwright.domains.standard.gemm.backends import WITH_ONNXRUNTIME
+from opwright.domains.standard.matmul.cases import cases
+from opwright.domains.standard.matmul.reference import error_bound, reference
+from opwright.registry.register import register_operator
+
+register_operator(
+    "MatMul",
+    since=7,
+    typed_by=1,
+    reference=reference,
+    error_bound=error_bound,
+    backends=WITH_ONNXRUNTIME,
+    cases=cases,
+)

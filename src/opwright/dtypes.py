@@ -1,0 +1,31 @@
+"""The element types that kernels take, by NumPy's names."""
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+Array: TypeAlias = npt.NDArray[Any]
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+HALF_TYPES = ("float16", "bfloat16")
+SHORT_NAMES = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}
+
+
+def usage_name(family: str, dtype: str, target: str) -> str:
+    """``cdist.f32.avx2``: the target is an ISA, or the name of a backend written in Python."""
+    return f"{family}.{SHORT_NAMES.get(dtype, dtype)}.{target}"
+
+
+def epsilon(dtype: npt.DTypeLike) -> float:
+    """The gap between 1 and the next value. NumPy's own finfo does not know bfloat16."""
+    return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call,unused-ignore]
+
+
+def kernel_ready(array: Array, dtype: npt.DTypeLike | None = None) -> Array:
+    """The same values C-contiguous, aligned and native-endian; copied only if need be."""
+    if dtype is None:
+        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    ready = np.asarray(array, dtype, order="C")
+    return ready if ready.flags.aligned else ready.copy()

@@ -1,0 +1,1 @@
+"""Reads, analyses and rewrites models. Names no operator of ours."""

@@ -1,0 +1,41 @@
+"""Rewrites registered operators as standard nodes."""
+
+import onnx
+import onnx_ir as ir
+
+from opwright.graph import edit, shapes
+from opwright.graph.load import FORMAT_KEY, fix_names, load, to_proto
+from opwright.graph.source import ModelLike
+from opwright.registry import store
+from opwright.registry.operator import Operator
+from opwright.registry.values import node_label
+
+
+def expand(model: ModelLike) -> onnx.ModelProto:
+    """The same model in standard nodes only, for any runtime."""
+    graph = load(model)
+    fix_names(graph)
+    shapes.infer(graph)
+    for node in graph.graph.all_nodes():
+        if node.graph is None or onnx.defs.has(node.op_type, node.domain):
+            continue
+        operator = store.find_operator(node.domain, node.op_type)
+        if operator is None or operator.decomposition is None:
+            raise ValueError(f"{node_label(node)} of domain {node.domain!r} has no decomposition")
+        expand_node(graph, node, operator)
+    used = {"", *(node.domain for node in graph.graph.all_nodes())}
+    for domain in set(graph.opset_imports) - used:
+        del graph.opset_imports[domain]
+    graph.metadata_props.pop(FORMAT_KEY, None)
+    return to_proto(graph)
+
+
+def expand_node(model: ir.Model, node: ir.Node, operator: Operator) -> None:
+    """Replace a node by its decomposition, which an ongoing walk of the graph visits next."""
+    emitter = edit.new_emitter(model)
+    try:
+        outputs = operator.decompose(emitter, node)
+    except ValueError as error:
+        raise ValueError(f"{node_label(node)}: {error}") from None
+    edit.annotate(model, emitter)
+    edit.replace(model, [node], node.outputs, emitter, outputs)

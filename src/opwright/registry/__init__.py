@@ -1,0 +1,1 @@
+"""What an operator, a schema, a backend and a fusion are. Names no operator."""

@@ -1,0 +1,86 @@
+"""Calls a native node on arrays as users have them."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from opwright import _core
+from opwright.dtypes import Array, kernel_ready
+from opwright.registry.arguments import text, thread_count
+from opwright.registry.tuning import Tuning, resolve_tuning
+
+
+def to_array(name: str, value: Any) -> Array:
+    """``np.asarray``, refusing what that would silently lose."""
+    if type(value) is np.ndarray and value.dtype != object:
+        return value
+    if isinstance(value, np.ma.MaskedArray) and np.ma.getmask(value).any():
+        raise ValueError(f"{name} has masked values; fill or drop them first")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    # A DataFrame with nullable columns arrives as objects, though it may hold only numbers.
+    return np.array(array.tolist()) if array.dtype == object and array.size else array
+
+
+@lru_cache(maxsize=256)
+def _node(op_type: str, label: str, attributes: tuple[tuple[str, Any], ...]) -> _core.Node:
+    return _core.Node(op_type, dict(attributes), label)
+
+
+class ArrayKernel:
+    def __init__(self, label: str, op_type: str, dtypes: tuple[str, ...]) -> None:
+        self._label = label
+        self._op_type = op_type
+        self._dtypes = tuple(map(np.dtype, dtypes))
+
+    def __call__(
+        self,
+        inputs: Mapping[str, npt.ArrayLike],
+        attributes: dict[str, int | float | str],
+        out: Array | None,
+        threads: int | None,
+        isa: str | None,
+        tuning: Tuning | None,
+    ) -> Any:
+        arrays = [to_array(name, value) for name, value in inputs.items()]
+        dtype = self._common_type(inputs, arrays)
+        if out is not None:
+            self._check_out(out, dtype)
+        if isa is not None:
+            attributes["isa"] = text("isa", isa)
+        attributes.update(resolve_tuning(tuning))
+        node = _node(self._op_type, self._label, tuple(attributes.items()))
+        return node.run(tuple([kernel_ready(a, dtype) for a in arrays]), out, thread_count(threads))
+
+    def _common_type(self, inputs: Mapping[str, Any], arrays: list[Array]) -> np.dtype[Any]:
+        try:
+            # A Python number takes the type of the arrays beside it, as in NumPy's arithmetic.
+            pairs = zip(inputs.values(), arrays, strict=True)
+            dtype = np.result_type(*[v if type(v) in (int, float) else a for v, a in pairs])
+        except TypeError:
+            dtype = np.dtype(object)
+        if dtype in self._dtypes:
+            return dtype
+        # Plain lists have no type of their own to follow.
+        if dtype.kind in "iuf" and all(
+            type(v) in (list, tuple, int, float) for v in inputs.values()
+        ):
+            return np.dtype(np.float64 if np.dtype(np.float64) in self._dtypes else np.float32)
+        given = ", ".join(f"{n} is {a.dtype.name}" for n, a in zip(inputs, arrays, strict=True))
+        raise TypeError(
+            f"{self._label}: {given}, which do not promote to a supported type "
+            f"({', '.join(d.name for d in self._dtypes)}); convert them with astype"
+        )
+
+    def _check_out(self, out: object, dtype: np.dtype[Any]) -> None:
+        if not isinstance(out, np.ndarray):
+            raise TypeError(f"{self._label}: out must be a NumPy array, not {type(out).__name__}")
+        if out.dtype != dtype:
+            raise TypeError(f"{self._label}: out is {out.dtype} but the result is {dtype}")
+        if not (out.flags.c_contiguous and out.flags.aligned):
+            raise ValueError(f"{self._label}: out must be C-contiguous and aligned")

@@ -1,0 +1,17 @@
+"""What one Session asked for. Each Session sees the registry through its own options."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from opwright.machine import CpuInfo
+
+
+@dataclass(frozen=True)
+class Options:
+    cpu: CpuInfo
+    isa: str
+    precision: str = "exact"
+    disable: frozenset[str] = frozenset()
+    backend: str | None = None
+    """A backend asked for by name: it goes first wherever it applies."""
+    tuning: Mapping[str, int] = field(default_factory=dict)

@@ -1,0 +1,52 @@
+"""What an operator's shape rule is given, and what it returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+Dim: TypeAlias = int | str | None
+"""A size, a symbol, or nothing known."""
+
+
+class TensorInfo(NamedTuple):
+    dtype: str | None
+    shape: tuple[Dim, ...] | None
+
+
+@dataclass
+class ShapeContext:
+    inputs: Sequence[TensorInfo | None]
+    """None for an optional input that is absent."""
+    attributes: Mapping[str, Any]
+    """With the schema's defaults filled in."""
+    constraints: list[tuple[Dim, Dim]] = field(default_factory=list)
+    """Pairs that must turn out equal at run time."""
+
+    @property
+    def dtype(self) -> str | None:
+        """The type of the first input whose type is known."""
+        return next((info.dtype for info in self.inputs if info and info.dtype), None)
+
+    def shape(self, index: int) -> tuple[Dim, ...] | None:
+        info = self.inputs[index] if index < len(self.inputs) else None
+        return info.shape if info else None
+
+    def require_rank(self, index: int, rank: int) -> tuple[Dim, ...]:
+        shape = self.shape(index)
+        if shape is None:
+            return (None,) * rank
+        if len(shape) != rank:
+            raise ValueError(f"input {index} must have rank {rank}, but its shape is {list(shape)}")
+        return shape
+
+    def require_equal(self, first: Dim, second: Dim, what: str) -> Dim:
+        """The better known of two dimensions that must agree."""
+        if first is None or second is None or first == second:
+            return second if first is None else first
+        if isinstance(first, int) and isinstance(second, int):
+            raise ValueError(f"{what} must be equal, but are {first} and {second}")
+        self.constraints.append((first, second))
+        return second if isinstance(second, int) else first
+
+
+ShapeRule: TypeAlias = Callable[[ShapeContext], Sequence[TensorInfo]]

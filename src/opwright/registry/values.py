@@ -1,0 +1,94 @@
+"""What is known at load about a value or a node."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opwright.dtypes import Array, epsilon
+from opwright.registry.shape_rule import Dim, TensorInfo
+
+
+def dtype_name(value: ir.Value | None) -> str | None:
+    """NumPy's name for a tensor's type. None if it is unknown, or the value is no tensor."""
+    if value is None or not isinstance(value.type, ir.TensorType):
+        return None
+    if value.type.dtype == ir.DataType.UNDEFINED:
+        return None
+    return "string" if value.type.dtype == ir.DataType.STRING else value.type.dtype.numpy().name
+
+
+def onnx_type(dtype: str) -> ir.DataType:
+    return ir.DataType.STRING if dtype == "string" else ir.DataType.from_numpy(np.dtype(dtype))
+
+
+def shape_of(value: ir.Value | None) -> tuple[Dim, ...] | None:
+    if value is None or value.shape is None:
+        return None
+    return tuple(
+        (dim if dim >= 0 else None) if isinstance(dim, int) else dim.value or None
+        for dim in value.shape
+    )
+
+
+def tensor_info(value: ir.Value) -> TensorInfo:
+    return TensorInfo(dtype_name(value), shape_of(value))
+
+
+def last_dim(value: ir.Value) -> Dim:
+    """The last dimension, which a product's weights give away even where the rank is unknown."""
+    if shape := shape_of(value):
+        return shape[-1]
+    producer = value.producer()
+    if producer is not None and producer.op_identifier() == ("", "MatMul", ""):
+        weights = shape_of(producer.inputs[1])
+        return weights[-1] if weights and len(weights) >= 2 else None
+    return None
+
+
+def constant_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
+    """The contents of an initializer or Constant node. None if a feed can override them."""
+    if value is None or value.is_graph_input():
+        return None
+    producer = value.producer()
+    if producer is not None and "sparse_value" in producer.attributes:
+        return None
+    return ir.convenience.get_const_tensor(value)
+
+
+def constant(value: ir.Value | None) -> Array | None:
+    tensor = constant_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def scalar(value: ir.Value | None) -> float | None:
+    """The number in a constant of one element, whatever its rank."""
+    tensor = constant_tensor(value)
+    return float(tensor.numpy().item()) if tensor is not None and tensor.size == 1 else None
+
+
+def is_scalar(value: ir.Value | None, expected: float) -> bool:
+    """Is this a one-element constant that equals ``expected`` to its type's precision?"""
+    found, dtype = scalar(value), dtype_name(value)
+    if found is None or dtype is None or "float" not in dtype:
+        return found == expected
+    if float(np.asarray(expected).astype(dtype)) == expected:
+        return found == expected
+    return abs(found - expected) <= epsilon(dtype) * abs(expected)
+
+
+def attribute_values(node: ir.Node) -> dict[str, Any]:
+    return {name: attribute.value for name, attribute in node.attributes.items()}
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS:
+            yield from attribute.as_graphs()
+
+
+def node_label(node: ir.Node) -> str:
+    return f"{node.op_type} node {node.name!r}" if node.name else f"{node.op_type} node"

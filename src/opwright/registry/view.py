@@ -1,0 +1,99 @@
+"""The registry as one Session sees it."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from opwright import _core, machine
+from opwright.registry import store
+from opwright.registry.arguments import text
+from opwright.registry.backends import Backend, NativeBackend
+from opwright.registry.operator import Operator
+from opwright.registry.options import Options
+from opwright.registry.tuning import Tuning, resolve_tuning
+from opwright.tables import Table
+
+PRECISIONS = ("exact", "bf16")
+_ISA_NAMES = ("scalar", "neon", "avx2", "avx512", "avx512_bf16")
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    domain: str
+    op_type: str
+    dtype: str
+    since: int
+    until: int
+    name: str
+    backend: str
+
+
+def registered_backends(operator: Operator, dtype: str, options: Options) -> list[Backend]:
+    """Best first. `kernels` lists exactly these, and routing chooses only among them."""
+    found: list[Backend] = []
+    for backend in sorted(operator.backends, key=lambda b: b.name != options.backend):
+        shadowed = backend.last_resort and any(isinstance(b, NativeBackend) for b in found)
+        if dtype in backend.dtypes and not shadowed and not backend.obstacle(dtype, options):
+            found.append(backend)
+    return found
+
+
+def kernels(
+    isa: str | None = None, disable: Iterable[str] = (), *, backend: str | None = None
+) -> Table[Kernel]:
+    """The kernels that a Session with these options can route to."""
+    options = make_options(isa=isa, disable=disable, backend=backend)
+    rows = (
+        Kernel(
+            op.domain, op.op_type, dtype, op.since, op.until, b.kernel_name(dtype, options), b.name
+        )
+        for op in store.all_operators()
+        for dtype in dict.fromkeys(dtype for b in op.backends for dtype in b.dtypes)
+        for b in registered_backends(op, dtype, options)
+    )
+    return Table(Kernel, rows)
+
+
+def make_options(
+    *,
+    isa: str | None = None,
+    precision: str = "exact",
+    disable: Iterable[str] = (),
+    backend: str | None = None,
+    tuning: Tuning | None = None,
+) -> Options:
+    """Check a caller's arguments against the registry and the machine."""
+    cpu = machine.cpu_info()
+    if precision not in PRECISIONS:
+        raise ValueError(
+            f"unknown precision {precision!r}; the known ones are {', '.join(PRECISIONS)}"
+        )
+    options = Options(
+        cpu=cpu,
+        isa=cpu.isas[-1] if isa is None else _core.resolve_isa(text("isa", isa)),
+        precision=precision,
+        disable=frozenset([disable] if isinstance(disable, str) else disable),
+        backend=backend,
+        tuning=resolve_tuning(tuning),
+    )
+    backends = {b.name for operator in store.all_operators() for b in operator.backends}
+    if backend is not None and backend not in backends:
+        raise ValueError(
+            f"unknown backend {backend!r}; the known ones are {', '.join(sorted(backends))}"
+        )
+    # Kernels of other CPUs count as known, so that one configuration serves a mixed fleet.
+    if options.disable and (unknown := options.disable - _names(options, _ISA_NAMES)):
+        raise ValueError(
+            f"cannot disable {', '.join(sorted(map(repr, unknown)))}; "
+            f"the known names are {', '.join(sorted(_names(options, [options.isa])))}"
+        )
+    return options
+
+
+def _names(options: Options, isas: Iterable[str]) -> set[str]:
+    views = [dataclasses.replace(options, isa=isa) for isa in isas]
+    names = set()
+    for operator in store.all_operators():
+        names |= {fusion.name for fusion in operator.fusions}
+        for backend in operator.backends:
+            names |= {n for d in backend.dtypes for view in views for n in backend.names(d, view)}
+    return names

@@ -1,0 +1,38 @@
+"""The plan for a graph in which every node has a kernel: C++ calls them one after another."""
+
+import onnx_ir as ir
+
+from opwright import _core
+from opwright.dtypes import Array, kernel_ready
+from opwright.registry.backends import DOMAIN
+from opwright.registry.values import constant
+from opwright.runtime.plan import Settings, prepare
+
+_ABSENT = -1
+
+
+def direct_plan(graph: ir.Graph, settings: Settings) -> _core.DirectPlan:
+    nodes = [node for node in graph if node.domain == DOMAIN]
+    steps = []
+    constants: dict[ir.Value, Array] = {}
+    for node in nodes:
+        native, absorbed = prepare(node, settings)
+        inputs = [None if i in absorbed else value for i, value in enumerate(node.inputs)]
+        steps.append((native, inputs))
+        for value in inputs:
+            if (
+                value is not None
+                and value not in constants
+                and (array := constant(value)) is not None
+            ):
+                # A view could be of a mapped file, which may change under us.
+                constants[value] = kernel_ready(array.copy())
+    values = (*graph.inputs, *constants, *(value for node in nodes for value in node.outputs))
+    slots: dict[ir.Value | None, int] = {None: _ABSENT, **{v: i for i, v in enumerate(values)}}
+    return _core.DirectPlan(
+        [value.name or "" for value in graph.inputs],
+        list(constants.values()),
+        [(native, [slots[value] for value in inputs]) for native, inputs in steps],
+        {value.name or "": slots[value] for value in graph.outputs},
+        settings.threads,
+    )

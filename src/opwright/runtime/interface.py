@@ -1,0 +1,162 @@
+"""A model's inputs and outputs, and the checks on what is fed to them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+
+from opwright import _core
+from opwright.dtypes import BFLOAT16, Array, kernel_ready
+from opwright.registry.array_kernel import to_array
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """As ONNX Runtime describes an input or output."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+    dtype: np.dtype[Any] | None = field(repr=False)
+    """None for anything but a numeric tensor."""
+    ranked: bool = field(repr=False)
+    """Whether an empty shape means a scalar rather than an unknown rank."""
+
+
+def _element_name(element_type: int) -> str:
+    return str(onnx.TensorProto.DataType.Name(element_type)).lower()
+
+
+def _type_name(proto: onnx.TypeProto) -> str:
+    match proto.WhichOneof("value"):
+        case "tensor_type":
+            return f"tensor({_element_name(proto.tensor_type.elem_type)})"
+        case "sparse_tensor_type":
+            return f"sparse_tensor({_element_name(proto.sparse_tensor_type.elem_type)})"
+        case "sequence_type":
+            return f"seq({_type_name(proto.sequence_type.elem_type)})"
+        case "optional_type":
+            return f"optional({_type_name(proto.optional_type.elem_type)})"
+        case "map_type":
+            key, value = proto.map_type.key_type, proto.map_type.value_type
+            return f"map({_element_name(key)},{_type_name(value)})"
+    return "unknown"
+
+
+def describe(info: onnx.ValueInfoProto) -> NodeArg:
+    tensor = info.type.tensor_type
+    shape: list[int | str | None] = [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in tensor.shape.dim
+    ]
+    dtype = None
+    if tensor.elem_type in onnx.helper.get_all_tensor_dtypes():
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        if dtype != BFLOAT16 and (dtype.kind == "O" or dtype.isbuiltin != 1):
+            dtype = None
+    return NodeArg(info.name, _type_name(info.type), shape, dtype, tensor.HasField("shape"))
+
+
+class Interface:
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        graph = proto.graph
+        defaults = {t.name for t in graph.initializer} | {
+            s.values.name for s in graph.sparse_initializer
+        }
+        listed = [describe(info) for info in graph.input]
+        self.inputs = [arg for arg in listed if arg.name not in defaults]
+        self.overridable = [arg for arg in listed if arg.name in defaults and proto.ir_version >= 4]
+        self.outputs = [describe(info) for info in graph.output]
+        self._feedable = {arg.name: arg for arg in (*self.inputs, *self.overridable)}
+        self._output_names = {arg.name for arg in self.outputs}
+        self.accepts = _core.FeedCheck(
+            [
+                (
+                    arg.name,
+                    arg.dtype,
+                    [d if isinstance(d, int) else -1 for d in arg.shape] if arg.ranked else None,
+                )
+                for arg in self.inputs
+            ]
+        ).accepts
+        """The quick test: can these feeds be used just as they are?"""
+
+    def output_names(self, names: Sequence[str]) -> list[str] | None:
+        if isinstance(names, str | Mapping):
+            raise TypeError("output_names must be a list of names or None, as in run(None, feeds)")
+        listed = list(names)
+        if not self._output_names.issuperset(listed):
+            unknown = [name for name in listed if name not in self._output_names]
+            raise ValueError(
+                f"unknown outputs {unknown}; the model has {[arg.name for arg in self.outputs]}"
+            )
+        return listed or None
+
+    def conform(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The same values as kernels need them, or an error that says what is wrong."""
+        if not isinstance(feeds, Mapping):
+            raise TypeError(
+                f"feeds must map input names to arrays, not be a {type(feeds).__name__}"
+            )
+        missing = [
+            a.name for a in self.inputs if a.name not in feeds and not a.type.startswith("optional")
+        ]
+        unknown = [name for name in feeds if name not in self._feedable]
+        if missing or unknown:
+            problems = [
+                f"{what} inputs {names}"
+                for what, names in (("missing", missing), ("unknown", unknown))
+                if names
+            ]
+            raise ValueError(f"{' and '.join(problems)}; the model takes {list(self._feedable)}")
+        return {name: _conform(self._feedable[name], value) for name, value in feeds.items()}
+
+
+def _conform(arg: NodeArg, value: Any) -> Any:
+    if arg.dtype is None:
+        return _native_order(value)
+    label = f"input {arg.name!r}"
+    if type(value).__name__ == "OrtValue":
+        value = value.numpy()
+    array = to_array(label, value)
+    if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
+        array = _typed(label, array, arg.dtype)
+    array = kernel_ready(array)
+    if array.dtype != arg.dtype:
+        raise TypeError(
+            f"{label} is {array.dtype} but the model takes {arg.dtype}; "
+            f"convert it with .astype('{arg.dtype}')"
+        )
+    if arg.ranked:
+        wanted = f"the model takes {arg.shape}"
+        if array.ndim != len(arg.shape):
+            raise ValueError(
+                f"{label} has rank {array.ndim} (shape {list(array.shape)}) but {wanted}"
+            )
+        for axis, (size, declared) in enumerate(zip(array.shape, arg.shape, strict=True)):
+            if isinstance(declared, int) and size != declared:
+                raise ValueError(
+                    f"{label} has size {size} on axis {axis} "
+                    f"(shape {list(array.shape)}) but {wanted}"
+                )
+    return array
+
+
+def _typed(label: str, array: Array, dtype: np.dtype[Any]) -> Array:
+    """Plain Python numbers take the input's type, unless that would change a whole number."""
+    if array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(invalid="ignore"):
+        typed = array.astype(dtype)
+    if dtype.kind in "biu" and not np.array_equal(typed, array):
+        raise TypeError(f"{label} holds numbers that are not {dtype}")
+    return typed
+
+
+def _native_order(value: Any) -> Any:
+    """ONNX Runtime silently misreads big-endian arrays, inside sequences too."""
+    if isinstance(value, np.ndarray):
+        return kernel_ready(value)
+    return [_native_order(item) for item in value] if isinstance(value, list) else value
