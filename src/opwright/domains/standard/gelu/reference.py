@@ -30,8 +30,7 @@ def erfc(x: Array) -> Array:
         1 - 2 * near * np.exp(-near * near) * series / root_pi,
         np.exp(-far * far) / (fraction * root_pi),
     )
-    result = np.where(x < 0, 2 - tail, tail)
-    return result
+    return np.asarray(np.where(x < 0, 2 - tail, tail))
 
 
 def gelu(z: Array) -> Array:
