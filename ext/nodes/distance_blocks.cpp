@@ -32,12 +32,6 @@ int64_t whole_steps(int64_t value, int64_t step) { return std::max(step, value /
 
 }  // namespace
 
-Range share(int64_t total, int64_t step, int64_t parts, int64_t index) {
-  const int64_t steps = divide_up(total, step), each = steps / parts, longer = steps % parts;
-  const int64_t first = (index * each + std::min(index, longer)) * step;
-  return {first, std::min((each + (index < longer)) * step, total - first)};
-}
-
 template <class T>
 struct DistanceBlocks<T>::Scratch {
   static constexpr int64_t kBlock = kLargestDistanceBlock / sizeof(T);

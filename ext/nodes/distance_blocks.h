@@ -3,23 +3,13 @@
 #pragma once
 
 #include "nodes/distance_node.h"
+#include "runtime/range.h"
 
 namespace ow {
 
 inline constexpr int64_t kLargestDistanceBlock = 256 << 10;  // bytes
 inline constexpr int64_t kMostBlockColumns = 2048;
 inline constexpr double kMostTaskCycles = 3e7;  // an interrupt waits for the task in hand
-
-struct Range {
-  int64_t first;
-  int64_t count;
-  int64_t end() const { return first + count; }
-};
-
-constexpr int64_t divide_up(int64_t value, int64_t step) { return (value + step - 1) / step; }
-
-// Part `index` of [0, total), cut into `parts` nearly equal runs at multiples of `step`.
-Range share(int64_t total, int64_t step, int64_t parts, int64_t index);
 
 // Takes distances that are stored nowhere else, a few rows at a time and in rising column order.
 template <class T>

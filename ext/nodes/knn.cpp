@@ -40,9 +40,15 @@ class Selector final : public DistanceReader<T> {
     int32_t positions[kMostBlockColumns];
     for (int64_t query = queries.first; query < queries.end(); ++query, values += stride) {
       NeighborHeap<T> heap = heaps_.of(query, held);
-      const T bound =
-          held == k ? before_root(heap[0].distance) : std::numeric_limits<T>::quiet_NaN();
-      const int found = kernels_.find_below(values, points.count, bound, positions);
+      const auto find = [&](T bound) {
+        return kernels_.find_below(values, points.count, bound, positions);
+      };
+      int found = held == k ? find(before_root(heap[0].distance)) : 0;
+      // The first block, or one far nearer than those before it, yields a better bound of its own.
+      if (held < k || found > 4 * k + 16) {
+        const T bound = just_above(kernels_.bound_smallest(values, points.count, k));
+        if (held < k || bound < before_root(heap[0].distance)) found = find(bound);
+      }
       for (int i = 0; i < found; ++i) {
         const T value = values[positions[i]];
         heap.offer({roots_ ? std::sqrt(value) : value, points.first + positions[i]}, k);
@@ -51,10 +57,17 @@ class Selector final : public DistanceReader<T> {
   }
 
  private:
+  using Limits = std::numeric_limits<T>;
+
   // No value from this one up comes out below that distance. Ties lose: they have higher indices.
   T before_root(T distance) const {
-    using Limits = std::numeric_limits<T>;
     return roots_ ? distance * distance * (1 + 2 * Limits::epsilon()) + Limits::min() : distance;
+  }
+
+  // No value from this one up comes out as near as `value`. Above infinity, that is NaN.
+  T just_above(T value) const {
+    const T above = value * (1 + (roots_ ? 8 : 2) * Limits::epsilon()) + Limits::min();
+    return std::isinf(above) ? Limits::quiet_NaN() : above;
   }
 
   const DistanceKernels<T>& kernels_;

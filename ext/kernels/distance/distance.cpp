@@ -21,6 +21,7 @@ constexpr DistanceKernels<T> kTable{
                direct<Term::largest, T>},
     .measure = measure<T>,
     .normalize = normalize<T>,
+    .bound_smallest = bound_smallest<T>,
     .find_below = find_below<T>,
 };
 

@@ -61,7 +61,10 @@ struct DistanceKernels {
   void (*measure)(Rows<T> rows, int64_t features, UnitScale<T>* scales);
   void (*normalize)(Rows<T> rows, int64_t features, const UnitScale<T>* scales, T* out);
 
-  // Lists the positions of the values that are not at least `bound`, and returns how many.
+  // A bound that at least k of the values do not exceed, or infinity. No value is negative.
+  T (*bound_smallest)(const T* values, int count, int64_t k);
+  // Lists the positions of the values below `bound` (all of them if it is NaN), and returns how
+  // many. Values that are NaN may be listed too.
   int (*find_below)(const T* values, int count, T bound, int32_t* positions);
 };
 

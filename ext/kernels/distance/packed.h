@@ -43,48 +43,88 @@ void pack(Rows<T> b, int64_t features, T* panels) {
   }
 }
 
+// The sums for kRows rows of A against one panel, in registers.
+template <Term kTerm, int kRows, int kVectors, class T>
+struct Tile {
+  using V = Vec<T>;
+  V sums[kRows][kVectors];
+
+  // Calls action(sum, its place in out, whether it ends its row).
+  template <class Action>
+  OW_INLINE void each(T* out, int64_t stride, const Action& action) {
+    OW_UNROLL
+    for (int r = 0; r < kRows; ++r, out += stride) {
+      OW_UNROLL
+      for (int v = 0; v < kVectors; ++v) action(sums[r][v], out + v * V::lanes, v == kVectors - 1);
+    }
+  }
+
+  // Takes in the feature that lies `offset` bytes into each row: Zen is slower at scaled indices.
+  OW_INLINE void add(Terms<kTerm, T> terms, const T* a, int64_t stride, int64_t offset,
+                     const T* panel) {
+    V points[kVectors];
+    OW_UNROLL
+    for (int v = 0; v < kVectors; ++v) points[v] = V::load(panel + v * V::lanes);
+    OW_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const char* row = reinterpret_cast<const char*>(a + r * stride);
+      const V feature = V::broadcast(*reinterpret_cast<const T*>(row + offset));
+      OW_UNROLL
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = terms.add(sums[r][v], feature - points[v]);
+    }
+  }
+};
+
+template <int kVectors, class T>
+OW_INLINE void take_roots(T* values) {
+  OW_UNROLL
+  for (int v = 0; v < kVectors; ++v, values += Vec<T>::lanes)
+    sqrt(Vec<T>::load(values)).store(values);
+}
+
 // kRows rows of A against `count` panels. A ragged tile's last vector has only `last` lanes.
+//
+// A burst of square roots would stall the next tile, so a tile that has a successor stores its
+// sums, and the successor roots them a row at a time between its own features.
 template <Term kTerm, int kRows, int kVectors, bool kRagged, class T>
 [[gnu::noinline]] void tiles(const DistanceBlock<T>& block, const T* a, const T* panel, T* out,
                              int64_t count, int last) {
   using V = Vec<T>;
   const Terms<kTerm, T> terms{block.twice_p};
-  const int64_t a_stride = block.a.stride, out_stride = block.out_stride, features = block.features;
+  const int64_t a_stride = block.a.stride, out_stride = block.out_stride;
+  const int64_t row_bytes = block.features * sizeof(T);
+  const int64_t gap_bytes = at_most((block.features - 1) / kRows, 8) * sizeof(T);
   const bool resume = block.resume;
   const Finish finish = kTerm == Term::square ? block.finish : Finish::none;
-  for (; count > 0; --count, out += kTileColumns<T>) {
-    V sums[kRows][kVectors];
-    const auto each = [&](const auto& action) __attribute__((always_inline)) {
-      T* row = out;
-      OW_UNROLL
-      for (int r = 0; r < kRows; ++r, row += out_stride) {
-        OW_UNROLL
-        for (int v = 0; v < kVectors; ++v)
-          action(sums[r][v], row + v * V::lanes, kRagged && v == kVectors - 1);
-      }
-    };
+  for (int owed_rows = 0; count > 0; --count, out += kTileColumns<T>) {
+    Tile<kTerm, kRows, kVectors, T> tile;
     if (resume) {
-      each(
-          [&](V& sum, T* p, bool ragged) { sum = ragged ? V::load_partial(p, last) : V::load(p); });
+      tile.each(out, out_stride, [&](V& sum, T* p, bool edge) {
+        sum = kRagged && edge ? V::load_partial(p, last) : V::load(p);
+      });
     } else {
-      each([](V& sum, T*, bool) { sum = V::zero(); });
+      tile.each(out, out_stride, [](V& sum, T*, bool) { sum = V::zero(); });
     }
-    int64_t n = 0;
-    do {
-      V points[kVectors];
-      OW_UNROLL
-      for (int v = 0; v < kVectors; ++v) points[v] = V::load(panel + v * V::lanes);
-      OW_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        const V feature = V::broadcast(a[r * a_stride + n]);
-        OW_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = terms.add(sums[r][v], feature - points[v]);
-      }
-      panel += kTileColumns<T>;
-    } while (++n < features);
-    if (finish == Finish::root) each([](V& sum, T*, bool) { sum = finished(sum, Finish::root); });
-    if (finish == Finish::half) each([](V& sum, T*, bool) { sum = finished(sum, Finish::half); });
-    each([&](V& sum, T* p, bool ragged) { ragged ? sum.store_partial(p, last) : sum.store(p); });
+    // One rolled loop: with a second one, or unrolled, GCC spills the sums.
+    for (int64_t offset = 0;;) {
+      const int64_t stop = owed_rows ? offset + gap_bytes : row_bytes;
+      do {
+        tile.add(terms, a, a_stride, offset, panel);
+        panel += kTileColumns<T>;
+      } while ((offset += sizeof(T)) != stop);
+      if (!owed_rows) break;
+      take_roots<kVectors>(out - kTileColumns<T> + --owed_rows * out_stride);
+    }
+    if (finish == Finish::half) {
+      tile.each(out, out_stride, [](V& sum, T*, bool) { sum = finished(sum, Finish::half); });
+    } else if (finish == Finish::root && !kRagged && count > 1 && gap_bytes > 0) {
+      owed_rows = kRows;
+    } else if (finish == Finish::root) {
+      tile.each(out, out_stride, [](V& sum, T*, bool) { sum = finished(sum, Finish::root); });
+    }
+    tile.each(out, out_stride, [&](V& sum, T* p, bool edge) {
+      kRagged&& edge ? sum.store_partial(p, last) : sum.store(p);
+    });
   }
 }
 

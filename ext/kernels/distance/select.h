@@ -8,7 +8,7 @@ namespace ow::OW_ISA::distance {
 template <class T>
 int find_below(const T* values, int count, T bound, int32_t* positions) {
   using V = Vec<T>;
-  constexpr int kRun = 4 * V::lanes;
+  constexpr int kRun = V::lanes < 8 ? 8 * V::lanes : 64;
   const V bounds = V::broadcast(bound);
   int found = 0;
   const auto list = [&](int first, uint64_t mask) {
@@ -16,6 +16,10 @@ int find_below(const T* values, int count, T bound, int32_t* positions) {
   };
   int first = 0;
   for (; first + kRun <= count; first += kRun) {
+    V least = bounds;
+    OW_UNROLL
+    for (int i = 0; i < kRun; i += V::lanes) least = lesser(V::load(values + first + i), least);
+    if (!below_or_nan(least, bounds)) continue;
     uint64_t mask = 0;
     OW_UNROLL
     for (int i = 0; i < kRun; i += V::lanes) {
@@ -23,11 +27,54 @@ int find_below(const T* values, int count, T bound, int32_t* positions) {
     }
     list(first, mask);
   }
-  for (; first < count; first += V::lanes) {
-    const int rest = at_most(count - first, V::lanes);
-    list(first, below_or_nan(V::load_partial(values + first, rest), bounds) & ((1u << rest) - 1));
+  uint64_t mask = 0;
+  for (int i = 0; first + i < count; i += V::lanes) {
+    const int rest = at_most(count - first - i, V::lanes);
+    const uint64_t lanes = below_or_nan(V::load_partial(values + first + i, rest), bounds);
+    mask |= (lanes & ((1u << rest) - 1)) << i;
   }
+  list(first, mask);
   return found;
+}
+
+// Deals the values into about 2k piles. The k-th smallest of the piles' minima has k values at or
+// below it, and seldom many more.
+template <class T>
+T bound_smallest(const T* values, int count, int64_t k) {
+  using V = Vec<T>;
+  constexpr int kStep = 16, kMostPiles = 256;
+  const T infinity = __builtin_inff();
+  const int64_t piles = (2 * k + kStep - 1) / kStep * kStep;
+  if (piles > kMostPiles || 2 * piles > count) return infinity;
+
+  T minima[kMostPiles];
+  for (int pile = 0; pile < piles; pile += kStep) {
+    V least[kStep / V::lanes];
+    OW_UNROLL
+    for (V& lanes : least) lanes = V::broadcast(infinity);
+    for (int first = pile; first + kStep <= count; first += piles) {
+      OW_UNROLL
+      for (int i = 0; i < kStep / V::lanes; ++i)
+        least[i] = lesser(V::load(values + first + i * V::lanes), least[i]);
+    }
+    OW_UNROLL
+    for (int i = 0; i < kStep / V::lanes; ++i) least[i].store(minima + pile + i * V::lanes);
+  }
+
+  // The largest minimum that has fewer than k below it. Counting has no branch to mispredict.
+  T bound = 0;
+  for (int pile = 0; pile < piles; ++pile) {
+    const V candidate = V::broadcast(minima[pile]);
+    int below = 0;
+    for (int first = 0; first < piles; first += kStep) {
+      OW_UNROLL
+      for (int i = 0; i < kStep; i += V::lanes)
+        below += __builtin_popcount(below_or_nan(V::load(minima + first + i), candidate));
+    }
+    const T choices[] = {0, minima[pile]};
+    bound = bound > choices[below < k] ? bound : choices[below < k];
+  }
+  return bound;
 }
 
 }  // namespace ow::OW_ISA::distance
