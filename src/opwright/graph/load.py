@@ -4,12 +4,11 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, NameFixPass
 
-from opwright import _core
-from opwright.graph import protos
+from opwright.graph import protos, saved_format
 from opwright.graph.external_data import attach_external_data
 from opwright.graph.source import ModelLike, Source, read_source
 
-FORMAT_KEY = "opwright.format_version"
+FORMAT_KEY = saved_format.FORMAT_KEY
 
 
 class UnrepresentableModel(ValueError):
@@ -24,7 +23,6 @@ def load(model: ModelLike | Source) -> ir.Model:
 
 def from_proto(proto: onnx.ModelProto, source: Source) -> ir.Model:
     """Takes the proto over."""
-    _check_format(proto, source)
     try:
         protos.set_maps_aside(proto)
         protos.densify(proto)
@@ -45,18 +43,9 @@ def from_proto(proto: onnx.ModelProto, source: Source) -> ir.Model:
         model.graph.inputs.clear()
         model.graph.inputs.extend(fed)
         model.ir_version = 4
+    saved_format.reopen(model, source.label)
     attach_external_data(model, source)
     return model
-
-
-def _check_format(proto: onnx.ModelProto, source: Source) -> None:
-    for entry in proto.metadata_props:
-        known = entry.value.isdecimal() and int(entry.value) <= _core.FORMAT_VERSION
-        if entry.key == FORMAT_KEY and not known:
-            raise ValueError(
-                f"{source.label} has opwright format {entry.value!r}, but this release reads up "
-                f"to {_core.FORMAT_VERSION}; upgrade opwright"
-            )
 
 
 def serialize(model: ir.Model) -> onnx.ModelProto:

@@ -60,7 +60,6 @@ def lower(model: ir.Model, options: Options, *, portable: bool = False) -> Lower
     fix_names(model)
     shapes.infer(model)
     original = list(model.graph.all_nodes())
-    _restore_renamed(model)
     _fuse(model, options)
     choices = _route(model, options)
 
@@ -95,24 +94,6 @@ def lower(model: ir.Model, options: Options, *, portable: bool = False) -> Lower
     }
     changed = bool(native or promoted) or original != list(choices) or DOMAIN in model.opset_imports
     return Lowered(model, routes, list(warnings), python_nodes, changed)
-
-
-def _restore_renamed(model: ir.Model) -> None:
-    """Undo an earlier lowering's plain renaming, so that this machine routes those nodes anew."""
-    homes = {
-        operator.op_type: operator.domain
-        for operator in store.all_operators()
-        if any(isinstance(backend, NativeBackend) for backend in operator.backends)
-    }
-    for node in model.graph.all_nodes():
-        if node.domain == DOMAIN and not store.find_operator(DOMAIN, node.op_type):
-            if node.op_type not in homes:
-                raise ValueError(
-                    f"{node_label(node)} is not an operator of this opwright; upgrade it"
-                )
-            node.domain = homes[node.op_type]
-            node.attributes.pop("format_version", None)
-            model.opset_imports.setdefault(node.domain, 1 if node.domain else 20)
 
 
 def _fuse(model: ir.Model, options: Options) -> None:

@@ -4,14 +4,13 @@ import dataclasses
 from collections.abc import Iterable
 
 import onnx
-import onnx_ir as ir
 
-from opwright import _core
-from opwright.graph.load import FORMAT_KEY, load, to_proto
+from opwright.graph import saved_format
+from opwright.graph.load import load, to_proto
 from opwright.graph.lower import Lowered, lower
 from opwright.graph.source import ModelLike
 from opwright.registry import store
-from opwright.registry.backends import DOMAIN, PythonBackend
+from opwright.registry.backends import PythonBackend
 from opwright.registry.view import make_options
 
 
@@ -47,8 +46,5 @@ def lower_for_saving(
     }
     options = dataclasses.replace(options, disable=options.disable | in_python)
     lowered = lower(load(model), options, portable=True)
-    lowered.model.metadata_props[FORMAT_KEY] = str(_core.FORMAT_VERSION)
-    for node in lowered.model.graph.all_nodes():
-        if node.domain == DOMAIN:  # the library sees nodes, but not the model's metadata
-            node.attributes["format_version"] = ir.AttrInt64("format_version", _core.FORMAT_VERSION)
+    saved_format.mark(lowered.model)
     return lowered

@@ -9,12 +9,16 @@ from onnx import numpy_helper
 _SET_ASIDE = "ai.opwright.set_aside"
 
 
-def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
+def subgraphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     for node in graph.node:
         for attribute in node.attribute:
-            for subgraph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from all_graphs(subgraph)
+            yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for subgraph in subgraphs(graph):
+        yield from all_graphs(subgraph)
 
 
 def _types(model: onnx.ModelProto) -> Iterator[onnx.TypeProto]:

@@ -8,6 +8,11 @@ from typing import TypeAlias
 import onnx
 from google.protobuf.message import DecodeError, EncodeError
 
+from opwright.graph.protos import subgraphs
+
+# Protobuf's parsers stop at 100 levels, and each subgraph takes three.
+MOST_NESTING = 31
+
 ModelLike: TypeAlias = onnx.ModelProto | str | os.PathLike[str] | bytes
 
 
@@ -29,13 +34,25 @@ class Source:
             raise ValueError(f"{self.label} is a Git LFS pointer, not a model; run 'git lfs pull'")
         try:
             proto = onnx.ModelProto.FromString(self.data)
-        except DecodeError:
+        except DecodeError as error:
+            if "depth" in str(error).lower():
+                raise ValueError(_too_deep(self.label)) from None
             proto = onnx.ModelProto()
         if not proto.HasField("graph") or not proto.opset_import:
             raise ValueError(
                 f"{self.label} is truncated or is not an ONNX model; export or download it again"
             )
+        if _nesting(proto.graph) > MOST_NESTING:
+            raise ValueError(_too_deep(self.label))
         return proto
+
+
+def _nesting(graph: onnx.GraphProto) -> int:
+    return max((1 + _nesting(subgraph) for subgraph in subgraphs(graph)), default=0)
+
+
+def _too_deep(label: str) -> str:
+    return f"{label} nests subgraphs more than {MOST_NESTING} deep; flatten its control flow"
 
 
 def read_source(model: "ModelLike | Source") -> Source:

@@ -1,7 +1,7 @@
 """The plan in which ONNX Runtime hosts the graph, and our nodes run inside it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,17 +73,18 @@ class HostedPlan:
         model: bytes,
         settings: Settings,
         handles: Sequence[_core.PreparedHandle] = (),
-        bfloat16_outputs: Sequence[str] = (),
+        widened_outputs: Mapping[str, str] | None = None,
     ) -> None:
         self.session = _open(model, settings, with_library=bool(handles))
         self._handles = handles
         self._outputs = [arg.name for arg in self.session.get_outputs()]
-        self._bfloat16_outputs = set(bfloat16_outputs)
+        self._stand_ins = widened_outputs or {}
+        self._widened = set(self._stand_ins.values())
         fed = (*self.session.get_inputs(), *self.session.get_overridable_initializers())
         self._bfloat16_inputs = {arg.name for arg in fed if arg.type == "tensor(bfloat16)"}
 
     def run(self, names: list[str] | None, feeds: dict[str, Any], run_options: Any) -> list[Any]:
-        names = names or self._outputs
+        names = self._outputs if names is None else [self._stand_ins.get(n, n) for n in names]
         if self._bfloat16_inputs:
             feeds = {
                 n: _ort_bfloat16(v) if n in self._bfloat16_inputs else v for n, v in feeds.items()
@@ -92,9 +93,9 @@ class HostedPlan:
             results: list[Any] = self.session.run(names, feeds, run_options)
         except (ort_state.InvalidArgument, ort_state.Fail, ort_state.RuntimeException) as error:
             raise ValueError(plain_message(error)) from None
-        if self._bfloat16_outputs:
+        if self._widened:
             return [
-                result.astype(BFLOAT16) if name in self._bfloat16_outputs else result
+                result.astype(BFLOAT16) if name in self._widened else result
                 for name, result in zip(names, results, strict=True)
             ]
         return results
@@ -112,9 +113,10 @@ def hosted_plan(model: ir.Model, settings: Settings) -> HostedPlan:
         for node in list(model.graph.all_nodes())
         if node.domain == DOMAIN
     ]
-    bfloat16_outputs = _widen_bfloat16_outputs(model)
+    widened = _widen_bfloat16_outputs(model)
     fix_names(model)
-    return HostedPlan(serialize(model).SerializeToString(), settings, handles, bfloat16_outputs)
+    stand_ins = {name: value.name or "" for name, value in widened.items()}
+    return HostedPlan(serialize(model).SerializeToString(), settings, handles, stand_ins)
 
 
 def _hand_over(node: ir.Node, settings: Settings) -> _core.PreparedHandle:
@@ -130,13 +132,11 @@ def _hand_over(node: ir.Node, settings: Settings) -> _core.PreparedHandle:
     return handle
 
 
-def _widen_bfloat16_outputs(model: ir.Model) -> list[str]:
+def _widen_bfloat16_outputs(model: ir.Model) -> dict[str, ir.Value]:
     """``run`` cannot return bfloat16, so those outputs come back as float32, which is exact."""
-    names = []
+    widened = {}
     for index, value in enumerate(model.graph.outputs):
-        if dtype_name(value) == "bfloat16" and not value.is_graph_input():
+        if dtype_name(value) == "bfloat16":
             wide = edit.insert_cast(model, value, ir.DataType.FLOAT)
-            value.name, wide.name = wide.name, value.name
-            model.graph.outputs[index] = wide
-            names.append(wide.name or "")
-    return names
+            model.graph.outputs[index] = widened[value.name or ""] = wide
+    return widened

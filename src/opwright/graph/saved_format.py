@@ -1,0 +1,44 @@
+"""The format of the models that ``optimize`` saves: marking it, and reading it back."""
+
+import onnx_ir as ir
+
+from opwright import _core
+from opwright.registry import store
+from opwright.registry.backends import DOMAIN, NativeBackend
+from opwright.registry.values import node_label
+
+FORMAT_KEY = "opwright.format_version"
+_NODE_KEY = "format_version"
+
+
+def mark(model: ir.Model) -> None:
+    model.metadata_props[FORMAT_KEY] = str(_core.FORMAT_VERSION)
+    for node in model.graph.all_nodes():
+        if node.domain == DOMAIN:  # the library sees nodes, but not the model's metadata
+            node.attributes[_NODE_KEY] = ir.AttrInt64(_NODE_KEY, _core.FORMAT_VERSION)
+
+
+def reopen(model: ir.Model, label: str) -> None:
+    """Give back their own domain to the nodes that lowering only renamed, to be routed anew."""
+    version = model.metadata_props.get(FORMAT_KEY, "1")
+    if not version.isdecimal() or int(version) > _core.FORMAT_VERSION:
+        raise ValueError(
+            f"{label} has opwright format {version!r}, but this release reads up to "
+            f"{_core.FORMAT_VERSION}; upgrade opwright"
+        )
+    if DOMAIN not in model.opset_imports:
+        return
+    homes = {
+        operator.op_type: operator
+        for operator in store.all_operators()
+        if any(isinstance(backend, NativeBackend) for backend in operator.backends)
+    }
+    for node in model.graph.all_nodes():
+        if node.domain != DOMAIN:
+            continue
+        node.attributes.pop(_NODE_KEY, None)
+        home = store.find_operator(DOMAIN, node.op_type) or homes.get(node.op_type)
+        if home is None:
+            raise ValueError(f"{node_label(node)} is unknown to this release; upgrade opwright")
+        node.domain = home.domain
+        model.opset_imports.setdefault(home.domain, home.since)

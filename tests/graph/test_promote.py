@@ -1,0 +1,119 @@
+import numpy as np
+import onnx
+import pytest
+from support import exported
+from support.contracts import BEST, ISAS, assert_meets_contract, normal
+from support.models import ONNX_TYPES, kernels_run, parse
+
+import opwright as ow
+from opwright.dtypes import epsilon
+
+pytestmark = pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+
+
+def run(model, **feeds):
+    return ow.Session(model).run(None, feeds)
+
+
+def assert_rounded_once(result, exact, dtype):
+    assert result.dtype == dtype
+    np.testing.assert_allclose(result.astype(float), exact, rtol=0.51 * epsilon(dtype), atol=1e-6)
+
+
+def test_a_region_has_casts_only_at_its_edges(dtype):
+    t = ONNX_TYPES[dtype]
+    model = parse(
+        f"g ({t}[n] x) => ({t}[n] y) {{ a = Exp(x) b = Add(a, x) "
+        f"r = Identity(b) c = Sub(r, a) y = Tanh(c) }}"
+    )
+    [x] = normal(dtype, (100,))
+    assert [n.op_type for n in ow.optimize(model).graph.node].count("Cast") == 2
+    assert {row.route for row in ow.Session(model).explain()} == {"promoted"}
+    assert_rounded_once(run(model, x=x)[0], np.tanh(x.astype(float)), dtype)
+
+
+@pytest.mark.parametrize("between", ["w = Identity(h)", "n = Neg(h) w = Neg(n)", "w = Abs(h)"])
+@pytest.mark.parametrize("before", ["v = Identity(x)", "v = Abs(x)"])
+def test_a_cast_that_the_model_wrote_keeps_its_rounding(dtype, between, before):
+    to = getattr(onnx.TensorProto, dtype.upper())
+    model = parse(
+        f"g (float[n] x) => (float[n] y) {{ {before} h = Cast<to={to}>(v) {between} "
+        f"f = Cast<to=1>(w) y = Sub(f, x) }}"
+    )
+    x = np.abs(normal("float32", (100,))[0])
+    np.testing.assert_array_equal(run(model, x=x)[0], x.astype(dtype).astype("float32") - x)
+
+
+def test_a_bare_round_trip_keeps_its_rounding(dtype):
+    to = getattr(onnx.TensorProto, dtype.upper())
+    model = parse(f"g (float[n] x) => (float[n] y) {{ h = Cast<to={to}>(x) y = Cast<to=1>(h) }}")
+    [x] = normal("float32", (100,))
+    np.testing.assert_array_equal(run(model, x=x)[0], x.astype(dtype).astype("float32"))
+
+
+def test_tables_and_weights_stay_half(dtype):
+    t = ONNX_TYPES[dtype]
+    table, weights = normal(dtype, (1000, 64), (64, 48))
+    model = parse(
+        f"g (int64[n] i) => ({t}[n, 48] y) {{ e = Gather(table, i) r = Relu(e) y = MatMul(r, w) }}",
+        table=table,
+        w=weights,
+    )
+    saved = ow.optimize(model)
+    readers = {name: node.op_type for node in saved.graph.node for name in node.input}
+    assert (readers["table"], readers["w"]) == ("Gather", "Cast" if BEST == "scalar" else "MatMul")
+    i = np.array([3, 999, 0])
+    assert_meets_contract(
+        "MatMul", run(model, i=i)[0], np.maximum(table[i], 0).astype(dtype), weights
+    )
+
+
+def test_half_values_cross_subgraphs_and_leave_by_every_exit(dtype):
+    t = ONNX_TYPES[dtype]
+    model = parse(
+        f"""g (bool c, {t}[n] x) => ({t}[n] y, {t}[n] e, {t}[n] x, bool[n] sign, {t}[2] k) {{
+            e = Exp(x)
+            b = If(c) <then_branch = yes () => ({t}[n] r) {{ r = Mul(e, x) }},
+                       else_branch = no () => ({t}[n] s) {{ s = Identity(e) }}>
+            y = Neg(b)
+            sign = Less(y, x)
+        }}""",
+        k=np.array([1, 2], dtype),
+    )
+    [x] = normal(dtype, (50,))
+    wide = x.astype(float)
+    for condition, exact in [(True, -np.exp(wide) * wide), (False, -np.exp(wide))]:
+        y, e, same, sign, k = run(model, c=np.array(condition), x=x)
+        assert_rounded_once(y, exact, dtype)
+        assert_rounded_once(e, np.exp(wide), dtype)
+        np.testing.assert_array_equal(sign, y < x)
+        assert (same.dtype, same.tobytes(), k.dtype, k.tolist()) == (
+            dtype,
+            x.tobytes(),
+            dtype,
+            [1, 2],
+        )
+
+
+def test_constant_of_shape_and_where(dtype):
+    t = ONNX_TYPES[dtype]
+    model = parse(
+        f"g ({t}[n] x) => ({t}[n] y) {{ s = Shape(x) k = ConstantOfShape(s) "
+        f"low = Less(x, k) y = Where(low, k, x) }}"
+    )
+    value = onnx.numpy_helper.from_array(np.array([0.5], dtype))
+    model.graph.node[1].attribute.append(onnx.helper.make_attribute("value", value))
+    [x] = normal(dtype, (20,))
+    assert_rounded_once(run(model, x=x)[0], np.maximum(x.astype(float), 0.5), dtype)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("disable", [(), ("gemm",), ("gemm", "bias_gelu")])
+def test_exported_models_on_every_route(dtype, isa, disable):
+    for name in (n for n in exported.NAMES if "gelu" in n and n.endswith(f"_{dtype}")):
+        session = ow.Session(exported.path_of(name), isa=isa, disable=disable)
+        with kernels_run() as calls:
+            outputs = session.run(None, exported.feeds_of(name))
+        exported.assert_stored_outputs(name, outputs)
+        assert outputs[0].dtype == dtype
+        assert set(calls) == {row.kernel for row in session.explain().where(route="native")}
