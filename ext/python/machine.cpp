@@ -6,6 +6,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -60,6 +63,18 @@ void bind_machine(nb::module_& module) {
       },
       "isa"_a, "wide"_a, "rounds"_a, nb::call_guard<nb::gil_scoped_release>(),
       "Run a bare multiply-add loop (float64 if wide) and return the operations done.");
+  module.def(
+      "exit_without_destructors",
+      [] {
+#ifdef __GLIBC__
+        const auto leave = [](int status, void*) {
+          std::fflush(nullptr);
+          std::_Exit(status);
+        };
+        on_exit(leave, nullptr);
+#endif
+      },
+      "Once Python has finished, end the process without the C exit handlers registered so far.");
   module.def(
       "trim_heap",
       [] {

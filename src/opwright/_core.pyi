@@ -28,6 +28,9 @@ def multiply_add(isa: str, wide: bool, rounds: int) -> float:
     Run a bare multiply-add loop (float64 if wide) and return the operations done.
     """
 
+def exit_without_destructors() -> None:
+    """Once Python has finished, end the process without the C exit handlers registered so far."""
+
 def trim_heap() -> None:
     """Return freed heap pages to the system."""
 

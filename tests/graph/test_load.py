@@ -157,7 +157,8 @@ def test_a_local_function_inside_a_loop():
     function = """<domain: "local", opset_import: ["com.microsoft" : 1]>
         Far (p, q) => (d) { d = com.microsoft.CDist(p, q) }"""
     graph = """g (float[m, 8] a, int64 n) => (float[m, k] y) {
-        y = Loop(n, "", a) <body = body (int64 i, bool c, float[m, w] s) => (bool go, float[m, k] d) {
+        y = Loop(n, "", a) <body = body (int64 i, bool c, float[m, w] s)
+                                     => (bool go, float[m, k] d) {
             go = Identity(c)
             d = local.Far(a, b)
         }>
@@ -167,7 +168,8 @@ def test_a_local_function_inside_a_loop():
 
 def test_string_sequence_and_map_values_pass_through():
     model = parse(
-        """g (float[4, 8] a, string[2] s, seq(float[2]) q) => (string[2] t, seq(float[4, 2]) r, seq(map(int64, float)) z, int64 n) {
+        """g (float[4, 8] a, string[2] s, seq(float[2]) q)
+          => (string[2] t, seq(float[4, 2]) r, seq(map(int64, float)) z, int64 n) {
             d = com.microsoft.CDist(a, b)
             t = Identity(s)
             r = SequenceConstruct(d, d)
@@ -223,22 +225,15 @@ def test_nesting_works_up_to_the_limit_and_is_refused_past_it():
 
 
 def test_what_cannot_be_analysed_goes_to_onnxruntime_untouched():
-    """onnx-ir cannot hold a map type in an attribute."""
-    model = parse("g (float[2] x) => (bool y) { o = Optional() y = OptionalHasElement(o) }")
+    """onnx-ir cannot hold a map type inside a function."""
+    function = '<domain: "local", opset_import: ["" : 20]> Flip (i) => (o) { o = Neg(i) }'
+    model = parse("g (float[2] x) => (float[2] y) { y = local.Flip(x) }", functions=function)
     element = helper.make_map_type_proto(TensorProto.INT64, helper.make_tensor_type_proto(1, []))
-    model.graph.node[0].attribute.append(
-        helper.make_attribute("type", helper.make_tensor_type_proto(1, [2]))
-    )
-    unused = helper.make_function(
-        "local",
-        "Unused",
-        ["i"],
-        ["o"],
-        [helper.make_node("Identity", ["i"], ["o"])],
-        [helper.make_opsetid("", 20)],
-    )
-    unused.value_info.append(helper.make_value_info("i", element))
-    model.functions.append(unused)
+    unused = model.functions.add()
+    unused.CopyFrom(model.functions[0])
+    unused.name = "Unused"
+    unused.value_info.append(helper.make_value_info("o", element))
     session = ow.Session(model)
-    assert all("untouched" in row.reason for row in session.explain())
-    assert not session.run(None, {"x": np.ones(2, "float32")})[0]
+    [row] = session.explain()
+    assert "untouched" in row.reason
+    assert session.run(None, {"x": np.ones(2, "float32")})[0].tolist() == [-1, -1]

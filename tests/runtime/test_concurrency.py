@@ -2,6 +2,7 @@
 
 import gc
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -45,7 +46,7 @@ def python(script):
         cwd=tests,
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=60,
         check=True,
     ).stdout
 
@@ -87,6 +88,24 @@ if os.fork() == 0:
 print(os.wait()[1], work() == expected)
 """
     assert python(script).split() == ["0", "True"]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs on_exit")
+def test_a_child_skips_the_exit_handler_in_which_onnxruntimes_telemetry_hangs():
+    """abort stands in for that handler, so that the telemetry itself can stay off."""
+    script = """
+import ctypes, os, sys
+import opwright.runtime.session
+del os.environ["ORT_DISABLE_TELEMETRY"]
+libc = ctypes.CDLL(None)
+libc.on_exit(libc.abort, None)
+if os.fork() == 0:
+    print("flushed")
+    sys.exit(3)
+print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+os._exit(0)
+"""
+    assert python(script).split() == ["flushed", "3"]
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

@@ -1,12 +1,14 @@
 """From a user's model to onnx-ir, and back."""
 
+from pathlib import Path
+
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, NameFixPass
 
 from opwright.graph import protos, saved_format
-from opwright.graph.external_data import attach_external_data
 from opwright.graph.source import ModelLike, Source, read_source
+from opwright.graph.weights import check_inline_weights, locate_weights
 
 FORMAT_KEY = saved_format.FORMAT_KEY
 
@@ -18,11 +20,13 @@ class UnrepresentableModel(ValueError):
 def load(model: ModelLike | Source) -> ir.Model:
     """A private, sorted copy with its local functions inlined. External data stays on disk."""
     source = read_source(model)
-    return from_proto(source.parse(), source)
+    proto = source.parse()
+    return from_proto(proto, source, locate_weights(proto, source))
 
 
-def from_proto(proto: onnx.ModelProto, source: Source) -> ir.Model:
+def from_proto(proto: onnx.ModelProto, source: Source, weights_folder: Path | None) -> ir.Model:
     """Takes the proto over."""
+    check_inline_weights(proto, source)
     try:
         protos.set_maps_aside(proto)
         protos.densify(proto)
@@ -44,7 +48,8 @@ def from_proto(proto: onnx.ModelProto, source: Source) -> ir.Model:
         model.graph.inputs.extend(fed)
         model.ir_version = 4
     saved_format.reopen(model, source.label)
-    attach_external_data(model, source)
+    if weights_folder:
+        ir.external_data.set_base_dir(model.graph, weights_folder)
     return model
 
 

@@ -43,9 +43,9 @@ def _open(model: bytes, settings: Settings, with_library: bool) -> ort.Inference
     options.log_severity_level = _FATAL_ONLY
     # Threads spin between the nodes of a run, but not between runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    if path := settings.source.path:
+    if settings.weights_folder:
         options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", str(path.parent)
+            "session.model_external_initializers_file_folder_path", str(settings.weights_folder)
         )
     if with_library:
         options.register_custom_ops_library(library_path())
@@ -62,7 +62,7 @@ def _open(model: bytes, settings: Settings, with_library: bool) -> ort.Inference
                 f"it is newer than ONNX Runtime {ort.__version__} supports; export it with an "
                 f"older opset, or upgrade onnxruntime ({message})"
             )
-        raise ValueError(f"ONNX Runtime cannot load {settings.source.label}: {message}") from None
+        raise ValueError(f"ONNX Runtime cannot load {settings.label}: {message}") from None
     session._model_bytes = None  # kept only to change providers, at the cost of all the weights
     return session
 

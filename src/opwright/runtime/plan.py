@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import onnx_ir as ir
@@ -9,7 +10,6 @@ import onnxruntime as ort
 
 from opwright import _core
 from opwright.dtypes import kernel_ready
-from opwright.graph.source import Source
 from opwright.registry.values import attribute_values, constant, node_label
 
 
@@ -21,7 +21,9 @@ class Plan(Protocol):
 
 @dataclass(frozen=True)
 class Settings:
-    source: Source
+    label: str
+    """What to call the model in an error."""
+    weights_folder: Path | None
     threads: int
     tuning: Mapping[str, int]
     configure: Callable[[ort.SessionOptions], None] | None

@@ -1,12 +1,9 @@
 """The drop-in for ``onnxruntime.InferenceSession``."""
 
-import ctypes
 import dataclasses
 import gc
-import os
 import threading
 import warnings
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -18,11 +15,13 @@ from opwright import _core
 from opwright.graph.load import UnrepresentableModel, from_proto
 from opwright.graph.lower import Route, lower, runs_directly
 from opwright.graph.source import ModelLike, Source, read_source
+from opwright.graph.weights import locate_weights
 from opwright.registry.arguments import thread_count
 from opwright.registry.backends import DOMAIN
 from opwright.registry.tuning import Tuning
 from opwright.registry.values import dtype_name, shape_of
 from opwright.registry.view import make_options
+from opwright.runtime import forks
 from opwright.runtime.direct import direct_plan
 from opwright.runtime.hosted import HostedPlan, hosted_plan
 from opwright.runtime.interface import Interface, NodeArg
@@ -89,7 +88,8 @@ class Session:
             del source
             gc.collect()  # the graph is full of cycles, and holds the weights
             _core.trim_heap()
-        _live_sessions.add(self)
+        if self.plan != "direct":
+            forks.call_in_children(self._after_fork)
 
     def run(
         self,
@@ -135,18 +135,23 @@ class Session:
         return rebuild, (self._keepsake.source(), *self._arguments)
 
     def _build(self, source: Source) -> None:
-        settings = Settings(source, self.threads, self._options.tuning, self._configure)
         proto = source.parse()
+        folder = locate_weights(proto, source)
+        settings = Settings(
+            source.label, folder, self.threads, self._options.tuning, self._configure
+        )
+        # The weights' locations may have been rewritten.
+        untouched = source.data if folder is None else proto.SerializeToString()
         interface = Interface(proto)
         self._warnings: list[str] = []
         self._plan: Plan
         try:
-            lowered = lower(from_proto(proto, source), self._options)
+            lowered = lower(from_proto(proto, source, folder), self._options)
         except UnrepresentableModel as error:
             reason = f"the model goes to ONNX Runtime untouched: {error}"
             nodes = source.parse().graph.node
             self._routes = [Route(n.name, n.op_type, "onnxruntime", None, reason) for n in nodes]
-            self._plan = HostedPlan(source.data, settings)
+            self._plan = HostedPlan(untouched, settings)
         else:
             self._routes, self._warnings = lowered.routes, lowered.warnings
             outputs = lowered.model.graph.outputs
@@ -156,7 +161,7 @@ class Session:
             elif lowered.changed or any(dtype_name(value) == "bfloat16" for value in outputs):
                 self._plan = _plan_graph(lowered.model, settings)
             else:
-                self._plan = HostedPlan(source.data, settings)
+                self._plan = HostedPlan(untouched, settings)
         kinds: dict[type, str] = {HostedPlan: "hosted", StagedPlan: "staged"}
         self.plan = kinds.get(type(self._plan), "direct")
         self._interface, self._accepts = interface, interface.accepts
@@ -164,10 +169,7 @@ class Session:
 
     def _after_fork(self) -> None:
         """ONNX Runtime's threads are gone in a child, so its session is built anew on first use."""
-        if self.plan == "direct":
-            return
-        # Freeing the old one would wait for those threads for ever.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._plan))
+        forks.never_free(self._plan)
         stale, lock = self._plan, threading.Lock()
 
         def rebuild_and_run(*arguments: Any) -> list[Any]:
@@ -190,14 +192,3 @@ def _with_inferred_shape(arg: NodeArg, value: ir.Value) -> NodeArg:
     if shape is None or not dtype_name(value):
         return arg
     return dataclasses.replace(arg, shape=list(shape), ranked=True)
-
-
-_live_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
-
-
-def _reset_sessions() -> None:
-    for session in list(_live_sessions):
-        session._after_fork()
-
-
-os.register_at_fork(after_in_child=_reset_sessions)
