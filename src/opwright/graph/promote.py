@@ -86,11 +86,19 @@ class _Regions:
     def _is_half(self, value: ir.Value | None) -> bool:
         return value in self._declared or dtype_name(value) in HALF_TYPES
 
+    def _casts_to_its_own_type(self, node: ir.Node) -> bool:
+        if node.op_identifier() != ("", "Cast", "") or (value := node.inputs[0]) is None:
+            return False
+        return self._declared.get(value, dtype_name(value)) == dtype_name(node.outputs[0])
+
     def _visit_node(self, node: ir.Node) -> None:
         inputs = tuple(i for i, value in enumerate(node.inputs) if self._is_half(value))
         outputs = tuple(i for i, value in enumerate(node.outputs) if self._is_half(value))
         if not (inputs or outputs) or (node.domain == "" and node.op_type in _READS_SHAPE):
             return
+        if self._casts_to_its_own_type(node):  # it rounds nothing, so it need not end a region
+            node.op_type = "Identity"
+            node.attributes.clear()
         wide = self._wide_inputs(node, inputs, outputs)
         for index in inputs:
             value = node.inputs[index]
