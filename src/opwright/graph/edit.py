@@ -1,6 +1,6 @@
 """Replaces nodes in a graph, and clears away what that leaves unused."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -19,7 +19,12 @@ def new_emitter(model: ir.Model) -> Emitter:
 
 def origins(node: ir.Node) -> list[str]:
     """The operators of the user's model that this node stands for."""
-    return list(node.meta.get(_ORIGINS, [node.op_type]))
+    return history([node]) or [node.op_type]
+
+
+def history(nodes: Iterable[ir.Node]) -> list[str]:
+    """The same for several nodes, of which those that a rewrite added as glue stand for nothing."""
+    return [op_type for node in nodes for op_type in node.meta.get(_ORIGINS, [node.op_type])]
 
 
 def _opsets_with(model: ir.Model, emitter: Emitter) -> Mapping[str, int]:
@@ -63,13 +68,7 @@ def replace(
     new_values = [v if v.producer() in made else emitter.Identity(v) for v in new_values]
     model.opset_imports.update(_opsets_with(model, emitter))
 
-    history = [op_type for node in reversed(old_nodes) for op_type in origins(node)]
-    names = {node.op_type: node.name for node in old_nodes}
-    for node in emitter.nodes:
-        main = store.find_operator(node.domain, node.op_type) is not None and node.domain != ""
-        node.name = names.get(node.op_type, last.name) if main else f"{last.name}/{node.op_type}"
-        if main:
-            node.meta[_ORIGINS] = history
+    _pass_on_identity(old_nodes, emitter.nodes)
     for old, new in zip(old_values, new_values, strict=True):
         new.name = old.name
         new.type = old.type or new.type
@@ -79,6 +78,23 @@ def replace(
         old.replace_all_uses_with(new, replace_graph_outputs=True)
     graph.insert_after(last, emitter.nodes)
     prune(old_nodes)
+
+
+def _pass_on_identity(old_nodes: Sequence[ir.Node], new_nodes: Sequence[ir.Node]) -> None:
+    """Names and origins, by which ``explain()`` speaks of the user's own nodes."""
+    last, namesakes = old_nodes[0], {node.op_type: node for node in old_nodes}
+    absorbed, custom = list(reversed(old_nodes)), []
+    for node in new_nodes:
+        node.name, node.meta[_ORIGINS] = f"{last.name}/{node.op_type}", []
+        if store.find_operator(node.domain, node.op_type) is None:
+            continue
+        if node.domain:
+            custom.append(node)
+        elif (old := namesakes.get(node.op_type)) in absorbed:
+            node.name, node.meta[_ORIGINS] = old.name, history([old])
+            absorbed.remove(old)
+    for node in custom:
+        node.name, node.meta[_ORIGINS] = namesakes.get(node.op_type, last).name, history(absorbed)
 
 
 def prune(nodes: Iterable[ir.Node]) -> None:
@@ -98,8 +114,12 @@ def prune(nodes: Iterable[ir.Node]) -> None:
             pending.extend(release(value))
 
 
+def readers(value: ir.Value) -> Collection[tuple[ir.Node, int]]:
+    return value._uses  # uses() would copy a long list
+
+
 def is_read(value: ir.Value) -> bool:
-    return value.is_graph_output() or bool(value._uses)  # uses() would copy a long list
+    return value.is_graph_output() or bool(readers(value))
 
 
 def release(value: ir.Value) -> list[ir.Node]:

@@ -1,36 +1,22 @@
 """A fusion is a pattern, a check that gives reasons, and a rewrite."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import onnx_ir as ir
-from onnxscript.rewriter import pattern
 
 from opwright.registry.emitter import Emitter
+from opwright.registry.patterns import Match, PatternFunction, Patterns
+from opwright.registry.values import is_scalar, scalar, shape_of
 
 
 class Refusal(Exception):
-    """Raised by a check: the pattern is there, but fusing it could change the model's meaning."""
+    """The pattern is there, but fusing it could change the model's meaning."""
 
 
-@dataclass(frozen=True)
-class Match:
-    bindings: Mapping[str, Any]
-    nodes: Sequence[ir.Node]
-    """The last node comes first."""
-    outputs: Sequence[ir.Value]
-
-    def __getitem__(self, name: str) -> ir.Value:
-        value: ir.Value = self.bindings[name]
-        return value
-
-    def get(self, name: str) -> ir.Value | None:
-        return self.bindings.get(name)
-
-    def node(self, op_type: str) -> ir.Node:
-        return next(node for node in self.nodes if node.op_type == op_type)
+class Unrelated(Refusal):
+    """The operators line up by chance, so this is not even a near miss to report."""
 
 
 def _always(match: Match) -> None:
@@ -40,18 +26,34 @@ def _always(match: Match) -> None:
 @dataclass(frozen=True)
 class Fusion:
     name: str
-    patterns: Sequence[Callable[..., Any]]
+    patterns: Sequence[PatternFunction]
     """onnxscript pattern functions. Operands of commutative operators match in either order."""
     rewrite: Callable[[Emitter, Match], ir.Value | Sequence[ir.Value]]
+    """May raise Refusal, as the check does."""
     check: Callable[[Match], None] = _always
     lowering: bool = False
     """Writes ai.opwright nodes, so it runs only for a Session or ``optimize``."""
+    shareable: Collection[str] = ()
+    """Operators of the pattern that are cheap enough to stay behind for other readers."""
 
     @cached_property
-    def variants(self) -> list[tuple[str, pattern.Pattern]]:
-        """Each pattern in each operand order, with the operator that it ends in."""
-        return [
-            (variant.output_node.op_type, pattern.Pattern(variant))
-            for function in self.patterns
-            for variant in pattern.Pattern(function)._target_pattern.commute()
-        ]
+    def finder(self) -> Patterns:
+        return Patterns(self.patterns)
+
+
+def fixed_scalar(value: ir.Value, rank: int) -> float:
+    """The number in a constant that is combined with a tensor of at least this rank."""
+    found = scalar(value)
+    if found is None:
+        raise Refusal(
+            f"{value.name!r} is not a fixed scalar: it has many values, or a feed can set it"
+        )
+    if len(shape_of(value) or ()) > rank:
+        raise Refusal(f"{value.name!r} could raise the result's rank")
+    return found
+
+
+def require_scalar(value: ir.Value, expected: float, rank: int, formula: str) -> None:
+    found = fixed_scalar(value, rank)
+    if not is_scalar(value, expected):
+        raise Refusal(f"{value.name!r} is {found:.9g}, where {formula} has {expected:.9g}")

@@ -1,5 +1,6 @@
 """What is known at load about a value or a node."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,11 @@ import onnx_ir as ir
 
 from opwright.dtypes import Array, epsilon
 from opwright.registry.shape_rule import Dim, TensorInfo
+
+_FOLDED = ("Identity", "Cast", "CastLike", "Sqrt", "Reshape", "Unsqueeze")
+_DEEPEST_FOLD = 8  # keeps a long chain with many readers linear
+# Between these, NumPy casts as ONNX does.
+_PLAIN_TYPES = ("float64", "float32", "float16", "bfloat16", "int64", "int32")
 
 
 def dtype_name(value: ir.Value | None) -> str | None:
@@ -57,15 +63,39 @@ def constant_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
     return ir.convenience.get_const_tensor(value)
 
 
-def constant(value: ir.Value | None) -> Array | None:
-    tensor = constant_tensor(value)
-    return None if tensor is None else tensor.numpy()
+def constant(value: ir.Value | None, largest: float = math.inf) -> Array | None:
+    """A value that is fixed at load, even behind the nodes that exporters leave unfolded.
+
+    None if it has more than ``largest`` elements, which are then not read.
+    """
+    return _folded(value, largest, _DEEPEST_FOLD)
+
+
+def _folded(value: ir.Value | None, largest: float, depth: int) -> Array | None:
+    if (tensor := constant_tensor(value)) is not None:
+        return tensor.numpy() if tensor.size <= largest else None
+    node = None if value is None else value.producer()
+    if node is None or node.domain or node.op_type not in _FOLDED or depth == 0:
+        return None
+    dtype = dtype_name(value)
+    if dtype not in _PLAIN_TYPES or dtype_name(node.inputs[0]) not in _PLAIN_TYPES:
+        return None
+    if (source := _folded(node.inputs[0], largest, depth - 1)) is None:
+        return None
+    if node.op_type in ("Reshape", "Unsqueeze"):
+        sizes = [size for size in shape_of(value) or () if isinstance(size, int)]
+        fits = tuple(sizes) == shape_of(value) and math.prod(sizes) == source.size
+        return source.reshape(sizes) if fits else None
+    with np.errstate(all="ignore"):
+        return np.asarray(np.sqrt(source) if node.op_type == "Sqrt" else source).astype(
+            dtype, copy=False
+        )
 
 
 def scalar(value: ir.Value | None) -> float | None:
     """The number in a constant of one element, whatever its rank."""
-    tensor = constant_tensor(value)
-    return float(tensor.numpy().item()) if tensor is not None and tensor.size == 1 else None
+    array = constant(value, largest=1)
+    return float(array.item()) if array is not None and array.size == 1 else None
 
 
 def is_scalar(value: ir.Value | None, expected: float) -> bool:
@@ -76,6 +106,21 @@ def is_scalar(value: ir.Value | None, expected: float) -> bool:
     if float(np.asarray(expected).astype(dtype)) == expected:
         return found == expected
     return abs(found - expected) <= epsilon(dtype) * abs(expected)
+
+
+def axes_of(node: ir.Node) -> list[int] | None:
+    """From the attribute or the second input, as the opset has it. None if a feed can set them."""
+    if len(node.inputs) < 2 or node.inputs[1] is None:
+        return list(node.attributes.get_ints("axes", ()))
+    axes = constant(node.inputs[1])
+    return None if axes is None else [int(axis) for axis in axes.flat]
+
+
+def shape_text(value: ir.Value) -> str:
+    shape = shape_of(value)
+    if shape is None:
+        return "unknown"
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def attribute_values(node: ir.Node) -> dict[str, Any]:

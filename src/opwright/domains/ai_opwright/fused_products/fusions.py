@@ -21,11 +21,18 @@ def _gemm(op: Any) -> Any:
 
 
 def _least_rank(value: ir.Value) -> int:
-    return len(shape_of(value) or (None,))
+    shape = shape_of(value)
+    if shape is not None:
+        return len(shape)
+    product = value.producer()
+    assert product is not None
+    if product.op_type == "Gemm":
+        return 2
+    return 0 if last_dim(value) is None else 1
 
 
 def _check_bias(match: Match) -> None:
-    product = match.node("MatMul").outputs[0]
+    product = _product(match).outputs[0]
     shape, width = shape_of(match["bias"]), last_dim(product)
     if not shape or not isinstance(width, int) or shape != (*[1] * (len(shape) - 1), width):
         raise Refusal("what is added is not one bias per column")
@@ -33,13 +40,22 @@ def _check_bias(match: Match) -> None:
         raise Refusal(f"a bias of shape {list(shape)} could raise the result's rank")
 
 
+def _bias_gelu(op: Any, product: Any) -> Any:
+    return op.BiasGelu(product, Var("bias"), _domain="com.microsoft")
+
+
 def _with_bias(g: Emitter, match: Match) -> ir.Value:
     activation = "gelu" if match.nodes[0].op_type == "BiasGelu" else ""
     return g.MatMul(match["a"], match["b"], match["bias"], domain=DOMAIN, activation=activation)
 
 
+def _gemm_with_bias_gelu(g: Emitter, match: Match) -> ir.Value:
+    attributes = {**attribute_values(match.node("Gemm")), "beta": 1.0, "activation": "gelu"}
+    return g.Gemm(match["a"], match["b"], match["bias"], domain=DOMAIN, **attributes)
+
+
 def _product(match: Match) -> ir.Node:
-    return next(node for node in match.nodes if node.op_type in ("Gemm", "MatMul"))
+    return match.node("Gemm", "MatMul")
 
 
 def _check_gelu(match: Match) -> None:
@@ -68,7 +84,16 @@ def _transpose_at_load(g: Emitter, match: Match) -> ir.Value:
     return g.MatMul(match["a"], g.constant(tensor.numpy().T))
 
 
-GEMM_FUSIONS = (Fusion("gemm_gelu", gelu_patterns(_gemm), _with_gelu, _check_gelu, lowering=True),)
+GEMM_FUSIONS = (
+    Fusion("gemm_gelu", gelu_patterns(_gemm), _with_gelu, _check_gelu, lowering=True),
+    Fusion(
+        "gemm_bias",
+        [lambda op: _bias_gelu(op, op.Gemm(Var("a"), Var("b")))],
+        _gemm_with_bias_gelu,
+        _check_bias,
+        lowering=True,
+    ),
+)
 MATMUL_FUSIONS = (
     Fusion(
         "matmul_transposed_weights",
@@ -81,7 +106,7 @@ MATMUL_FUSIONS = (
         "matmul_bias",
         [
             lambda op: op.Add(_matmul(op), Var("bias")),
-            lambda op: op.BiasGelu(_matmul(op), Var("bias"), _domain="com.microsoft"),
+            lambda op: _bias_gelu(op, _matmul(op)),
         ],
         _with_bias,
         _check_bias,

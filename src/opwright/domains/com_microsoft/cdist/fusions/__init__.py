@@ -1,5 +1,5 @@
 """The ways in which exporters spell pairwise distances."""
 
-from opwright.registry.fusion import Fusion
+from opwright.domains.com_microsoft.cdist.fusions import broadcast, expansions, scan, tails
 
-FUSIONS: tuple[Fusion, ...] = ()
+FUSIONS = (broadcast.FUSION, scan.FUSION, *expansions.FUSIONS, *tails.FUSIONS)

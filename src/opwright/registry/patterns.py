@@ -1,0 +1,100 @@
+"""Finds onnxscript patterns in a graph, with operands in either order."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import onnx_ir as ir
+from onnxscript.rewriter.pattern import Pattern
+
+PatternFunction: TypeAlias = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Match:
+    bindings: Mapping[str, Any]
+    nodes: Sequence[ir.Node]
+    """The last node comes first."""
+    outputs: Sequence[ir.Value]
+
+    def __getitem__(self, name: str) -> ir.Value:
+        value: ir.Value = self.bindings[name]
+        return value
+
+    def get(self, name: str) -> ir.Value | None:
+        return self.bindings.get(name)
+
+    def node(self, *op_types: str) -> ir.Node:
+        return next(node for node in self.nodes if node.op_type in op_types)
+
+    def has(self, op_type: str) -> bool:
+        return any(node.op_type == op_type for node in self.nodes)
+
+    def producer(self, name: str) -> ir.Node:
+        """The node whose output the pattern names with ``_outputs=[name]``."""
+        node = self[name].producer()
+        assert node is not None
+        return node
+
+
+@dataclass
+class _Sieve:
+    """A tree of questions on which operator feeds which, that spares the matcher hopeless tries."""
+
+    variants: list[tuple[int, Any]] = field(default_factory=list)
+    """Those whose every operator is in place by now, each with its priority."""
+    branches: dict[tuple[int, int], dict[str, "_Sieve"]] = field(default_factory=dict)
+    """By a node found so far and one of its inputs, and then by the operator that makes that."""
+
+    def add(self, priority: int, variant: Any) -> None:
+        sieve, nodes = self, [variant.output_node]
+        for place, node in enumerate(nodes):  # grows as it goes
+            for index, value in enumerate(node.inputs):
+                producer = None if value is None else value.producer()
+                if producer is not None and producer not in nodes:
+                    nodes.append(producer)
+                    by_operator = sieve.branches.setdefault((place, index), {})
+                    sieve = by_operator.setdefault(producer.op_type, _Sieve())
+        sieve.variants.append((priority, variant))
+
+    def sift(self, nodes: tuple[ir.Node, ...]) -> list[tuple[int, Any]]:
+        passed = list(self.variants)
+        for (place, index), by_operator in self.branches.items():
+            inputs = nodes[place].inputs
+            value = inputs[index] if index < len(inputs) else None
+            producer = None if value is None else value.producer()
+            if producer is not None and producer.op_type in by_operator:
+                passed += by_operator[producer.op_type].sift((*nodes, producer))
+        return passed
+
+
+class Patterns:
+    """Alternative spellings of one computation, earlier ones first."""
+
+    def __init__(self, functions: Sequence[PatternFunction]) -> None:
+        self._functions = functions
+        self._sieves: dict[str, _Sieve] = {}
+
+    @cached_property
+    def by_last_operator(self) -> dict[str, list[Any]]:
+        graphs: dict[str, list[Any]] = {}
+        for function in self._functions:
+            graph = Pattern(function)._target_pattern
+            graphs.setdefault(graph.output_node.op_type, []).append(graph)
+        return graphs
+
+    def _sieve(self, op_type: str) -> _Sieve:
+        if op_type not in self._sieves:
+            sieve, graphs = _Sieve(), self.by_last_operator.get(op_type, ())
+            for priority, variant in enumerate(v for graph in graphs for v in graph.commute()):
+                sieve.add(priority, variant)
+            self._sieves[op_type] = sieve
+        return self._sieves[op_type]
+
+    def ending_at(self, node: ir.Node) -> Iterator[Match]:
+        for _, variant in sorted(self._sieve(node.op_type).sift((node,))):
+            # A matcher keeps its last graph, so a shared one would pin weights and mix up threads.
+            matcher: Any = Pattern(variant)
+            if found := matcher.match(None, node.graph, node, check_nodes_are_removable=False):
+                yield Match(found.bindings, list(dict.fromkeys(found.nodes)), found.outputs)
