@@ -12,31 +12,42 @@ constexpr int64_t kRowsBytes = 384 << 10;
 constexpr int64_t kStripBytes = 128 << 10;
 constexpr int64_t kSumsBytes = kScratchBytes - kRowsBytes - kStripBytes;
 
-constexpr int64_t kLine = 64;
+// Keeps the rows of sums out of each other's cache sets.
+constexpr int64_t kSkew = 16;
+
+// Tiles of up to this many rows read several panels at once.
+constexpr int kShortTile = 3;
 
 int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
 
-int64_t element_bytes(DType dtype) { return dtype == DType::f32 ? 4 : 2; }
-
 Route choose_route(const Method& method, const Product& product) {
   if (product.panels.data) return Route::panels;
-  if (product.b.depth_stride == 1 &&
-      ((product.depth >= 64 && product.rows <= 48) || suits_dots(product.columns, product.depth))) {
+  // Packing B costs the same for any number of rows. Adding up the lanes of dots costs for each.
+  const bool few_for_dots = product.rows <= std::min<int64_t>(product.depth / 12, 56);
+  if (product.b.depth_stride == 1 && (few_for_dots || suits_dots(product.columns, product.depth))) {
     return Route::dots;
   }
-  if (method.in_place && product.b.line_stride == 1 && product.rows <= 18) return Route::in_place;
+  // Rows of B that lie whole pages apart share cache sets, and are gone when a second tile wants
+  // them.
+  const bool collides = product.b.depth_stride * element_bytes(product.b.dtype) % 2048 == 0;
+  if (method.in_place && product.b.line_stride == 1 &&
+      product.rows <= (collides ? method.in_place->most_rows : 24))
+    return Route::in_place;
   return Route::repack;
 }
 
 int64_t deepest_pass(Route route, const Method& method, const Product& product) {
   switch (route) {
     case Route::panels:
-      return 512 * method.depth_per_slot;
+      return 1024 * method.depth_per_slot;
     case Route::dots:
       return 1024 * method.depth_per_slot;
     case Route::in_place:
       // Each row of B is a stream of its own, unless rows are so short that they make one.
-      return product.columns <= 128 ? 256 : 16;
+      // A few streams come from memory fastest; from cache, fewer passes matter more.
+      if (product.columns <= 128) return 256;
+      if (product.columns * product.depth * element_bytes(product.b.dtype) <= 4 << 20) return 64;
+      return product.rows <= method.in_place->most_rows ? 8 : 16;
     default:
       return 256;
   }
@@ -52,12 +63,6 @@ Epilogue from(Epilogue epilogue, int64_t row, int64_t column) {
   return epilogue;
 }
 
-// Whether a tile can do all of the epilogue by itself.
-bool is_plain(const Epilogue& e) {
-  return e.dtype == DType::f32 && !e.gelu && e.alpha == 1 &&
-         (!e.c || (e.beta == 1 && e.c_row_stride == 0 && e.c_column_stride == 1));
-}
-
 }  // namespace
 
 int64_t panel_bytes(const GemmKernels& kernels, const PanelFormat& format, int64_t depth) {
@@ -66,12 +71,6 @@ int64_t panel_bytes(const GemmKernels& kernels, const PanelFormat& format, int64
 
 bool suits_dots(int64_t columns, int64_t depth) {
   return columns <= 2 * kDotColumns && depth >= 64;
-}
-
-Operand from(Operand operand, int64_t line, int64_t k) {
-  const int64_t offset = line * operand.line_stride + k * operand.depth_stride;
-  operand.data = static_cast<const char*>(operand.data) + offset * element_bytes(operand.dtype);
-  return operand;
 }
 
 // One block of depth over one rectangle, whose rows are cut into tiles of nearly equal height.
@@ -83,21 +82,30 @@ struct Blocks::Pass {
   int tiles;
   int height;  // of the shortest tile
   int taller;  // how many tiles have one row more
-  int64_t row_slots;
+
   float* packed_rows;
   char* packed_strip;
+  float* sums;  // of the rectangle between passes; of a strip where there is one pass
+  int64_t sums_stride;
 
   int height_of(int tile) const { return height + (tile < taller); }
   bool last() const { return depth.end() == product.depth; }
 };
 
-// A strip of B as tiles read it.
+// A strip of B as tiles read it, and what they prefetch meanwhile.
 struct Blocks::Source {
   const Tiles* tiles;
-  const char* data;
-  int64_t step;
-  int64_t panel_bytes;
-  const char* next;  // the strip that follows
+  int width;  // of a panel
+  int span;   // panels that one tile takes before the next tile does
+  Walk b;
+  Walk ahead;
+  int prefetching_tiles;
+  int64_t ahead_tile_bytes;  // from one tile's share of the prefetching to the next's
+
+  void skip(int64_t panels) {
+    b.first += panels * b.panel_bytes;
+    ahead.first += panels * ahead.panel_bytes;
+  }
 };
 
 Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& product)
@@ -110,152 +118,180 @@ Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& 
       std::max<int64_t>(1, divide_up(product.depth, deepest_pass(route_, method, product)));
   depth_ = round_up(std::max<int64_t>(1, divide_up(product.depth, passes)),
                     route_ == Route::in_place ? 4 : kChunkSlots * method.depth_per_slot);
+  row_slots_ = round_up(depth_ / method_.depth_per_slot, kChunkSlots);
   one_pass_ = passes == 1;
 }
 
 int64_t Blocks::most_rows() const {
   // Packed A should stay in the L2 cache, but each block of rows repacks B anew.
   const int64_t bytes = route_ == Route::repack ? kRowsBytes : 192 << 10;
-  const int64_t slots = round_up(depth_ / method_.depth_per_slot, kChunkSlots);
-  const int64_t rows = std::min<int64_t>(bytes / (4 * slots), route_ == Route::repack ? 384 : 128);
+
+  const int64_t rows = std::min<int64_t>(bytes / (4 * row_slots_), 384);
   return rows / row_step() * row_step();
 }
 
 int64_t Blocks::most_columns(int64_t rows) const {
-  return (one_pass_ ? int64_t{1} << 40 : kSumsBytes / (4 * rows)) / strip_ * strip_;
+  return (one_pass_ ? int64_t{1} << 24 : kSumsBytes / (4 * rows) - kSkew) / strip_ * strip_;
 }
 
 void Blocks::compute(const Product& product, Range rows, Range columns) const {
   char* scratch = static_cast<char*>(worker_scratch());
-  float* sums = reinterpret_cast<float*>(scratch + kRowsBytes + kStripBytes);
-  const int tiles = divide_up(rows.count, row_step());
-  Pass pass{product,
-            rows,
-            columns,
-            {},
-            tiles,
-            static_cast<int>(rows.count / tiles),
-            static_cast<int>(rows.count % tiles),
-            round_up(depth_ / method_.depth_per_slot, kChunkSlots),
-            reinterpret_cast<float*>(scratch),
-            scratch + kRowsBytes};
+  const int count = rows.count, tiles = (count - 1) / tiles_->most_rows + 1;
+  Pass pass{.product = product,
+            .rows = rows,
+            .columns = columns,
+            .depth = {0, 0},
+            .tiles = tiles,
+            .height = count / tiles,
+            .taller = count % tiles,
+            .packed_rows = reinterpret_cast<float*>(scratch),
+            .packed_strip = scratch + kRowsBytes,
+            .sums = reinterpret_cast<float*>(scratch + kRowsBytes + kStripBytes),
+            .sums_stride = one_pass_ ? strip_ : round_up(columns.count, strip_) + kSkew};
   do {
     pass.depth = {pass.depth.end(), std::min(depth_, product.depth - pass.depth.end())};
     pack_rows(pass);
-    for (int64_t at = 0; at < columns.count; at += strip_) {
-      multiply(pass, {columns.first + at, std::min(strip_, columns.count - at)},
-               one_pass_ ? sums : sums + at * rows.count);
-    }
+    sweep(pass);
   } while (!pass.last());
+}
+
+void Blocks::sweep(const Pass& pass) const {
+  const Range& all = pass.columns;
+  if (route_ == Route::repack) {
+    for (int64_t first = all.first; first < all.end(); first += strip_) {
+      const Range strip{first, std::min(strip_, all.end() - first)};
+      multiply(pass, repacked(pass, strip), strip);
+    }
+    return;
+  }
+  // Whole panels go in one run, unless their sums should reach the epilogue while still in cache.
+  Source b = source(pass);
+  const int64_t whole = all.count / b.width;
+  const bool in_strips = pass.last() && !writes_y(pass.product.epilogue);
+  const int64_t run = in_strips ? strip_ / b.width : whole;
+  for (int64_t panel = 0; panel < whole; panel += run) {
+    const int64_t panels = std::min(run, whole - panel);
+    multiply(pass, b, {all.first + panel * b.width, panels * b.width});
+    b.skip(panels);
+  }
+  const Range rest{all.first + whole * b.width, all.count - whole * b.width};
+  // In place, a tile would read past the end of B.
+  if (rest.count > 0) multiply(pass, route_ == Route::in_place ? repacked(pass, rest) : b, rest);
+}
+
+// Whether tiles can do all of the epilogue by themselves.
+bool Blocks::writes_y(const Epilogue& e) const {
+  return route_ != Route::dots && e.dtype == DType::f32 && !e.gelu && e.alpha == 1 &&
+         (!e.c || (e.beta == 1 && e.c_row_stride == 0 && e.c_column_stride == 1));
 }
 
 void Blocks::pack_rows(const Pass& pass) const {
   for (int tile = 0, row = 0; tile < pass.tiles; row += pass.height_of(tile++)) {
     method_.pack_rows(from(pass.product.a, pass.rows.first + row, pass.depth.first),
-                      pass.height_of(tile), pass.depth.count,
-                      pass.packed_rows + row * pass.row_slots);
+                      pass.height_of(tile), pass.depth.count, pass.packed_rows + row * row_slots_);
   }
 }
 
-Blocks::Source Blocks::source(const Pass& pass, Range columns) const {
+Blocks::Source Blocks::source(const Pass& pass) const {
   const Product& product = pass.product;
-  const int64_t width = kernels_.panel_columns;
-  const bool wraps = columns.end() == pass.columns.end() && !pass.last();
-  const auto strip = [&](const Tiles* tiles, int64_t step, int64_t panel_bytes,
-                         const auto& locate) {
-    return Source{tiles, locate(columns.first, pass.depth.first), step, panel_bytes,
-                  wraps ? locate(pass.columns.first, pass.depth.end())
-                        : locate(columns.end(), pass.depth.first)};
-  };
-  const auto in_b = [&](int64_t column, int64_t k) {
-    return static_cast<const char*>(from(product.b, column, k).data);
-  };
+  const int width = route_ == Route::dots ? kDotColumns : kernels_.panel_columns;
+  const int strip_panels = strip_ / width;
   const int64_t size = element_bytes(product.b.dtype);
-  if (route_ == Route::panels) {
-    const PanelFormat& format = method_.kept;
-    const Panels& panels = product.panels;
-    return strip(format.tiles, width * format.element_bytes * format.depth_per_row,
-                 panels.panel_bytes, [&](int64_t column, int64_t k) {
-                   return panels.data + column / width * panels.panel_bytes +
-                          k * width * format.element_bytes;
-                 });
+  const int64_t row_bytes = width * size;
+  const auto in_b = [&] {
+    return static_cast<const char*>(from(product.b, pass.columns.first, pass.depth.first).data);
+  };
+  if (route_ == Route::in_place) {
+    const Walk b{in_b(), product.b.depth_stride * size, row_bytes};
+    return {method_.in_place, width, strip_panels, b, {b.first + 256, b.step, b.panel_bytes}, 1, 0};
   }
+
+  Walk b;
+  int64_t step_depth;  // of one step ahead
+  int64_t step_bytes;
   if (route_ == Route::dots) {
-    const int64_t step = product.b.line_stride * size;
-    return strip(method_.dots, step, kDotColumns * step, in_b);
+    b = {in_b(), product.b.line_stride * size, product.b.line_stride * row_bytes};
+    step_depth = kChunkSlots * method_.depth_per_slot;
+    step_bytes = step_depth * size;
+  } else {
+    const Panels& panels = product.panels;
+    step_depth = method_.kept.depth_per_row;
+    step_bytes = step_depth * row_bytes;
+    b = {panels.data + pass.columns.first / width * panels.panel_bytes +
+             pass.depth.first * row_bytes,
+         step_bytes, panels.panel_bytes};
   }
-  if (route_ == Route::in_place && columns.count % width == 0) {
-    return strip(method_.in_place, product.b.depth_stride * size, width * size, in_b);
+  if (route_ == Route::panels && pass.rows.count <= kShortTile) {
+    // Memory sets the pace, and each panel is a stream already.
+    return {tiles_, width, strip_panels, b, {b.first + 768, b.step, b.panel_bytes}, 1, 0};
   }
-  const PanelFormat& format = method_.transient;
-  const int64_t bytes = panel_bytes(kernels_, format, pass.depth.count);
-  format.pack(from(product.b, columns.first, pass.depth.first), columns.count, pass.depth.count,
-              pass.packed_strip, bytes);
-  return {format.tiles, pass.packed_strip, width * format.element_bytes * format.depth_per_row,
-          bytes, pass.packed_strip};
+  // The tiles that share some panels each prefetch their part of the next ones.
+  const int64_t span_bytes = route_ == Route::dots ? 4 << 10 : 64 << 10;
+  const int fewest = route_ == Route::panels && pass.height <= kShortTile ? 2 : 1;
+  const int span = std::clamp<int64_t>(
+      span_bytes / std::max<int64_t>(1, row_bytes * pass.depth.count), fewest, strip_panels);
+  const int64_t step = divide_up(step_bytes, pass.tiles);
+  return {tiles_,
+          width,
+          span,
+          b,
+          {b.first + span * b.panel_bytes, step, b.panel_bytes},
+          pass.tiles,
+          step * (pass.depth.count / step_depth)};
 }
 
-void Blocks::multiply(const Pass& pass, Range columns, float* sums) const {
-  const Source b = source(pass, columns);
-  const bool dots = route_ == Route::dots;
-  const int width = dots ? kDotColumns : kernels_.panel_columns;
-  const int panels = divide_up(columns.count, width);
-  const bool last = pass.last();
-  const Epilogue epilogue = from(pass.product.epilogue, pass.rows.first, columns.first);
-  const bool to_y = last && !dots && panels * width == columns.count && is_plain(epilogue);
-  const int64_t y_size = element_bytes(epilogue.dtype);
-  const int group = b.tiles->of_rows[pass.height - 1].panels;
+Blocks::Source Blocks::repacked(const Pass& pass, Range columns) const {
+  const PanelFormat& format = method_.transient;
+  const int width = kernels_.panel_columns;
+  const Operand b = from(pass.product.b, columns.first, pass.depth.first);
+  const int64_t bytes = panel_bytes(kernels_, format, pass.depth.count);
+  format.pack(b, columns.count, pass.depth.count, pass.packed_strip, bytes);
 
-  // The tiles that share a panel each prefetch their part of the next one.
-  const int64_t step_bytes =
-      dots ? kChunkSlots * method_.depth_per_slot * element_bytes(pass.product.b.dtype) : b.step;
-  const int64_t steps = dots ? pass.depth.count / (kChunkSlots * method_.depth_per_slot)
-                        : route_ == Route::panels ? pass.depth.count / method_.kept.depth_per_row
-                                                  : pass.depth.count;
-  const bool linear = route_ == Route::panels || dots;
-  const int64_t ahead_step = linear ? divide_up(step_bytes, pass.tiles) : step_bytes;
-  const int64_t ahead_share = linear ? ahead_step * steps : 0;
+  // The next strip is prefetched from B itself: by one tile, or else by each tile a column.
+  const int64_t size = element_bytes(b.dtype);
+  const Walk ahead{static_cast<const char*>(from(b, strip_, 0).data),
+                   b.depth_stride * format.depth_per_row * size, width * b.line_stride * size};
+  return {format.tiles,
+          width,
+          kStripPanels,
+          {pass.packed_strip, width * format.element_bytes * format.depth_per_row, bytes},
+          ahead,
+          b.line_stride == 1 ? 1 : width,
+          b.line_stride * size};
+}
+
+void Blocks::multiply(const Pass& pass, const Source& source, Range columns) const {
+  const bool last = pass.last();
+  const Epilogue epilogue =
+      last ? from(pass.product.epilogue, pass.rows.first, columns.first) : Epilogue{};
+  const bool to_y = last && writes_y(epilogue) && columns.count % source.width == 0;
+  float* sums = pass.sums + (one_pass_ ? 0 : columns.first - pass.columns.first);
+  const int span = pass.tiles == 1 ? columns.count : source.span;
+  float* out = to_y ? static_cast<float*>(epilogue.y) : sums;
+  const float* bias = to_y ? static_cast<const float*>(epilogue.c) : nullptr;
 
   Tile tile;
-  tile.b_step = b.step;
-  tile.panel_bytes = b.panel_bytes;
-  tile.ahead_step = ahead_step;
   tile.depth = pass.depth.count;
-  tile.out_stride = to_y ? epilogue.y_stride : strip_;
-  for (int panel = 0, taken; panel < panels; panel += taken) {
-    taken = panel + group <= panels ? group : 1;
-    const int column = panel * width;
-    const char* following =
-        panel + taken < panels ? b.data + (panel + taken) * b.panel_bytes : b.next;
-    if (route_ == Route::in_place) following = b.data + panel * b.panel_bytes + 256;
-    if (linear && pass.tiles == 1 && 0) following = b.data + panel * b.panel_bytes + 0;
-    tile.columns = columns.count - column;
-    tile.bias = to_y && epilogue.c ? static_cast<const float*>(epilogue.c) + column : nullptr;
+  tile.out_stride = to_y ? epilogue.y_stride : pass.sums_stride;
+  tile.start_stride = pass.sums_stride;
+  tile.b = source.b;
+  for (int panel = 0, column; (column = panel * source.width) < columns.count; panel += span) {
+    tile.columns = std::min<int>(span * source.width, columns.count - column);
+    tile.b.first = source.b.first + panel * source.b.panel_bytes;
+    tile.bias = bias ? bias + column : nullptr;
+    tile.ahead = source.ahead;
+    tile.ahead.first += panel * source.ahead.panel_bytes;
     for (int t = 0, row = 0; t < pass.tiles; row += pass.height_of(t++)) {
-      const int height = pass.height_of(t);
-      char* y = static_cast<char*>(epilogue.y) + (row * epilogue.y_stride + column) * y_size;
-      if (last && 1) {
-        for (int r = 0; r < height; ++r) {
-          for (int64_t at = 0; at < taken * width * y_size; at += kLine)
-            __builtin_prefetch(y + r * epilogue.y_stride * y_size + at, 1);
-        }
-      }
-      const TileKernel& kernel = b.tiles->of_rows[height - 1];
-      tile.a = pass.packed_rows + row * pass.row_slots;
-      const int stride = kernel.panels <= taken ? kernel.panels : 1;
-      for (int p = 0; p < taken; p += stride) {
-        float* own = sums + row * strip_ + column + p * width;
-        tile.b = b.data + (panel + p) * b.panel_bytes;
-        tile.ahead = following + p * b.panel_bytes + t * ahead_share;
-        tile.start = pass.depth.first > 0 ? own : nullptr;
-        tile.out = to_y ? reinterpret_cast<float*>(y) + p * width : own;
-        tile.bias = to_y && epilogue.c ? static_cast<const float*>(epilogue.c) + column + p * width
-                                       : nullptr;
-        (stride > 1 ? kernel.several : kernel.one)(tile);
-      }
+      if (t == source.prefetching_tiles) tile.ahead = {tile.b.first, 0, 0};
+      tile.a = pass.packed_rows + row * row_slots_;
+      tile.start = pass.depth.first > 0 ? sums + row * pass.sums_stride + column : nullptr;
+      tile.out = out + row * tile.out_stride + column;
+      source.tiles->of_rows[pass.height_of(t) - 1](tile);
+      if (t < source.prefetching_tiles) tile.ahead.first += source.ahead_tile_bytes;
     }
   }
-  if (last && !to_y) kernels_.finish(epilogue, sums, pass.rows.count, columns.count);
+  if (last && !to_y)
+    kernels_.finish(epilogue, sums, pass.sums_stride, pass.rows.count, columns.count);
 }
 
 }  // namespace ow::gemm

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/gemm/gemm.h"
-#include "nodes/distance_blocks.h"
+#include "runtime/range.h"
 
 namespace ow::gemm {
 
@@ -26,8 +26,14 @@ struct Product {
 
 int64_t panel_bytes(const GemmKernels& kernels, const PanelFormat& format, int64_t depth);
 
+constexpr int64_t element_bytes(DType dtype) { return dtype == DType::f32 ? 4 : 2; }
+
 // The operand from that line and depth onward.
-Operand from(Operand operand, int64_t line, int64_t k);
+inline Operand from(const Operand& all, int64_t line, int64_t k) {
+  const int64_t offset = (line * all.line_stride + k * all.depth_stride) * element_bytes(all.dtype);
+  return {static_cast<const char*>(all.data) + offset, all.dtype, all.line_stride,
+          all.depth_stride};
+}
 
 // Whether B is so narrow that a panel would be mostly padding, whatever the number of rows.
 bool suits_dots(int64_t columns, int64_t depth);
@@ -59,16 +65,20 @@ class Blocks {
   struct Pass;
   struct Source;
 
+  bool writes_y(const Epilogue& epilogue) const;
   void pack_rows(const Pass& pass) const;
-  Source source(const Pass& pass, Range columns) const;
-  void multiply(const Pass& pass, Range columns, float* sums) const;
+  void sweep(const Pass& pass) const;
+  Source source(const Pass& pass) const;
+  Source repacked(const Pass& pass, Range columns) const;
+  void multiply(const Pass& pass, const Source& source, Range columns) const;
 
   const GemmKernels& kernels_;
   const Method& method_;
   Route route_;
   const Tiles* tiles_;
-  int64_t strip_;  // columns
-  int64_t depth_;  // of one pass
+  int64_t strip_;      // columns
+  int64_t depth_;      // of one pass
+  int64_t row_slots_;  // of packed A
   bool one_pass_;
 };
 

@@ -1,15 +1,17 @@
 #include "nodes/product_tasks.h"
 
+#include <algorithm>
+
 namespace ow::gemm {
 namespace {
 
 Product item_of(Product product, const Batch& batch, int64_t index) {
   Epilogue& epilogue = product.epilogue;
   const auto advance = [](const void*& data, int64_t elements, DType dtype) {
-    if (data) data = static_cast<const char*>(data) + elements * size_of(dtype);
+    if (data) data = static_cast<const char*>(data) + elements * element_bytes(dtype);
   };
   epilogue.y = static_cast<char*>(epilogue.y) +
-               index * product.rows * product.columns * size_of(epilogue.dtype);
+               index * product.rows * product.columns * element_bytes(epilogue.dtype);
   int64_t a = 0, b = 0, c = 0;
   for (size_t axis = batch.shape.rank(); index > 0; index /= batch.shape[axis]) {
     const int64_t at = index % batch.shape[--axis];

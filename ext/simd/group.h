@@ -10,6 +10,32 @@
 
 namespace ow::OW_ISA {
 
+// Emits nothing, but the compiler must have x in a register here, and keep such points in order.
+// Left alone, GCC serialises chains that were written interleaved.
+template <class T>
+OW_INLINE Vec<T> pinned(Vec<T> x) {
+  auto raw = x.raw;
+#if defined(OW_TARGET_NEON)
+  asm volatile("" : "+w"(raw));
+#elif !defined(OW_TARGET_SCALAR) && !defined(OW_EMULATE_AVX512)
+  asm volatile("" : "+v"(raw));
+#endif
+  return {raw};
+}
+
+// mul_add for a sum that stays in its register. Given the choice of x86's three forms, GCC moves
+// sums from one register to another, and spills them when none is free.
+OW_INLINE Vec<float> accumulate(Vec<float> a, Vec<float> b, Vec<float> sum) {
+#if defined(OW_TARGET_NEON) || defined(OW_TARGET_SCALAR) || defined(OW_EMULATE_AVX512)
+  return mul_add(a, b, sum);
+#else
+  auto raw = sum.raw;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  return {raw};
+#endif
+}
+
+// Do not declare one const: GCC then keeps it in memory.
 template <class T, int N>
 struct Group {
   Vec<T> parts[N];
@@ -19,7 +45,7 @@ struct Group {
   OW_INLINE static Group of(const Part& part) {
     Group group;
     OW_UNROLLED
-    for (int i = 0; i < N; ++i) group.parts[i] = part(i);
+    for (int i = 0; i < N; ++i) group.parts[i] = pinned(part(i));
     return group;
   }
   OW_INLINE Vec<T> operator[](int i) const { return parts[i]; }

@@ -51,7 +51,7 @@ OW_INLINE Vec<T> positive_part(Vec<T> x) {
 template <class T>
 inline constexpr T kRounder = T(1.5) * (uint64_t{1} << BitsOf<T>::mantissa);
 
-// x * 2^k, given k + kRounder. Both x and the result must be normal.
+// x * 2^k, given k + kRounder. Unless k is 0, x and the result must be normal.
 template <class T>
 OW_INLINE Vec<T> times_power_of_two(Vec<T> x, Vec<T> rounded) {
   return from_bits<T>(bits_of(x) + (bits_of(rounded) << BitsOf<T>::mantissa));

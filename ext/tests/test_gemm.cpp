@@ -209,7 +209,7 @@ void check_edges(Isa isa, Types types, Layout layout) {
   gemm(pick({1, 4}), strip + panel + 1, 2100 + generator() % 2);
   gemm(52, panel, 1030);
   gemm(400, pick({1, 3, 17}), 65);
-  gemm(2, 600, 40);
+  gemm(pick({2, 9}), 600, 140);
 }
 
 void check_matmul(Isa isa, Types types) {
@@ -282,10 +282,9 @@ int main() {
       }
       for (int i = 0; i < (distinct ? 80 : 10); ++i) check_matmul(isa, types);
     }
-    // Wider than the sums that scratch holds between passes.
-    for (Layout layout : kLayouts)
-      check_gemm(isa, {f32, f32}, layout, layout == Layout::rows ? 16 : 96,
-                 layout == Layout::rows ? 8300 : 1400, layout == Layout::rows ? 33 : 513);
+    // Wider than the sums that scratch holds between passes, and a B too large for the cache.
+    check_gemm(isa, {f32, f32}, Layout::columns, 384, 400, 257);
+    check_gemm(isa, {f32, f32}, Layout::rows, 3, 44001, 25);
   }
   check_refusal("Gemm", {}, {{2, 3, 4}, {4, 5}}, "A has shape [2, 3, 4] but must be a matrix");
   check_refusal("Gemm", {{"transB", int64_t{1}}}, {{2, 3}, {3, 5}}, "transposed, has 5 rows");

@@ -12,7 +12,7 @@ template <class Stored>
 void bias_gelu(const void* input, const void* bias_data, void* output, int64_t width, int64_t begin,
                int64_t end) {
   using T = Wide<Stored>;
-  constexpr int N = kGeluGroup<T>;
+  constexpr int N = kGeluGroup;
   constexpr int kLanes = Vec<T>::lanes;
   constexpr int kStep = N * kLanes;
   const Stored* x = static_cast<const Stored*>(input) + begin;
@@ -30,19 +30,26 @@ void bias_gelu(const void* input, const void* bias_data, void* output, int64_t w
       if (++from == width) from = 0;
     }
   }
+  const int64_t first_in_seam = crosses ? seam_start : width;
   const auto bias_at = [&](int64_t at) {
-    return crosses && at >= seam_start ? seam + (at - seam_start) : bias + at;
+    return at >= first_in_seam ? seam + (at - seam_start) : bias + at;
   };
 
   const int64_t advance = kStep % width;
-  for (; count >= kStep; count -= kStep, x += kStep, y += kStep) {
+  const auto next = [&]() OW_INLINE_LAMBDA {
     const Stored* b = bias_at(column);
-    const auto result = gelu(OW_EACH(load_wide(x + i * kLanes) + load_wide(b + i * kLanes)));
-    OW_UNROLLED
-    for (int i = 0; i < N; ++i) store_narrow(y + i * kLanes, result[i]);
+    auto z = OW_EACH(load_wide(x + i * kLanes) + load_wide(b + i * kLanes));
+    x += kStep;
     column += advance;
     if (column >= width) column -= width;
-  }
+    return z;
+  };
+  gelu_of_each(count / kStep, next, [&](const Group<T, N>& result) OW_INLINE_LAMBDA {
+    OW_UNROLLED
+    for (int i = 0; i < N; ++i, y += kLanes) store_narrow(y, result[i]);
+  });
+
+  count %= kStep;
   const Stored* b = bias_at(column);
   for (int at = 0; at < count; at += kLanes) {
     const int n = count - at < kLanes ? count - at : kLanes;

@@ -18,28 +18,34 @@ OW_INLINE Vec<T> tail_argument(Vec<T> z, T cutoff) {
   return select_at_least(n, cutoff, n, Vec<T>::zero());
 }
 
-// The polynomial `power`, scaled by 2^k, where k is the integer nearest a * b, of a * b - k.
+// float32 comes in two halves, so that a loop can begin the next vectors before it ends these.
+template <int N>
+struct Begun {
+  Group<float, N> positive, n, partial;
+};
+
+// positive + scale * 2^(a * b), where `power` approximates 2^f for |f| <= 1/2.
 template <class T, int N, int Terms>
-OW_INLINE Group<T, N> two_to_the_product(const Group<T, N>& a, const Group<T, N>& b,
-                                         const T (&power)[Terms]) {
+OW_INLINE Group<T, N> add_power_of_two(const Group<T, N>& positive, const Group<T, N>& scale,
+                                       const Group<T, N>& a, const Group<T, N>& b,
+                                       const T (&power)[Terms]) {
   const Vec<T> rounder = Vec<T>::broadcast(kRounder<T>);
-  const auto rounded = OW_EACH(mul_add(a[i], b[i], rounder));
-  const auto fraction = polynomial(power, OW_EACH(mul_add(a[i], b[i], rounder - rounded[i])));
-  return OW_EACH(times_power_of_two(fraction[i], rounded[i]));
+  auto rounded = OW_EACH(mul_add(a[i], b[i], rounder));
+  auto excess = OW_EACH(mul_add(a[i], b[i], rounder - rounded[i]));
+  auto scaled = OW_EACH(times_power_of_two(scale[i], rounded[i]));
+  auto fraction = polynomial(power, excess);
+  return OW_EACH(mul_add(scaled[i], fraction[i], positive[i]));
 }
 
 #ifdef OW_HAS_LOOK_UP
 
-template <class T>
-inline constexpr int kGeluGroup = 2;
-
 template <int N>
-OW_INLINE Group<float, N> lower_cdf(const Group<float, N>& n) {
+OW_INLINE Group<float, N> begin_cdf(const Group<float, N>& n) {
   using T = float;
   using gelu_fit::kPieces;
   const Vec<T> rounder = Vec<T>::broadcast(kRounder<T> * gelu_fit::kPieceWidth);
-  const auto piece = OW_EACH(rounder - n[i]);
-  const auto offset = OW_EACH(n[i] + (piece[i] - rounder));
+  auto piece = OW_EACH(rounder - n[i]);
+  auto offset = OW_EACH(n[i] + (piece[i] - rounder));
   constexpr int kDegree = sizeof kPieces / sizeof kPieces[0] - 1;
   auto sum = OW_EACH(look_up(kPieces[kDegree], piece[i]));
   OW_UNROLLED
@@ -49,48 +55,80 @@ OW_INLINE Group<float, N> lower_cdf(const Group<float, N>& n) {
   return sum;
 }
 
+template <int N>
+OW_INLINE Group<float, N> end_gelu(const Begun<N>& begun) {
+  using T = float;
+  return OW_EACH(mul_add(begun.n[i], begun.partial[i], begun.positive[i]));
+}
+
 #else
 
-template <class T>
-inline constexpr int kGeluGroup = 4;
-
-// The divider works beside the multipliers, and saves three terms of a plain polynomial.
+// log2(2 cdf(n)) / n. The divider works beside the multipliers, and saves three terms.
 template <int N>
-OW_INLINE Group<float, N> lower_cdf(const Group<float, N>& n) {
+OW_INLINE Group<float, N> begin_cdf(const Group<float, N>& n) {
   using T = float;
-  const auto above = polynomial(gelu_fit::kBendAbove, n);
-  const auto below = polynomial(gelu_fit::kBendBelow, n);
-  const auto slope =
-      OW_EACH(mul_add(n[i], above[i] / below[i], Vec<T>::broadcast(gelu_fit::kSlope)));
-  return two_to_the_product(n, slope, gelu_fit::kHalfPower);
+  auto above = polynomial(gelu_fit::kBendAbove, n);
+  auto below = polynomial(gelu_fit::kBendBelow, n);
+  auto bend = OW_EACH(above[i] / below[i]);
+  return OW_EACH(mul_add(n[i], bend[i], Vec<T>::broadcast(gelu_fit::kSlope)));
+}
+
+template <int N>
+OW_INLINE Group<float, N> end_gelu(const Begun<N>& begun) {
+  return add_power_of_two(begun.positive, begun.n, begun.n, begun.partial, gelu_fit::kHalfPower);
 }
 
 #endif
 
 template <int N>
-OW_INLINE Group<float, N> gelu(const Group<float, N>& z) {
+OW_INLINE Begun<N> begin_gelu(const Group<float, N>& z) {
   using T = float;
-  const auto n = OW_EACH(tail_argument(z[i], gelu_fit::kFloatCutoff));
-  const auto cdf = lower_cdf(n);
-  return OW_EACH(mul_add(n[i], cdf[i], positive_part(z[i])));
+  auto n = OW_EACH(tail_argument(z[i], gelu_fit::kFloatCutoff));
+  return {OW_EACH(positive_part(z[i])), n, begin_cdf(n)};
+}
+
+template <int N>
+OW_INLINE Group<float, N> gelu(const Group<float, N>& z) {
+  return end_gelu(begin_gelu(z));
 }
 
 template <int N>
 OW_INLINE Group<double, N> gelu(const Group<double, N>& z) {
   using T = double;
-  const auto n = OW_EACH(tail_argument(z[i], gelu_fit::kDoubleCutoff));
-  const auto above = polynomial(gelu_fit::kTailAbove, n);
-  const auto below = polynomial(gelu_fit::kTailBelow, n);
-  const auto ratio = OW_EACH(n[i] * above[i] / below[i]);
-  const auto square = OW_EACH(n[i] * n[i]);
+  auto n = OW_EACH(tail_argument(z[i], gelu_fit::kDoubleCutoff));
+  auto above = polynomial(gelu_fit::kTailAbove, n);
+  auto below = polynomial(gelu_fit::kTailBelow, n);
+  auto ratio = OW_EACH(n[i] * above[i] / below[i]);
+  auto square = OW_EACH(n[i] * n[i]);
   const Vec<T> log2_of_bell = Vec<T>::broadcast(-0.72134752044448170368);  // -log2(e) / 2
-  const auto bell = two_to_the_product(square, OW_EACH(log2_of_bell), gelu_fit::kPower);
-  const auto tail = OW_EACH(mul_add(ratio[i], bell[i], positive_part(z[i])));
+  auto tail = add_power_of_two(OW_EACH(positive_part(z[i])), ratio, square, OW_EACH(log2_of_bell),
+                               gelu_fit::kPower);
 
   // The tail's roundings add up to more than 4 ULP of a result on [-1, 0].
-  const auto odd = polynomial(gelu_fit::kCentre, square);
-  const auto centre = OW_EACH(z[i] * mul_add(z[i], odd[i], Vec<T>::broadcast(0.5)));
+  auto odd = polynomial(gelu_fit::kCentre, square);
+  auto centre = OW_EACH(z[i] * mul_add(z[i], odd[i], Vec<T>::broadcast(0.5)));
   return OW_EACH(select_at_least(negative_abs(z[i]), -1.0, centre[i], tail[i]));
+}
+
+// How many vectors go through GELU together.
+inline constexpr int kGeluGroup = 2;
+
+// put(gelu(next())), `count` times. Reading runs one group ahead of writing: the whole chain of
+// operations is too long for the processor to overlap with the next by itself.
+template <class Next, class Put>
+OW_INLINE void gelu_of_each(int64_t count, const Next& next, const Put& put) {
+  if constexpr (requires { begin_gelu(next()); }) {
+    if (count == 0) return;
+    auto begun = begin_gelu(next());
+    while (--count > 0) {
+      auto following = begin_gelu(next());
+      put(end_gelu(begun));
+      begun = following;
+    }
+    put(end_gelu(begun));
+  } else {
+    while (count-- > 0) put(gelu(next()));
+  }
 }
 
 }  // namespace ow::OW_ISA

@@ -17,10 +17,10 @@ void widen_rows(const Operand& a, int rows, int depth, float* packed) {
             [&]<class Stored>(Stored) { pack_rows<Singles, Stored>(a, rows, depth, packed); });
 }
 
-void finish(const Epilogue& epilogue, const float* strip, int rows, int columns) {
+void finish(const Epilogue& epilogue, const float* sums, int64_t stride, int rows, int columns) {
   with_type(epilogue.dtype, [&]<class Stored>(Stored) {
-    (epilogue.gelu ? finish_strip<Stored, true> : finish_strip<Stored, false>)(epilogue, strip,
-                                                                               rows, columns);
+    (epilogue.gelu ? finish_strip<Stored, true>
+                   : finish_strip<Stored, false>)(epilogue, sums, stride, rows, columns);
   });
 }
 

@@ -29,34 +29,34 @@ using PackRows = void (*)(const Operand& a, int rows, int depth, float* packed);
 using PackPanels = void (*)(const Operand& b, int64_t columns, int64_t depth, char* panels,
                             int64_t panel_bytes);
 
-// Sums wait for the epilogue in a row-major strip of this many panels.
+// B is repacked, and sums wait for the epilogue, in strips of this many panels.
 inline constexpr int kStripPanels = 4;
 inline constexpr int kDotColumns = 4;
 
+// Where B lies. Dots see it as panels of kDotColumns columns.
+struct Walk {
+  const char* first;
+  int64_t step;  // bytes to the next row of a panel; for dots, to the next column
+  int64_t panel_bytes;
+};
+
+// A few rows of packed A times some panels of B.
 struct Tile {
   const float* a;
-  const char* b;
-  int64_t b_step;       // bytes to the next row of a panel; for dots, to the next column
-  int64_t panel_bytes;  // to the next panel
-  const char* ahead;    // is prefetched as b is read,
-  int64_t ahead_step;   // moving on by this much for each row of a panel, or each chunk of dots
+  Walk b;
+  Walk ahead;  // prefetched in step with b; for dots, `step` is the advance for each chunk
   int depth;
-  int columns;         // dots only
-  const float* start;  // sums in a strip, or null for zero
+  int columns;         // whole panels are written all the same
   const float* bias;   // a row to add at the end, or null; not for dots
+  const float* start;  // earlier sums, or null for zero
+  int64_t start_stride;
   float* out;
   int64_t out_stride;
 };
 
-struct TileKernel {
-  void (*one)(const Tile&);
-  void (*several)(const Tile&);  // few rows need several panels to keep the multipliers busy
-  int panels;
-};
-
 struct Tiles {
   int most_rows;
-  TileKernel of_rows[14];  // from one row up
+  void (*of_rows[14])(const Tile&);  // from one row up
 };
 
 struct PanelFormat {
@@ -91,7 +91,8 @@ struct Epilogue {
 
 struct GemmKernels {
   int panel_columns;
-  void (*finish)(const Epilogue& epilogue, const float* strip, int rows, int columns);
+  void (*finish)(const Epilogue& epilogue, const float* sums, int64_t stride, int rows,
+                 int columns);
   Method f32, f16, bf16;
 };
 

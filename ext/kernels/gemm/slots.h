@@ -16,7 +16,6 @@ inline constexpr int kPanelVectors = kLanes >= 8 ? 2 : 4;
 inline constexpr int kTileRows = kLanes == 16 ? 14 : kLanes == 1 ? 3 : 6;
 inline constexpr int kDotRows = kRegisters == 16 ? 3 : 6;
 inline constexpr int kPanelColumns = kPanelVectors * kLanes;
-inline constexpr int kStripColumns = kStripPanels * kPanelColumns;
 
 // along(p, depth) fills a vector from one line, of which `depth` elements remain.
 // across(p, stride, lines, depth) fills it with one slot from each of that many lines.
@@ -31,7 +30,7 @@ struct Singles {
   OW_INLINE static Slots across(const Stored* p, int64_t, int lines, int) {
     return load_up_to(p, lines);
   }
-  OW_INLINE static Slots multiply_add(Slots a, Slots b, Slots sum) { return mul_add(a, b, sum); }
+  OW_INLINE static Slots multiply_add(Slots a, Slots b, Slots sum) { return accumulate(a, b, sum); }
 };
 
 struct Pairs {

@@ -41,7 +41,7 @@ OW_INLINE void add_products(Slots (&sums)[Rows][Columns], const A& a, const B& b
   for (int i = 0; i < kHeld; ++i) held[i] = kHoldA ? a(i) : b(i);
   OW_UNROLLED
   for (int j = 0; j < (kHoldA ? Columns : Rows); ++j) {
-    const Slots streamed = kHoldA ? b(j) : a(j);
+    Slots streamed = kHoldA ? b(j) : a(j);
     OW_UNROLLED
     for (int i = 0; i < kHeld; ++i) {
       Slots& sum = kHoldA ? sums[i][j] : sums[j][i];
@@ -51,10 +51,11 @@ OW_INLINE void add_products(Slots (&sums)[Rows][Columns], const A& a, const B& b
 }
 
 template <class Panel, int Rows, int Panels>
-void panel_tile(const Tile& tile) {
+OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
+  const int64_t column = panel * kPanelColumns;
   using Form = typename Panel::Form;
   constexpr int kVectors = Panels * kPanelVectors;
-  constexpr int kUnroll = kRegisters == 16 ? 4 : 2;
+  constexpr int kUnroll = Rows * kVectors < 16 && Panels == 1 && kLanes > 1 ? 4 : Panel::kParts;
   Slots sums[Rows][kVectors];
   const auto each_sum = [&](const auto& visit) OW_INLINE_LAMBDA {
     OW_UNROLLED
@@ -64,14 +65,17 @@ void panel_tile(const Tile& tile) {
     }
   };
   if (const float* start = tile.start) {
-    each_sum([&](Slots& sum, int r, int at)
-                 OW_INLINE_LAMBDA { sum = Slots::load(start + r * kStripColumns + at); });
+    each_sum([&](Slots& sum, int r, int at) OW_INLINE_LAMBDA {
+      sum = Slots::load(start + column + r * tile.start_stride + at);
+    });
   } else {
     each_sum([](Slots& sum, int, int) OW_INLINE_LAMBDA { sum = Slots::zero(); });
   }
 
-  const char *b = tile.b, *ahead = tile.ahead;
-  const int64_t b_step = tile.b_step, ahead_step = tile.ahead_step, panel_bytes = tile.panel_bytes;
+  const int64_t b_step = tile.b.step, panel_bytes = tile.b.panel_bytes;
+  const int64_t ahead_step = tile.ahead.step, ahead_panel_bytes = tile.ahead.panel_bytes;
+  const char* b = tile.b.first + panel * panel_bytes;
+  const char* ahead = tile.ahead.first + panel * ahead_panel_bytes;
   const auto step = [&](const float* a, int part) OW_INLINE_LAMBDA {
     add_products<Form>(
         sums, [&](int r) OW_INLINE_LAMBDA { return Slots::broadcast(a[r * kChunkSlots]); },
@@ -83,7 +87,7 @@ void panel_tile(const Tile& tile) {
     for (int p = 0; p < Panels; ++p) {
       OW_UNROLLED
       for (int line = 0; line < Panel::kRowBytes; line += 64) {
-        __builtin_prefetch(ahead + p * panel_bytes + line);
+        __builtin_prefetch(ahead + p * ahead_panel_bytes + line);
       }
     }
     b += b_step;
@@ -92,34 +96,60 @@ void panel_tile(const Tile& tile) {
   const uint64_t slots = (tile.depth + Form::kDepth - 1) / Form::kDepth;
   const uint64_t whole = slots / kUnroll * kUnroll;
   const float* packed = tile.a;
-  for (uint64_t slot = 0; slot < whole; slot += kUnroll) {
-    const float* a = packed + slot_offset(slot, Rows);
-    OW_UNROLLED
-    for (int i = 0; i < kUnroll; ++i) step(a + i, i % Panel::kParts);
+  for (uint64_t slot = 0; slot < whole; slot += kChunkSlots) {
+    const float* a = packed + slot * Rows;
+    const float* end = a + at_most(whole - slot, kChunkSlots);
+    OW_NOT_UNROLLED
+    do {
+      OW_UNROLLED
+      for (int i = 0; i < kUnroll; ++i) step(a + i, i % Panel::kParts);
+      a += kUnroll;
+    } while (a != end);
   }
-  OW_UNROLLED
-  for (int i = 0; i < kUnroll - 1; ++i) {
-    if (whole + i < slots) step(packed + slot_offset(whole, Rows) + i, i % Panel::kParts);
+  OW_NOT_UNROLLED
+  for (uint64_t slot = whole; slot < slots; ++slot) {
+    step(packed + slot_offset(slot, Rows), slot % Panel::kParts);
   }
 
   if (const float* bias = tile.bias) {
-    each_sum([&](Slots& sum, int, int at) OW_INLINE_LAMBDA { sum = sum + Slots::load(bias + at); });
+    each_sum([&](Slots& sum, int, int at)
+                 OW_INLINE_LAMBDA { sum = sum + Slots::load(bias + column + at); });
   }
-  float* out = tile.out;
+  float* out = tile.out + column;
   const int64_t stride = tile.out_stride;
   each_sum([&](Slots& sum, int r, int at) OW_INLINE_LAMBDA { sum.store(out + r * stride + at); });
 }
 
+// Few rows take several panels at once, to have enough sums to keep the multipliers busy.
+constexpr int panels_for(int rows) {
+  int panels = 1;
+  while (rows * panels * kPanelVectors < 8) panels *= 2;
+  return panels;
+}
+
+template <class Panel, int Rows>
+void panel_tile(const Tile& tile) {
+  constexpr int kTogether = panels_for(Rows);
+  const int panels = (tile.columns + kPanelColumns - 1) / kPanelColumns;
+  int panel = 0;
+  if constexpr (kTogether > 1) {
+    for (; panel + kTogether <= panels; panel += kTogether)
+      multiply_panels<Panel, Rows, kTogether>(tile, panel);
+  }
+  for (; panel < panels; ++panel) multiply_panels<Panel, Rows, 1>(tile, panel);
+}
+
 // Each lane sums every kLanes-th slot, so the bits depend on the depth of a call.
 template <class Form, class Stored, int Rows>
-void dot_tile(const Tile& tile) {
+OW_INLINE void multiply_columns(const Tile& tile, int first_column) {
   constexpr int kVectorDepth = kLanes * Form::kDepth;
   constexpr int kChunkDepth = kChunkSlots * Form::kDepth;
   const Stored* columns[kDotColumns];
   Slots sums[Rows][kDotColumns];
   OW_UNROLLED
   for (int c = 0; c < kDotColumns; ++c) {
-    columns[c] = reinterpret_cast<const Stored*>(tile.b + (c < tile.columns ? c : 0) * tile.b_step);
+    const int column = at_most(first_column + c, tile.columns - 1);
+    columns[c] = reinterpret_cast<const Stored*>(tile.b.first + column * tile.b.step);
     OW_UNROLLED
     for (int r = 0; r < Rows; ++r) sums[r][c] = Slots::zero();
   }
@@ -129,8 +159,8 @@ void dot_tile(const Tile& tile) {
         [&](int c) OW_INLINE_LAMBDA { return Form::along(columns[c] + k, left); });
   };
   const float* a = tile.a;
-  const char* ahead = tile.ahead;
-  const int64_t depth = tile.depth, b_step = tile.b_step, ahead_step = tile.ahead_step;
+  const char* ahead = tile.ahead.first + first_column * tile.b.step;
+  const int64_t depth = tile.depth, b_step = tile.b.step, ahead_step = tile.ahead.step;
   int64_t k = 0;
   for (; k + kChunkDepth <= depth; k += kChunkDepth, a += Rows * kChunkSlots, ahead += ahead_step) {
     _Pragma("GCC unroll 2") for (int v = 0; v < kChunkSlots / kLanes; ++v)
@@ -158,35 +188,27 @@ void dot_tile(const Tile& tile) {
   for (int r = 0; r < Rows; ++r) {
     Row total, earlier{};
     __builtin_memcpy(&total, totals + r * kDotColumns, sizeof total);
-    if (tile.start) __builtin_memcpy(&earlier, tile.start + r * kStripColumns, sizeof earlier);
+    if (tile.start)
+      __builtin_memcpy(&earlier, tile.start + first_column + r * tile.start_stride, sizeof earlier);
     total += earlier;
-    __builtin_memcpy(tile.out + r * tile.out_stride, &total, sizeof total);
+    __builtin_memcpy(tile.out + first_column + r * tile.out_stride, &total, sizeof total);
   }
 }
 
-constexpr int panels_for(int rows) {
-  int panels = 1;
-  while (rows * panels * kPanelVectors < 8) panels *= 2;
-  return rows * panels * kPanelVectors <= kRegisters - 4 ? panels : 1;
+template <class Form, class Stored, int Rows>
+void dot_tile(const Tile& tile) {
+  for (int column = 0; column < tile.columns; column += kDotColumns)
+    multiply_columns<Form, Stored, Rows>(tile, column);
 }
 
-template <class Panel, int... Row>
-constexpr Tiles make_panel_tiles(std::integer_sequence<int, Row...>) {
-  return {sizeof...(Row),
-          {{panel_tile<Panel, Row + 1, 1>, panel_tile<Panel, Row + 1, panels_for(Row + 1)>,
-            panels_for(Row + 1)}...}};
-}
 template <class Panel>
-inline constexpr Tiles kPanelTiles =
-    make_panel_tiles<Panel>(std::make_integer_sequence<int, kTileRows>());
+inline constexpr Tiles kPanelTiles = []<int... Row>(std::integer_sequence<int, Row...>) {
+  return Tiles{kTileRows, {panel_tile<Panel, Row + 1>...}};
+}(std::make_integer_sequence<int, kTileRows>());
 
-template <class Form, class Stored, int... Row>
-constexpr Tiles make_dot_tiles(std::integer_sequence<int, Row...>) {
-  return {sizeof...(Row),
-          {{dot_tile<Form, Stored, Row + 1>, dot_tile<Form, Stored, Row + 1>, 1}...}};
-}
 template <class Form, class Stored>
-inline constexpr Tiles kDotTiles =
-    make_dot_tiles<Form, Stored>(std::make_integer_sequence<int, kDotRows>());
+inline constexpr Tiles kDotTiles = []<int... Row>(std::integer_sequence<int, Row...>) {
+  return Tiles{kDotRows, {dot_tile<Form, Stored, Row + 1>...}};
+}(std::make_integer_sequence<int, kDotRows>());
 
 }  // namespace ow::gemm::OW_ISA
