@@ -1,0 +1,124 @@
+"""The one timing engine: warm up, batch short calls, and take turns."""
+
+import gc
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import repeat as repeated
+from time import perf_counter
+from typing import TypeAlias
+
+import numpy as np
+
+from opwright.registry.arguments import whole_number
+
+Call: TypeAlias = Callable[[], object]
+
+WARMUP = 2
+MOST_SAMPLES, FEWEST_SAMPLES = 41, 5
+_SAMPLE_SECONDS = 5e-4  # long enough that reading the clock does not count
+_CACHE_MATTERS_SECONDS = 1e-2
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds per call."""
+
+    median: float
+    p90: float
+    iqr: float
+    calls_per_sample: int
+    samples: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if not self.samples or not all(0 < t < math.inf for t in (self.median, self.p90)):
+            raise ValueError("a timing needs samples, and they must be positive")
+
+    @classmethod
+    def of(cls, samples: Iterable[float], calls_per_sample: int = 1) -> "Timing":
+        kept = tuple(samples)
+        low, median, high, p90 = map(float, np.percentile(kept, [25, 50, 75, 90]))
+        return cls(median, p90, high - low, calls_per_sample, kept)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    timings: dict[str, Timing]
+    order: tuple[tuple[str, ...], ...]
+    """For each round, the candidates in the order in which they ran."""
+
+
+def at_least(name: str, value: int, least: int) -> None:
+    if whole_number(name, value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+
+
+def check_counts(repeat: int | None, warmup: int) -> None:
+    if repeat is not None:
+        at_least("repeat", repeat, 1)
+    at_least("warmup", warmup, 0)
+
+
+def measure(
+    calls: Mapping[str, Call],
+    repeat: int | None = None,
+    warmup: int = WARMUP,
+    *,
+    seconds: float = 1.0,
+    track: Callable[[range], Iterable[int]] = iter,
+) -> Measurement:
+    """Time callables against one another.
+
+    Args:
+        calls: The candidates, by name. What a call returns is dropped at once.
+        repeat: Samples of each. By default as many as fit in ``seconds``, from 5 to 41.
+        warmup: Untimed calls of each, before any sample.
+        track: Wraps the rounds, as a progress bar does.
+    """
+    check_counts(repeat, warmup)
+    if not calls:
+        raise ValueError("there is nothing to time")
+    names = list(calls)
+    for call in calls.values():
+        _time(call, warmup)
+    batches = {name: _calibrate(call) for name, call in calls.items()}
+    if repeat is None:
+        affordable = int(seconds / sum(taken for _, taken in batches.values()))
+        repeat = min(MOST_SAMPLES, max(FEWEST_SAMPLES, affordable))
+
+    samples: dict[str, list[float]] = {name: [] for name in names}
+    order = []
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        for index in track(range(repeat)):
+            first = index % len(names)
+            order.append((*names[first:], *names[:first]))
+            for name in order[-1]:
+                count, taken = batches[name]
+                if taken < _CACHE_MATTERS_SECONDS:
+                    calls[name]()  # the last candidate left its own data in the caches
+                samples[name].append(_time(calls[name], count) / count)
+    finally:
+        if collecting:
+            gc.enable()
+    return Measurement({n: Timing.of(samples[n], batches[n][0]) for n in names}, tuple(order))
+
+
+def _time(call: Call, count: int) -> float:
+    start = perf_counter()
+    for _ in repeated(None, count):
+        call()
+    return perf_counter() - start
+
+
+def _calibrate(call: Call) -> tuple[int, float]:
+    """How many calls make one sample, and how long they take."""
+    count = 1
+    while True:
+        taken = _time(call, count)
+        if _SAMPLE_SECONDS <= taken < _CACHE_MATTERS_SECONDS:
+            taken = min(taken, _time(call, count))  # it may have been an interruption
+        if taken >= _SAMPLE_SECONDS:
+            return count, taken
+        count *= 2

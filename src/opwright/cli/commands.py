@@ -1,0 +1,110 @@
+"""One function per command. Each checks its files before it starts the long work."""
+
+from argparse import Namespace
+from collections.abc import Iterable
+from typing import Any
+
+import opwright
+from opwright.bench import comparison
+from opwright.bench.demo import demo as demo_comparisons
+from opwright.bench.environment import describe_environment
+from opwright.bench.files import PathLike, check_writable
+from opwright.cli.inputs import read_inputs
+from opwright.cli.model_files import check_destination, files_of, save_model
+from opwright.cli.parser import UsageError
+from opwright.graph.optimize import lower_for_saving
+from opwright.tables import cell_text
+
+
+def demo(options: Namespace) -> None:
+    _check_outputs(options.plot)
+    results = []
+    for result in demo_comparisons(options.threads):
+        results.append(result)
+        print(result, end=f"\n\n{'-' * 80}\n", flush=True)
+    print("Errors are against float64. For your own model: opwright compare MODEL.onnx")
+    if options.plot:
+        from opwright.bench.plots import plot_comparisons
+
+        _save_plot(plot_comparisons(results), options.plot)
+
+
+def info(options: Namespace) -> None:
+    environment, cpu = describe_environment(), opwright.cpu_info()
+    facts = {
+        "opwright": f"{opwright.__version__}, revision {environment.revision}",
+        "compiler": f"{environment.compiler} {environment.flags}",
+        "library": opwright.library_path(),
+        "packages": [f"{name} {version}" for name, version in environment.packages.items()],
+        "CPU": f"{cpu.name}, {environment.system}",
+        "threads": cpu.threads,
+        "ISAs built": cpu.built,
+        "ISAs usable": cpu.isas,
+    }
+    for name, value in facts.items():
+        print(f"{name:<13}{cell_text(value)}")
+    print(f"\n{opwright.kernels()}")
+
+
+def compare(options: Namespace) -> None:
+    read = [*files_of(options.model), options.inputs]
+    _check_outputs(options.plot, options.json, keep=read)
+    result = comparison.compare(
+        options.model,
+        None if options.inputs is None else read_inputs(options.inputs, options.model),
+        dims=dict(options.dim),
+        threads=options.threads,
+        repeat=options.repeat,
+        warmup=options.warmup,
+        seed=options.seed,
+        **_routing(options),
+    )
+    if options.json:
+        result.save(options.json)
+    if options.plot:
+        _save_plot(result.plot(), options.plot)
+    print(result)
+
+
+def explain(options: Namespace) -> None:
+    routes = opwright.Session(options.model, **_routing(options)).explain()
+    print(routes, comparison.count_routes(routes), sep="\n\n")
+
+
+def optimize(options: Namespace) -> None:
+    destinations = [path for path in (options.output, options.destination) if path is not None]
+    if len(destinations) != 1:
+        raise UsageError("name one file to write, as in 'opwright optimize IN.onnx -o OUT.onnx'")
+    read = files_of(options.model)
+    check_destination(destinations[0], read)
+    lowered = lower_for_saving(options.model, **_routing(options))
+    written = save_model(lowered.model, destinations[0], read)
+    print(comparison.count_routes(lowered.routes), end="\n\n")
+    for warning in lowered.warnings:
+        print(f"Warning: {warning}.")
+    print(f"Wrote {' and '.join(map(repr, written))}. To load it in ONNX Runtime, first call")
+    print(f"  session_options.register_custom_ops_library({opwright.library_path()!r})")
+
+
+def _routing(options: Namespace) -> dict[str, Any]:
+    return {"isa": options.isa, "precision": options.precision, "disable": options.disable}
+
+
+def _check_outputs(
+    plot: str | None, report: str | None = None, keep: Iterable[PathLike | None] = ()
+) -> None:
+    kept = [path for path in keep if path is not None]
+    if report is not None:
+        check_writable(report, kept)
+        kept.append(report)
+    if plot is not None:
+        from opwright.bench.style import picture_format
+
+        check_writable(plot, kept)
+        picture_format(plot)
+
+
+def _save_plot(figure: Any, path: str) -> None:
+    from opwright.bench.style import save_figure
+
+    save_figure(figure, path)

@@ -1,0 +1,85 @@
+"""The files that a model is made of, and saving one without harm to another."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import Message
+
+from opwright.bench.files import check_writable, is_stream, real_path, scratch_beside, write_whole
+from opwright.graph.load import fix_names, serialize, to_proto
+from opwright.graph.source import read_source
+
+# Protobuf stops at 2 GiB, and the graph itself needs some of that.
+MOST_EMBEDDED_BYTES = 2_000_000_000
+
+
+def files_of(model: str) -> list[Path]:
+    """The model's own file, and those with its external data."""
+    locations = {
+        entry.value
+        for tensor in _tensors(read_source(model).parse())
+        for entry in tensor.external_data
+        if entry.key == "location"
+    }
+    return [Path(model), *(Path(model).parent / location for location in sorted(locations))]
+
+
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for child in [value] if isinstance(value, Message) else value:
+                yield from _tensors(child)
+
+
+def check_destination(path: str, keep: Sequence[Path]) -> None:
+    check_writable(path, keep)
+    if is_stream(path):
+        raise ValueError(f"cannot write {path!r}: a model needs a regular file")
+
+
+def save_model(model: ir.Model, path: str, keep: Sequence[Path]) -> list[str]:
+    """Write one file, or two if the weights do not fit in one, and return their names."""
+    if _weight_bytes(model) <= MOST_EMBEDDED_BYTES:
+        write_whole(path, to_proto(model).SerializeToString())
+        return [path]
+    target = Path(path)
+    if target.is_symlink():
+        target = real_path(target)
+    data = target.with_name(f"{target.name}.data")
+    check_destination(str(data), keep)
+    with scratch_beside(target) as folder:
+        fix_names(model)
+        ir.external_data.unload_from_model(
+            model, folder, data.name, size_threshold_bytes=1024, convert_attributes=True
+        )
+        content = serialize(model).SerializeToString()
+        # An older pair of files must still belong together if this fails half-way.
+        older = Path(folder, f"{data.name}.old")
+        try:
+            if data.exists():
+                data.replace(older)
+            Path(folder, data.name).replace(data)
+            write_whole(target, content)
+        except BaseException:
+            if older.exists():
+                older.replace(data)
+            elif not Path(folder, data.name).exists():
+                data.unlink()
+            raise
+    return [path, str(data)]
+
+
+def _weight_bytes(model: ir.Model) -> int:
+    tensors = [value.const_value for g in model.graphs() for value in g.initializers.values()]
+    tensors += [
+        attribute.value
+        for node in model.graph.all_nodes()
+        for attribute in node.attributes.values()
+        if attribute.type == ir.AttributeType.TENSOR
+    ]
+    return sum(tensor.nbytes for tensor in tensors if tensor is not None)

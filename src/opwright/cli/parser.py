@@ -1,0 +1,121 @@
+"""The command's arguments."""
+
+import argparse
+import re
+from typing import Any, NoReturn
+
+from opwright import __version__
+
+_MOST_CPUS = 1 << 16
+
+
+class UsageError(Exception):
+    pass
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see '{self.prog} --help')")
+
+
+def _dimension(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=N with a whole N, as in batch=8")
+    return name, int(size)
+
+
+def _cpus(text: str) -> tuple[int, ...]:
+    cpus: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"(\d+)(?:-(\d+))?", part.strip())
+        if not match or not int(match[1]) <= int(match[2] or match[1]) < _MOST_CPUS:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a list of CPUs, such as 0,2-3")
+        cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return tuple(sorted(cpus))
+
+
+def _repeatable(metavar: str, meaning: str) -> dict[str, Any]:
+    return {"action": "append", "default": [], "metavar": metavar, "help": f"{meaning}; repeatable"}
+
+
+def _add_threads(command: argparse.ArgumentParser, default: int | None) -> None:
+    meaning = f"threads for each runtime (default: {default or 'all CPUs'})"
+    command.add_argument("--threads", type=int, default=default, metavar="N", help=meaning)
+
+
+def _add_isa(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--isa", metavar="NAME", help="our instruction set (default: the best)")
+
+
+def _add_plot(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--plot", metavar="FILE", help="save a picture: .png, .svg or .pdf")
+
+
+def _add_model(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("model", metavar="MODEL.onnx")
+    _add_isa(command)
+    add("--precision", default="exact", help="bf16 lets float32 matrix products round to bfloat16")
+    add("--disable", **_repeatable("NAME", "a backend, kernel or fusion to leave out"))
+
+
+def _add_sampling(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--repeat", type=int, metavar="N", help="samples (default: 41, fewer for slow work)")
+    add("--warmup", type=int, default=2, metavar="N", help="untimed calls first (default: 2)")
+    add("--seed", type=int, default=0, metavar="N", help="for the made-up inputs (default: 0)")
+
+
+def _add_compare(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    _add_model(command)
+    add("--inputs", metavar="FILE.npz", help="an array per input (default: made-up ones)")
+    add("--dim", type=_dimension, **_repeatable("NAME=N", "a dimension of the made-up inputs"))
+    _add_threads(command, None)
+    _add_sampling(command)
+    add("--json", metavar="FILE", help="save the result, with every sample")
+    _add_plot(command)
+
+
+def _add_bench(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("suites", nargs="+", metavar="SUITE", help="cdist, bias-gelu, gemm, knn, models, or all")
+    add("--list", action="store_true", help="list the cases instead of running them")
+    add("--case", **_repeatable("PATTERN", "a case's name, its start up to a dash, or a glob"))
+    add("--dtype", **_repeatable("TYPE", "only this element type, such as float32"))
+    add("--cpus", type=_cpus, metavar="LIST", help="pin both runtimes to these CPUs, as in 0,2-3")
+    _add_threads(command, 1)
+    _add_isa(command)
+    _add_sampling(command)
+    add("--rtol", type=float, metavar="X", help="relative tolerance against ONNX Runtime")
+    add("--atol", type=float, metavar="X", help="absolute tolerance against ONNX Runtime")
+    add("--profile-runs", type=int, default=0, metavar="N", help="profile N more, untimed runs")
+    add("--baseline", metavar="OLD.json", help="compare with an earlier report")
+    add("--enforce", action="store_true", help="exit with 1 on a wrong answer or a slow case")
+    add("--output", metavar="FILE.json", help="save the report, with every sample")
+    _add_plot(command)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="opwright", description="Fast, accurate ONNX operators, beside ONNX Runtime."
+    )
+    parser.add_argument("--version", action="version", version=f"opwright {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose)
+
+    demo = command("demo", "compare built-in models with ONNX Runtime")
+    _add_threads(demo, 1)
+    _add_plot(demo)
+    command("info", "show this machine, this build and the kernels")
+    _add_compare(command("compare", "time a model here and in ONNX Runtime, and compare answers"))
+    _add_model(command("explain", "show what runs each node of a model, and why"))
+    optimize = command("optimize", "rewrite a model for ONNX Runtime with opwright's library")
+    _add_model(optimize)
+    optimize.add_argument("destination", nargs="?", metavar="OUT.onnx", help="the same as -o")
+    optimize.add_argument("-o", "--output", metavar="OUT.onnx", help="the file to write")
+    _add_bench(command("bench", "run benchmark suites"))
+    return parser
