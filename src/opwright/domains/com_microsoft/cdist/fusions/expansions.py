@@ -118,7 +118,8 @@ def _torch(spelling: str, stored: str, op: Any) -> Any:
     if stored == "left":
         left = Var("a_stored")
     else:
-        left = op.Concat(op.Mul(Var("a"), Var("scale")), _norms(op, spelling, "a"), Var("a_ones"))
+        scaled = Var("scaled") if stored == "scaled left" else op.Mul(Var("a"), Var("scale"))
+        left = op.Concat(scaled, _norms(op, spelling, "a"), Var("a_ones"))
     if stored == "transposed right":
         return op.MatMul(left, Var("b_stored"))
     if stored == "right":
@@ -145,9 +146,15 @@ def _computed_side(match: Match, name: str) -> ir.Value:
     _check_norms(match, name)
     if not _is_column_of_ones(ones := match[f"{name}_ones"]):
         raise Refusal(f"{ones.name!r} is not provably a column of ones")
-    if name == "a":
-        require_scalar(match["scale"], -2, 2, "the expansion of a squared distance")
     return match[name]
+
+
+def _check_scale(match: Match) -> None:
+    if (scale := match.get("scale")) is not None:
+        require_scalar(scale, -2, 2, "the expansion of a squared distance")
+    scaled = match.get("scaled")
+    if scaled is not None and not np.array_equal(_stored(scaled), -2 * _stored(match["a"])):
+        raise Refusal(f"{scaled.name!r} is not -2 times the points whose norms stand beside it")
 
 
 def _stored_side(g: Emitter, match: Match, name: str) -> ir.Value:
@@ -162,6 +169,7 @@ def _stored_side(g: Emitter, match: Match, name: str) -> ir.Value:
 
 
 def _from_torch(g: Emitter, match: Match) -> ir.Value:
+    _check_scale(match)
     a, b = (
         _stored_side(g, match, name) if match.get(name) is None else _computed_side(match, name)
         for name in "ab"
@@ -185,7 +193,7 @@ FUSIONS = (
         "matmul_distance",
         [
             partial(_torch, spelling, stored)
-            for stored in ("neither", "left", "right", "transposed right")
+            for stored in ("neither", "scaled left", "left", "right", "transposed right")
             for spelling in _NORM_SPELLINGS
         ],
         _from_torch,
