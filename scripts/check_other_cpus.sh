@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Runs the kernels on CPUs that this machine is not, under qemu-user: x86-64 as Nehalem (no AVX)
+# and Haswell, and aarch64. Needs qemu-user, a cross compiler for the other architecture, and
+# opwright installed in `python`. With SIMDE_INCLUDE set, it runs the AVX-512 kernels on SIMDe too.
+source "$(dirname "$0")/native.sh"
+
+host=$(uname -m)
+# Haswell less the features that qemu cannot emulate, and would warn about.
+haswell=Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid
+
+for arch in x86_64 aarch64; do
+  options=(-DOPWRIGHT_BENCH=ON)
+  qemu=("qemu-$arch")
+  if [[ $arch != "$host" ]]; then
+    options+=(-DCMAKE_SYSTEM_NAME=Linux "-DCMAKE_SYSTEM_PROCESSOR=$arch" "-DCMAKE_CXX_COMPILER=$arch-linux-gnu-g++")
+    qemu+=(-L "/usr/$arch-linux-gnu")
+  fi
+  build "$arch" "${options[@]}"
+  if [[ $arch == "$host" ]]; then run_tests "$arch"; fi
+  if [[ $arch == x86_64 ]]; then
+    for cpu in Nehalem "$haswell"; do run_tests "$arch" "${qemu[@]}" -cpu "$cpu"; done
+  elif [[ $arch != "$host" ]]; then
+    run_tests "$arch" "${qemu[@]}"
+  fi
+done
+
+# The linker keeps one copy of an inline function, and it could be the one built with AVX.
+shared=$(find "$BUILDS"/x86_64/CMakeFiles/kernels_avx*.dir -name '*.o' -exec nm -C --defined-only {} + |
+  grep -E '^[0-9a-f]+ [TW] ' | grep -v 'ow::avx' || true)
+if [[ -n $shared ]]; then
+  printf 'Built with AVX flags, but shared with baseline code:\n%s\n' "$shared"
+  exit 1
+fi
+
+if [[ $host == x86_64 ]]; then
+  python=$(python -c 'import sys; print(sys.executable)')
+  qemu-x86_64 -cpu Nehalem "$python" scripts/check_routing.py scalar
+  qemu-x86_64 -cpu "$haswell" "$python" scripts/check_routing.py avx2
+  if [[ -n ${SIMDE_INCLUDE:-} ]]; then
+    build simde "-DOPWRIGHT_EMULATE_AVX512=$SIMDE_INCLUDE"
+    run_tests simde
+  fi
+fi
