@@ -30,7 +30,9 @@ def open_stock(
 ) -> ort.InferenceSession:
     """The model untouched and without our library, opened with the options that a Session uses."""
     try:
-        return HostedPlan(source.data, Settings(source, threads, {}, configure)).session
+        return HostedPlan(
+            source.data, Settings(source.label, source.path, threads, {}, configure)
+        ).session
     except ValueError as error:
         raise PeerUnavailable(str(error).replace(source.label, "the model")) from None
 

@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = make_parser().parse_args(arguments)
         from opwright.cli import commands  # slow, and --help does not need it
 
-        status: int = getattr(commands, options.command)(options) or 0
+        getattr(commands, options.command)(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more on exit, and would complain.
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not any(isinstance(e, KeyboardInterrupt) for e in (error, error.__cause__)):
             raise
         return _fail("interrupted", _INTERRUPTED)
-    return status
+    return 0
 
 
 def _fail(message: str, status: int = _FAILED) -> int:

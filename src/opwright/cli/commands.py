@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import opwright
-from opwright.bench import comparison
+from opwright.bench import comparison, load_report, run, workloads
 from opwright.bench.demo import demo as demo_comparisons
 from opwright.bench.environment import describe_environment
 from opwright.bench.files import PathLike, check_writable
@@ -84,6 +84,30 @@ def optimize(options: Namespace) -> None:
         print(f"Warning: {warning}.")
     print(f"Wrote {' and '.join(map(repr, written))}. To load it in ONNX Runtime, first call")
     print(f"  session_options.register_custom_ops_library({opwright.library_path()!r})")
+
+
+def bench(options: Namespace) -> None:
+    selection = options.suites, options.case, options.dtype
+    if options.list:
+        print(workloads(*selection))
+        return
+    _check_outputs(options.plot, options.output, keep=[options.baseline])
+    baseline = None if options.baseline is None else load_report(options.baseline)
+    names = ("threads", "cpus", "isa", "seed", "repeat", "warmup", "profile_runs", "rtol", "atol")
+    report = run(*selection, **{name: getattr(options, name) for name in names})
+    if options.output:
+        report.save(options.output)
+    if options.plot and report.rows:
+        _save_plot(report.plot(), options.plot)
+    print(report)
+    if baseline:
+        print(f"\n{report.against(baseline)}")
+    if options.enforce:
+        failures = report.failures() if report.rows else ["every case was skipped"]
+        for failure in failures:
+            print(f"FAILED {cell_text(failure)}")
+        if failures:
+            raise ValueError(f"--enforce failed, with {len(failures)} of its checks not met")
 
 
 def _routing(options: Namespace) -> dict[str, Any]:

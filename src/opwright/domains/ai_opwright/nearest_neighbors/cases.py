@@ -1,16 +1,26 @@
 from collections.abc import Iterator
 
 from opwright.domains.com_microsoft.cdist.arrays import DTYPES
-from opwright.registry.cases import Case, normal
+from opwright.registry.cases import Case, Kind, normal
+
+
+def knn_case(
+    queries: int, points: int, features: int, k: int, dtype: str, kind: Kind = "BENCHMARK"
+) -> Case:
+    return Case(
+        f"{queries}x{points}x{features}-k{k}",
+        kind,
+        dtype,
+        normal(dtype, (queries, features), (points, features)),
+        {"k": k},
+        multiply_adds=queries * points * features,
+        rowwise=True,
+    )
 
 
 def cases() -> Iterator[Case]:
     for dtype in DTYPES:
-        for m, points, n, k in ((1, 200, 7, 3), (9, 40, 17, 40), (0, 5, 2, 1)):
-            yield Case(
-                f"{m}x{points}x{n}-k{k}",
-                "TEST",
-                dtype,
-                normal(dtype, (m, n), (points, n)),
-                {"k": k},
-            )
+        for shape in ((1, 200, 7, 3), (9, 40, 17, 40), (0, 5, 2, 1)):
+            yield knn_case(*shape, dtype, "TEST")
+        for shape in ((1, 100_000, 64, 10), (450, 1347, 64, 5), (256, 10_000, 16, 100)):
+            yield knn_case(*shape, dtype)

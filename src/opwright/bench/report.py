@@ -1,0 +1,252 @@
+"""The results of a benchmark run: rows, summaries, the gate, and changes since an earlier one."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from statistics import geometric_mean, median
+from typing import TYPE_CHECKING, Any
+
+from opwright.bench.accuracy import Accuracy
+from opwright.bench.display import Page, duration, times
+from opwright.bench.documents import load_document, save_document
+from opwright.bench.environment import Environment
+from opwright.bench.files import PathLike
+from opwright.bench.limits import Limit
+from opwright.bench.profiling import Profile
+from opwright.bench.settings import Settings
+from opwright.bench.stock import OURS
+from opwright.bench.timing import Timing
+from opwright.tables import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LEAST_FOR_A_TYPE, LEAST_FOR_A_CASE = 1.0, 0.9
+_SPANS_SHOWN = 4
+_LARGE_SECONDS = 1e-4
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Row(Page):
+    suite: str
+    case: str
+    dtype: str
+    shapes: tuple[tuple[int, ...], ...]
+    route: str
+    kernels: tuple[str, ...]
+    """Those that ran."""
+    peer: str | None
+    gated: bool
+    speedup: float | None
+    """The peer's median over ours."""
+    tail_speedup: float | None
+    """The peer's p90 over ours."""
+    limit: Limit | None
+    accuracy: Accuracy
+    faults: tuple[str, ...]
+    """Wrong answers, and intended kernels that did not run."""
+    timings: dict[str, Timing]
+    order: tuple[tuple[str, ...], ...]
+    memory: dict[str, int] = field(default_factory=dict)
+    profile: Profile | None = None
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.timings.keys() >= {OURS, self.peer or OURS}:
+            raise ValueError(f"{self.label} lacks the timings of a candidate")
+        if self.peer and not all(
+            ratio and ratio > 0 for ratio in (self.speedup, self.tail_speedup)
+        ):
+            raise ValueError(f"{self.label} lacks a positive speed-up")
+
+    @property
+    def label(self) -> str:
+        return f"{self.suite} {self.case} {self.dtype}"
+
+    def plot(self) -> "Figure":
+        from opwright.bench.plots import plot_row
+
+        return plot_row(self)
+
+    def _parts(self) -> Iterator[str | Table[Any]]:
+        yield Table(_Line, [_line(self)])
+        yield from (*_remarks(self), *self.faults)
+
+
+@dataclass(frozen=True)
+class Summary:
+    suite: str
+    dtype: str
+    route: str
+    cases: int
+    geometric_mean: float
+    large_cases_mean: float | None
+    """The same over cases that take the peer 100 µs or more, where overhead hardly counts."""
+    median: float
+    worst: float
+    worst_case: str
+
+
+@dataclass(frozen=True)
+class Change:
+    suite: str
+    case: str
+    dtype: str
+    before: str
+    after: str
+    gain: float
+    """The earlier median over this one."""
+    peer_gain: float | None
+    """The same for the peer. Far from 1, the machine changed and not just our code."""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    suite: str
+    case: str
+    dtype: str
+    reason: str
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Page):
+    environment: Environment
+    settings: Settings
+    rows: tuple[Row, ...]
+    skipped: tuple[Skipped, ...] = ()
+
+    def summary(self) -> Table[Summary]:
+        """Speed-ups by suite, type and route."""
+        return Table(Summary, _summarise(self.rows))
+
+    def failures(self) -> list[str]:
+        """Why ``--enforce`` fails, if it does."""
+        found = [f"{row.label}: {fault}" for row in self.rows for fault in row.faults]
+        gated = tuple(row for row in self.rows if row.gated)
+        found += [
+            f"{row.label}: the {name} speed-up is {ratio:.3f}, under {LEAST_FOR_A_CASE}"
+            for row in gated
+            for name, ratio in (("median", row.speedup), ("p90", row.tail_speedup))
+            if ratio is not None and ratio < LEAST_FOR_A_CASE
+        ]
+        # On the other routes ONNX Runtime does the work, so a tie is the best there is.
+        return found + [
+            f"{s.suite} {s.dtype}: the median speed-up is {s.median:.3f}, under {LEAST_FOR_A_TYPE}"
+            for s in _summarise(gated)
+            if s.route == "native" and s.median < LEAST_FOR_A_TYPE
+        ]
+
+    def against(self, baseline: "Report") -> Table[Change]:
+        """Each case that both reports have, at the same shapes."""
+        earlier = {(row.label, row.shapes): row for row in baseline.rows}
+        pairs = ((earlier.get((row.label, row.shapes)), row) for row in self.rows)
+        changes = [_change(old, new) for old, new in pairs if old]
+        before, now = baseline.environment, self.environment
+        notes = [
+            f"Against revision {before.revision}: {times(geometric_mean(c.gain for c in changes))} "
+            f"its speed, as a geometric mean over {len(changes)} of {len(self.rows)} cases."
+            if changes
+            else "The baseline has none of these cases."
+        ]
+        if before.setting != now.setting:
+            notes.append(f"The baseline ran on {before.setting}, and this on {now.setting}.")
+        return Table(Change, changes, notes)
+
+    def plot(self) -> "Figure":
+        from opwright.bench.plots import plot_report
+
+        return plot_report(self)
+
+    def save(self, path: PathLike) -> None:
+        save_document(path, "benchmark", self)
+
+    def _parts(self) -> Iterator[str | Table[Any]]:
+        yield f"{self.environment.setting}; revision {self.environment.revision}"
+        if self.rows:
+            yield Table(_Line, map(_line, self.rows))
+        alike = defaultdict(list)
+        for row in self.rows:
+            for remark in _remarks(row):
+                alike[remark].append(row.label)
+        for skip in self.skipped:
+            alike[f"skipped: {skip.reason}"].append(f"{skip.suite} {skip.case} {skip.dtype}")
+        for remark, (first, *others) in alike.items():
+            yield f"{first}{f' and {len(others)} more' if others else ''}: {remark}"
+        if summary := self.summary():
+            yield summary
+        yield from (f"WRONG {row.label}: {fault}" for row in self.rows for fault in row.faults)
+
+
+def load_report(path: PathLike) -> Report:
+    """Open what `Report.save` or ``opwright bench --output`` wrote."""
+    return load_document(path, "benchmark", Report)
+
+
+@dataclass(frozen=True)
+class _Line:
+    suite: str
+    case: str
+    dtype: str
+    ours: str
+    peer: str
+    speedup: str
+    p90: str
+    limit: str
+    error: str
+    peer_error: str
+
+
+def _line(row: Row) -> _Line:
+    errors = {name: f"{error:.1e}" for name, error in row.accuracy.errors.items()}
+    return _Line(
+        row.suite,
+        row.case,
+        row.dtype,
+        duration(row.timings[OURS].median),
+        duration(row.timings[row.peer].median) if row.peer else "",
+        times(row.speedup),
+        times(row.tail_speedup),
+        f"{row.limit.share:.0%} of {row.limit.kind.partition(' ')[0]}" if row.limit else "",
+        errors.get(OURS, ""),
+        errors.get(row.peer or "", ""),
+    )
+
+
+def _remarks(row: Row) -> Iterator[str]:
+    yield from (*row.notes, *row.accuracy.remarks)
+    if len(row.timings) > 2:
+        ours = row.timings[OURS].median
+        yield ", ".join(
+            f"{name} takes {duration(timing.median)} ({times(timing.median / ours)} our time)"
+            for name, timing in row.timings.items()
+            if name != OURS
+        )
+    if row.memory:
+        added = (f"{name} {size / 1e6:.1f} MB" for name, size in row.memory.items())
+        yield f"added memory: {', '.join(added)}"
+    for side in ("opwright", "onnxruntime"):
+        if spans := getattr(row.profile, side, ())[:_SPANS_SHOWN]:
+            yield f"{side} profile: " + ", ".join(f"{s.name} {duration(s.seconds)}" for s in spans)
+
+
+def _summarise(rows: tuple[Row, ...]) -> Iterator[Summary]:
+    groups = defaultdict(list)
+    for row in rows:
+        if row.peer and row.speedup:
+            groups[row.suite, row.dtype, row.route].append(
+                (row.speedup, row.case, row.timings[row.peer].median)
+            )
+    for key, results in groups.items():
+        ratios = [ratio for ratio, _, _ in results]
+        large = [ratio for ratio, _, seconds in results if seconds >= _LARGE_SECONDS]
+        means = geometric_mean(ratios), geometric_mean(large) if large else None
+        yield Summary(*key, len(ratios), *means, median(ratios), *min(results)[:2])
+
+
+def _change(old: Row, new: Row) -> Change:
+    def gain(name: str) -> float:
+        return old.timings[name].median / new.timings[name].median
+
+    before, after = (duration(row.timings[OURS].median) for row in (old, new))
+    peer_gain = gain(new.peer) if new.peer and new.peer in old.timings else None
+    return Change(new.suite, new.case, new.dtype, before, after, gain(OURS), peer_gain)

@@ -1,0 +1,36 @@
+"""How a benchmark is run."""
+
+import math
+from dataclasses import dataclass, field
+
+from opwright.bench.timing import WARMUP, at_least, check_counts
+from opwright.registry.arguments import real_number, thread_count
+from opwright.registry.view import make_options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    threads: int = 1
+    cpus: tuple[int, ...] | None = None
+    isa: str | None = None
+    tuning: dict[str, int] = field(default_factory=dict)
+    seed: int = 0
+    repeat: int | None = None
+    """Samples of each candidate; by default 41, and fewer for slow work."""
+    warmup: int = WARMUP
+    profile_runs: int = 0
+    rtol: float | None = None
+    """With ``atol``, how far from ONNX Runtime an answer may be; by default it suits the type."""
+    atol: float | None = None
+
+    def check(self) -> None:
+        """Against this machine, which a saved report's settings need not suit."""
+        at_least("threads", self.threads, 1)
+        thread_count(self.threads)
+        make_options(isa=self.isa, tuning=self.tuning)
+        check_counts(self.repeat, self.warmup)
+        at_least("seed", self.seed, 0)
+        at_least("profile_runs", self.profile_runs, 0)
+        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
+            if value is not None and not 0 <= real_number(name, value) < math.inf:
+                raise ValueError(f"{name} must be finite and not negative, not {value}")

@@ -1,0 +1,127 @@
+"""One-node models made from the registry's cases."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import onnx
+from onnx.helper import make_node
+
+from opwright.bench.accuracy import judge_case
+from opwright.bench.graphs import make_model
+from opwright.bench.settings import Settings
+from opwright.bench.stock import ONNXRUNTIME, OURS, PeerUnavailable, open_stock, stock_run
+from opwright.bench.timing import Call
+from opwright.bench.workload import Contest, Workload
+from opwright.dtypes import BFLOAT16, Array
+from opwright.graph import shapes
+from opwright.graph.expand import expand_node
+from opwright.graph.load import load, to_proto
+from opwright.graph.source import read_source
+from opwright.registry import store
+from opwright.registry.backends import OnnxRuntimeBackend
+from opwright.registry.cases import Case
+from opwright.registry.operator import Operator
+from opwright.registry.view import make_options, registered_backends
+from opwright.runtime.session import Session
+
+_ONNXRUNTIME_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
+
+
+def workloads() -> Iterator[Workload]:
+    for operator in store.all_operators():
+        if operator.reference:
+            yield from (case_workload(operator, case) for case in operator.cases())
+
+
+def case_workload(operator: Operator, case: Case) -> Workload:
+    """Operators that share their kernels share a suite, which is named after those."""
+    family = operator.backends[-1].family if operator.backends else operator.op_type.lower()
+    return Workload(
+        family.replace("_", "-"), case.name, case.dtype, partial(_contest, operator, case)
+    )
+
+
+@contextmanager
+def _contest(operator: Operator, case: Case, settings: Settings) -> Iterator[Contest]:
+    inputs = case.inputs(settings.seed)
+    model, feeds = _one_node(operator, case, inputs)
+    session = Session(
+        model, settings.threads, settings.isa, disable=case.disable, tuning=settings.tuning
+    )
+    calls: dict[str, Call] = {OURS: partial(session.run, None, feeds)}
+    outputs = session.run(None, feeds)
+
+    peer, peer_feeds, notes = ONNXRUNTIME, feeds, []
+    if case.dtype == "bfloat16":
+        peer = f"{ONNXRUNTIME} float32"
+        widened = [a.astype("float32") if a.dtype == BFLOAT16 else a for a in inputs]
+        model, peer_feeds = _one_node(operator, case, widened)
+        notes.append("ONNX Runtime has no bfloat16 kernel, so it runs the same values in float32")
+    if operator.domain not in _ONNXRUNTIME_DOMAINS and operator.decomposition:
+        model = _decomposed(model, operator)
+        notes.append(f"ONNX Runtime runs {', '.join(node.op_type for node in model.graph.node)}")
+    source = read_source(model)
+    try:
+        calls[peer] = stock_run(open_stock(source, settings.threads), peer_feeds)
+    except PeerUnavailable as error:
+        notes.append(str(error))
+    yield Contest(
+        calls=calls,
+        peers=(peer,) if peer in calls else (),
+        judge=partial(judge_case, operator, case, inputs, settings),
+        shapes=tuple(array.shape for array in inputs),
+        session=session,
+        kernel=_intended_kernel(operator, case, settings),
+        peer_model=(source, peer_feeds) if peer in calls else None,
+        multiply_adds=case.multiply_adds,
+        bytes_moved=sum(array.nbytes for array in (*inputs, *outputs)),
+        gated=case.gated,
+        notes=tuple(notes),
+    )
+
+
+def _intended_kernel(operator: Operator, case: Case, settings: Settings) -> str | None:
+    """The registry's best, unless routing is free to leave the operator to ONNX Runtime."""
+    options = make_options(isa=settings.isa, disable=case.disable)
+    backends = registered_backends(operator, case.dtype, options)
+    if operator.schema is None or not backends or isinstance(backends[0], OnnxRuntimeBackend):
+        return None
+    return backends[0].kernel_name(case.dtype, options)
+
+
+def _one_node(
+    operator: Operator, case: Case, inputs: Sequence[Array]
+) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    arrays = {f"input{index}": array for index, array in enumerate(inputs)}
+    constants = {f"input{index}": inputs[index] for index in case.constants}
+    feeds = {name: array for name, array in arrays.items() if name not in constants}
+    types = [inputs[0].dtype]
+    versions = {}
+    if schema := operator.schema:
+        # An output has a type of its own, or that of the first input under the same constraint.
+        bound = {
+            p.type: a.dtype for p, a in reversed(list(zip(schema.inputs, inputs, strict=False)))
+        }
+        types = [np.dtype(bound.get(output.type, output.type)) for output in schema.outputs]
+        versions[operator.domain] = schema.since
+    outputs = {f"output{index}": dtype for index, dtype in enumerate(types)}
+    node = make_node(
+        operator.op_type,
+        list(arrays),
+        list(outputs),
+        operator.op_type,
+        None,
+        operator.domain,
+        **case.attributes,
+    )
+    return make_model([node], feeds, constants, outputs, versions), feeds
+
+
+def _decomposed(model: onnx.ModelProto, operator: Operator) -> onnx.ModelProto:
+    """One step only, which keeps ONNX Runtime's own fused operators."""
+    graph = load(model)
+    shapes.infer(graph)
+    expand_node(graph, graph.graph[0], operator)
+    return to_proto(graph)
