@@ -14,20 +14,19 @@ namespace ow::OW_ISA {
 // Left alone, GCC serialises chains that were written interleaved.
 template <class T>
 OW_INLINE Vec<T> pinned(Vec<T> x) {
-  auto raw = x.raw;
 #if defined(OW_TARGET_NEON)
-  asm volatile("" : "+w"(raw));
+  asm volatile("" : : "w"(x.raw));
 #elif !defined(OW_TARGET_SCALAR) && !defined(OW_EMULATE_AVX512)
-  asm volatile("" : "+v"(raw));
+  asm volatile("" : : "v"(x.raw));
 #endif
-  return {raw};
+  return x;
 }
 
 // mul_add for a sum that stays in its register. Given the choice of x86's three forms, GCC moves
 // sums from one register to another, and spills them when none is free.
 OW_INLINE Vec<float> accumulate(Vec<float> a, Vec<float> b, Vec<float> sum) {
 #if defined(OW_TARGET_NEON) || defined(OW_TARGET_SCALAR) || defined(OW_EMULATE_AVX512)
-  return mul_add(a, b, sum);
+  return pinned(mul_add(a, b, sum));
 #else
   auto raw = sum.raw;
   asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));

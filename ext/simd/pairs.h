@@ -9,7 +9,9 @@ OW_INLINE Vec<float> even_of_pairs(Vec<float> pairs) {
   return from_bits<float>(bits_of(pairs) << 16);
 }
 OW_INLINE Vec<float> odd_of_pairs(Vec<float> pairs) {
-  return from_bits<float>(bits_of(pairs) & 0xffff0000);
+  // Read each time, since a full tile has no register to spare for it.
+  static const volatile FloatBits kUpperHalf = FloatBits{} + 0xffff0000;
+  return from_bits<float>(bits_of(pairs) & kUpperHalf);
 }
 
 // n elements, rounded to bfloat16; the rest are zero.

@@ -18,12 +18,6 @@ OW_INLINE Vec<T> tail_argument(Vec<T> z, T cutoff) {
   return select_at_least(n, cutoff, n, Vec<T>::zero());
 }
 
-// float32 comes in two halves, so that a loop can begin the next vectors before it ends these.
-template <int N>
-struct Begun {
-  Group<float, N> positive, n, partial;
-};
-
 // positive + scale * 2^(a * b), where `power` approximates 2^f for |f| <= 1/2.
 template <class T, int N, int Terms>
 OW_INLINE Group<T, N> add_power_of_two(const Group<T, N>& positive, const Group<T, N>& scale,
@@ -40,9 +34,10 @@ OW_INLINE Group<T, N> add_power_of_two(const Group<T, N>& positive, const Group<
 #ifdef OW_HAS_LOOK_UP
 
 template <int N>
-OW_INLINE Group<float, N> begin_cdf(const Group<float, N>& n) {
+OW_INLINE Group<float, N> gelu(const Group<float, N>& z) {
   using T = float;
   using gelu_fit::kPieces;
+  auto n = OW_EACH(tail_argument(z[i], gelu_fit::kFloatCutoff));
   const Vec<T> rounder = Vec<T>::broadcast(kRounder<T> * gelu_fit::kPieceWidth);
   auto piece = OW_EACH(rounder - n[i]);
   auto offset = OW_EACH(n[i] + (piece[i] - rounder));
@@ -52,45 +47,41 @@ OW_INLINE Group<float, N> begin_cdf(const Group<float, N>& n) {
   for (int power = kDegree - 1; power >= 0; --power) {
     sum = OW_EACH(mul_add(sum[i], offset[i], look_up(kPieces[power], piece[i])));
   }
-  return sum;
-}
-
-template <int N>
-OW_INLINE Group<float, N> end_gelu(const Begun<N>& begun) {
-  using T = float;
-  return OW_EACH(mul_add(begun.n[i], begun.partial[i], begun.positive[i]));
+  return OW_EACH(mul_add(n[i], sum[i], positive_part(z[i])));
 }
 
 #else
 
-// log2(2 cdf(n)) / n. The divider works beside the multipliers, and saves three terms.
+// The work comes in two halves, so that a loop can begin the next vectors before it ends these.
 template <int N>
-OW_INLINE Group<float, N> begin_cdf(const Group<float, N>& n) {
-  using T = float;
-  auto above = polynomial(gelu_fit::kBendAbove, n);
-  auto below = polynomial(gelu_fit::kBendBelow, n);
-  auto bend = OW_EACH(above[i] / below[i]);
-  return OW_EACH(mul_add(n[i], bend[i], Vec<T>::broadcast(gelu_fit::kSlope)));
-}
+struct Begun {
+  Group<float, N> positive, n;
+  Group<float, N> slope;  // log2(2 cdf(n)) / n
+};
 
-template <int N>
-OW_INLINE Group<float, N> end_gelu(const Begun<N>& begun) {
-  return add_power_of_two(begun.positive, begun.n, begun.n, begun.partial, gelu_fit::kHalfPower);
-}
-
-#endif
-
+// The divider works beside the multipliers, and saves three terms of a plain polynomial.
 template <int N>
 OW_INLINE Begun<N> begin_gelu(const Group<float, N>& z) {
   using T = float;
   auto n = OW_EACH(tail_argument(z[i], gelu_fit::kFloatCutoff));
-  return {OW_EACH(positive_part(z[i])), n, begin_cdf(n)};
+  auto above = polynomial(gelu_fit::kBendAbove, n);
+  auto below = polynomial(gelu_fit::kBendBelow, n);
+  auto bend = OW_EACH(above[i] / below[i]);
+  return {OW_EACH(positive_part(z[i])), n,
+          OW_EACH(mul_add(n[i], bend[i], Vec<T>::broadcast(gelu_fit::kSlope)))};
+}
+
+template <int N>
+OW_INLINE Group<float, N> end_gelu(const Begun<N>& begun) {
+  return add_power_of_two(begun.positive, begun.n, begun.n, begun.slope, gelu_fit::kHalfPower);
 }
 
 template <int N>
 OW_INLINE Group<float, N> gelu(const Group<float, N>& z) {
   return end_gelu(begin_gelu(z));
 }
+
+#endif
 
 template <int N>
 OW_INLINE Group<double, N> gelu(const Group<double, N>& z) {
@@ -113,8 +104,8 @@ OW_INLINE Group<double, N> gelu(const Group<double, N>& z) {
 // How many vectors go through GELU together.
 inline constexpr int kGeluGroup = 2;
 
-// put(gelu(next())), `count` times. Reading runs one group ahead of writing: the whole chain of
-// operations is too long for the processor to overlap with the next by itself.
+// put(gelu(next())), `count` times. Where GELU has halves, reading runs one group ahead of writing:
+// the whole chain is too long for the processor to overlap with the next by itself.
 template <class Next, class Put>
 OW_INLINE void gelu_of_each(int64_t count, const Next& next, const Put& put) {
   if constexpr (requires { begin_gelu(next()); }) {
