@@ -20,12 +20,12 @@ NEWEST = onnx.defs.onnx_opset_version()
 
 def product(op_type, dtype, opset=20, tail=""):
     """A model with constant weights, and its inputs in the operator's order."""
-    a, b, c = normal(dtype, (5, 64), (64, 48), (48,))
+    a, b, c = normal(dtype, (5, 64), (64, 96), (96,))
     t = ONNX_TYPES[dtype]
     operands = {"a": a, "b": b, "c": c} if op_type == "Gemm" else {"a": a, "b": b}
     body = f"{'p' if tail else 'y'} = {op_type}({', '.join(operands)}) {tail}"
     constants = {name: value for name, value in operands.items() if name != "a"}
-    model = parse(f"g ({t}[m, 64] a) => ({t}[m, 48] y) {{ {body} }}", opset, **constants)
+    model = parse(f"g ({t}[m, 64] a) => ({t}[m, 96] y) {{ {body} }}", opset, **constants)
     return model, list(operands.values())
 
 
@@ -179,3 +179,25 @@ def test_weights_fed_at_run_time(dtype):
         assert any(f"gemm.{SHORT_NAMES[dtype]}" in name for name in calls) == (
             ours and BEST != "scalar"
         )
+
+
+@needs_vectors
+@pytest.mark.parametrize(
+    ("dtype", "rows", "depth", "width", "route"),
+    [
+        ("float32", "m", 256, 10, "onnxruntime"),
+        ("float32", "1000", 256, 10, "onnxruntime"),
+        ("float32", "8", 256, 10, "native"),
+        ("float32", "m", 256, 1, "native"),
+        ("float32", "m", 256, 130, "native"),
+        ("float16", "m", 8, 8, "promoted"),
+        ("float16", "2", 8, 8, "native"),
+        ("float16", "m", 256, 10, "native"),
+        ("bfloat16", "m", 8, 8, "native"),
+    ],
+)
+def test_narrow_weights_are_left_to_onnxruntime(dtype, rows, depth, width, route):
+    t = ONNX_TYPES[dtype]
+    graph = f"g ({t}[{rows}, {depth}] a) => ({t}[{rows}, {width}] y) {{ y = Gemm<transB=1>(a, b) }}"
+    [row] = ow.Session(parse(graph, b=np.ones((width, depth), dtype))).explain()
+    assert row.route == route

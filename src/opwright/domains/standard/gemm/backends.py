@@ -1,5 +1,6 @@
 """Where matrix products run: supporting a type and accelerating it are different things."""
 
+import math
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -10,6 +11,8 @@ from opwright.registry.options import Options
 from opwright.registry.values import constant_tensor, dtype_name, shape_of
 
 _WEIGHTS = 1
+_FEW_ROWS = 64
+_PANEL = 32  # columns, on the widest vectors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +42,36 @@ def _better_in_onnxruntime(node: ir.Node) -> str | None:
         return "B is not known to be one matrix, and ONNX Runtime does batched products as well"
     if dtype_name(weights) == "float32" and constant_tensor(weights) is None:
         return "B is float32 and is not constant, so there is nothing to gain by packing it"
+    if shape is None or len(shape) != 2 or _has_few_rows(node):
+        return None
+    depth, width = shape[:: -1 if node.attributes.get_int("transB", 0) else 1]
+    if (
+        isinstance(depth, int)
+        and isinstance(width, int)
+        and _too_narrow(dtype_name(weights), depth, width)
+    ):
+        return f"ONNX Runtime is faster on many rows when B is only {depth} by {width}"
     return None
+
+
+def _has_few_rows(node: ir.Node) -> bool:
+    """Few rows are faster on our kernels whatever B is, but the model must fix their number."""
+    shape = shape_of(node.inputs[0])
+    if shape is None:
+        return False
+    rows = shape[1:] if node.attributes.get_int("transA", 0) else shape[:-1]
+    sizes = [size for size in rows if isinstance(size, int)]
+    return len(sizes) == len(rows) and math.prod(sizes) <= _FEW_ROWS
+
+
+def _too_narrow(dtype: str | None, depth: int, width: int) -> bool:
+    """Does padding B to whole panels cost more than the kernel gains? Found by measurement."""
+    if dtype == "float16":  # ONNX Runtime pays for casts, which soon outweigh the padding
+        return width < _PANEL and depth < 64
+    if dtype == "float32":
+        runs_as_dot_products = width <= 4 and depth >= 64
+        return width < 4 * _PANEL and width % _PANEL != 0 and not runs_as_dot_products
+    return False
 
 
 BACKENDS: tuple[Backend, ...] = (
