@@ -9,8 +9,8 @@ namespace {
 UsageCounter usage("cdist");
 
 // Several tasks for each worker even out their speeds, unless the tasks become this short.
-constexpr double kLeastTaskCycles = 5e4;
-constexpr int kTasksPerWorker = 16;
+constexpr double kLeastTaskCycles = 2e5;
+constexpr int kTasksPerWorker = 4;
 
 template <class T>
 void fill(const DistanceBlocks<T>& blocks, T* matrix, const Parallel& parallel) {
@@ -25,11 +25,13 @@ void fill(const DistanceBlocks<T>& blocks, T* matrix, const Parallel& parallel) 
   if (wanted <= 1 && m <= blocks.most_rows()) return blocks.write({0, m}, {0, k}, matrix);
 
   // Halving the longer side keeps down both the packing of B and the rereading of A.
+  // Where distances are cheap, storing them is the work, and that is fastest in long rows.
+  const double column_weight = std::min(1.0, blocks.cycles_per_distance() / 4);
   const int64_t row_steps = divide_up(m, blocks.row_step());
   const int64_t column_steps = divide_up(k, blocks.column_step());
   int64_t down = divide_up(m, blocks.most_rows()), across = 1;
   while (down * across < wanted && (down < row_steps || across < column_steps)) {
-    if (across < column_steps && (down == row_steps || k / across >= m / down)) {
+    if (across < column_steps && (down == row_steps || column_weight * k / across >= m / down)) {
       across = std::min(2 * across, column_steps);
     } else {
       down = std::min(2 * down, row_steps);

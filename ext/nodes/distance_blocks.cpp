@@ -5,8 +5,9 @@
 namespace ow {
 namespace {
 
-constexpr int64_t kMostRows = 1024;  // by then, packing B again costs nothing worth saving
-constexpr int64_t kMostDepth = 512;  // so that a tile's rows of A stay in the first-level cache
+constexpr int64_t kMostRows = 1024;   // by then, packing B again costs nothing worth saving
+constexpr int64_t kMostDepth = 1024;  // a panel of the widest tile then fills the largest block
+constexpr int64_t kMostDirectDepth = 8192;  // where nothing is copied
 constexpr int64_t kStripBytes = 16 << 10;
 constexpr int64_t kLargestStep = 16;  // of row_step(), on any ISA
 
@@ -19,12 +20,13 @@ const DistanceKernels<T>& kernels_for(Isa isa) {
   }
 }
 
-// Compares rough counts of vector operations for the two paths.
+// Compares the cycles that the two paths take, by a model fitted to `cdist_throughput` with AVX2.
 bool packing_pays(int64_t m, int64_t k, int64_t n, int64_t lanes, int64_t group) {
   const double vectors = divide_up(k, lanes), chunks = divide_up(n, lanes);
-  const double packed = vectors * (m * (n + 2.0) + 3 * chunks * lanes);
-  const double direct =
-      std::min(m, k) * (chunks * 1.3 + 4) * divide_up(std::max(m, k), group) * group;
+  const double transposing = vectors * (1.5 * chunks * lanes + 2 * n);
+  const double packed = transposing + m * (n * std::max(0.6 * vectors, 0.85) + 2 * vectors + 3);
+  const double pairs = 1.0 * std::min(m, k) * divide_up(std::max(m, k), group) * group;
+  const double direct = pairs * (0.8 * chunks + (m > k ? 3 : 2.3));
   return packed < direct;
 }
 
@@ -55,8 +57,9 @@ DistanceBlocks<T>::DistanceBlocks(const DistanceSettings& settings, const Tensor
       packs_(packing_pays(a_.count, b_.count, features_, kernels_.lanes, kernels_.group)) {
   constexpr int64_t kSize = sizeof(T);
   depth_ = features_;
-  if (depth_ > kMostDepth) {
-    depth_ = divide_up(divide_up(features_, divide_up(features_, kMostDepth)), 16) * 16;
+  const int64_t most_depth = packs_ || metric_.unit_rows ? kMostDepth : kMostDirectDepth;
+  if (depth_ > most_depth) {
+    depth_ = divide_up(divide_up(features_, divide_up(features_, most_depth)), 16) * 16;
   }
   width_ =
       whole_steps(std::min(tuning_.block_size / kSize / depth_, kMostBlockColumns), column_step());

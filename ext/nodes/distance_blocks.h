@@ -43,6 +43,7 @@ class DistanceBlocks {
   int workers(const Parallel& parallel) const;
   int64_t row_step() const { return packs_ ? kernels_.tile_rows : kernels_.group; }
   int64_t column_step() const { return packs_ ? kernels_.tile_columns : kernels_.group; }
+  int64_t width() const { return width_; }
   int64_t most_rows() const;           // that one rectangle may have
   double cycles_per_distance() const;  // a rough figure
 

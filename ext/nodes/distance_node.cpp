@@ -10,11 +10,13 @@ namespace ow {
 namespace {
 
 std::array<TuningParameter, 3> parameters(const char* family, DType dtype) {
-  const int64_t threshold = dtype == DType::f32 ? 1 << 20 : 1 << 19;
+  // About where a second thread starts to repay waking it.
+  const int64_t threshold =
+      (family == std::string_view("knn") ? 8 << 20 : 16 << 20) / size_of(dtype);
   return {{
       {family, dtype, "parallel_threshold", threshold, 0, std::numeric_limits<int64_t>::max(),
        "Threads are used when M*K*N >= this, for inputs of shapes [M, N] and [K, N]."},
-      {family, dtype, "block_size", 128 << 10, 1 << 10, kLargestDistanceBlock,
+      {family, dtype, "block_size", kLargestDistanceBlock, 1 << 10, kLargestDistanceBlock,
        "Bytes of B that a worker keeps in its cache while the rows of A pass by."},
       {family, dtype, "max_workers", kMostThreads, 1, kMostThreads,
        "The most threads that one call uses."},

@@ -110,18 +110,22 @@ void search(const DistanceBlocks<T>& blocks, bool roots, Heaps<T> result,
     return {&spare_distances[(slice - 1) * m * k], &spare_indices[(slice - 1) * m * k], k};
   };
 
+  // For one query and one block of points. The more a heap has seen, the less it changes.
+  const int64_t width = blocks.width();
+  const auto cycles_after = [&](int64_t seen) {
+    const double changes = std::min(1.0, 2.0 * k / (seen + width));
+    return width * (blocks.cycles_per_distance() + changes * kHeapCycles);
+  };
+  const int64_t most_queries =
+      std::min<int64_t>(blocks.most_rows(), 1 + kMostTaskCycles / cycles_after(0));
   const int64_t teams = divide_up(workers, slices);
-  const int64_t batches = std::min(divide_up(divide_up(m, blocks.most_rows()), teams) * teams,
+  const int64_t batches = std::min(divide_up(divide_up(m, most_queries), teams) * teams,
                                    divide_up(m, blocks.row_step()));
 
   // A heap takes its points in order, so a long search goes in rounds of short tasks.
-  const int64_t longest = divide_up(points, slices);
-  const double changes = std::min(1.0, 16.0 * k / longest);
-  const double cycles =
-      divide_up(m, batches) * (blocks.cycles_per_distance() + changes * kHeapCycles);
-  const int64_t run =
-      divide_up(1 + kMostTaskCycles / cycles, blocks.column_step()) * blocks.column_step();
-  for (int64_t done = 0; done < longest; done += run) {
+  for (int64_t done = 0, run; done < divide_up(points, slices); done += run) {
+    run = width *
+          static_cast<int64_t>(1 + kMostTaskCycles / cycles_after(done) / divide_up(m, batches));
     parallel.for_each(batches * slices, workers, [&](int64_t task) {
       const Range slice = share(points, 1, slices, task % slices);
       const Selector<T> selector(blocks.kernels(), roots, heaps_of(task % slices), slice.first);

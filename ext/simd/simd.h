@@ -23,6 +23,16 @@
 
 namespace ow::OW_ISA {
 
+// Stops the compiler from moving the computation of x. With AVX2, a loop that fills all four vector
+// pipes loses a tenth of its speed to the order that GCC picks.
+template <class T>
+OW_INLINE Vec<T> in_order(Vec<T> x) {
+#ifdef OW_TARGET_AVX2
+  asm volatile("" : : "x"(x.raw));
+#endif
+  return x;
+}
+
 // Both build on unzip<Step>(a, b), which leaves the pair's even parts in a and its odd parts in b.
 // The parts are elements within each 128 bits until Step elements fill those, and then the 128
 // bits.

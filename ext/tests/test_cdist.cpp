@@ -77,7 +77,8 @@ void check_size(const MetricCase& metric, Size size) {
   check_values<T>(metric, {size.m, size.n}, {size.k, size.n});
 }
 
-// The widest vector has 16 lanes, the widest tile 6 rows or 64 columns, the deepest block 512.
+// The widest vector has 16 lanes, the widest tile 6 rows or 64 columns, the deepest block 1024
+// features, or 8192 on the direct path.
 template <class T>
 void every_edge() {
   const MetricCase squares{"sqeuclidean"};
@@ -96,13 +97,13 @@ void every_edge() {
     }
     check_size<T>(squares, {23, 31, n});
   }
-  for (int64_t n : {511, 512, 513, 1025}) check_size<T>(squares, {23, 31, n});
+  for (int64_t n : {1023, 1024, 1025}) check_size<T>(squares, {23, 31, n});
   for (int64_t k : {2047, 2048, 2049}) check_size<T>(squares, {7, k, 2});
   for (int64_t m : {1019, 1020, 1021, 1024, 1025}) check_size<T>(squares, {m, 9, 2});
   for (const MetricCase& metric : kMetrics) {
-    for (Size size : {Size{4, 3, 2}, Size{23, 79, 3}, Size{2, 3, 1025}, Size{9, 2, 513}})
+    for (Size size : {Size{4, 3, 2}, Size{23, 79, 3}, Size{2, 3, 1025}, Size{9, 2, 8193}})
       check_size<T>(metric, size);
-    if (metric.name != "minkowski") check_size<T>(metric, {23, 31, 513});
+    if (metric.name != "minkowski") check_size<T>(metric, {23, 31, 1025});
   }
 }
 
@@ -198,7 +199,7 @@ void test_type() {
       }
     }
     for (const char* name : {"euclidean", "cosine"})
-      same_bits_however_cut<T>(isa, {name}, {25, 70, 530});
+      same_bits_however_cut<T>(isa, {name}, {25, 70, 1030});
   }
 }
 

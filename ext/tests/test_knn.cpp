@@ -59,12 +59,12 @@ void every_edge() {
   check_search({"sqeuclidean"}, a, b, {2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 65, 699});
   for (const MetricCase& metric : kMetrics) {
     for (Size size :
-         {Size{0, 5, 2}, Size{1, 500, 19}, Size{13, 200, 3}, Size{40, 2, 19}, Size{2, 9, 600}}) {
+         {Size{0, 5, 2}, Size{1, 500, 19}, Size{13, 200, 3}, Size{40, 2, 19}, Size{2, 9, 1030}}) {
       check_search<T>(metric, {size.m, size.n}, {size.k, size.n}, {2, 5});
     }
   }
   for (const char* name : {"euclidean", "cosine"})
-    check_search<T>({name}, {25, 70 * 8}, {70, 70 * 8}, {3});
+    check_search<T>({name}, {25, 1030}, {70, 1030}, {3});
   check_search<T>({"euclidean"}, {1100, 2}, {40, 2}, {2});
   check_search<T>({"euclidean"}, {7, 2}, {5000, 2}, {1, 10, 2500});
 }

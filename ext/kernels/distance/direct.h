@@ -10,24 +10,23 @@ inline constexpr int kChains = 8;
 template <class T>
 inline constexpr int kGroup = Vec<T>::lanes > kChains ? Vec<T>::lanes : kChains;
 
-// Lane-wise sums between `one` and kChains rows from `first` on. The last row stands in for any
-// beyond it.
+// Adds the terms between `one` and kChains rows to their lane-wise sums. Unless `ahead` is 0, it
+// prefetches as much as it reads, that many bytes further on.
 template <Term kTerm, class T>
-OW_INLINE void lane_sums(Terms<kTerm, T> terms, const T* one, Rows<T> many, int64_t first,
-                         int64_t features, Vec<T>* sums) {
+OW_INLINE void add_rows(Terms<kTerm, T> terms, const T* one, const T* const* rows, int64_t features,
+                        int64_t ahead, Vec<T>* sums) {
   using V = Vec<T>;
-  const T* rows[kChains];
-  OW_UNROLL
-  for (int i = 0; i < kChains; ++i) {
-    rows[i] = many.data + at_most(first + i, many.count - 1) * many.stride;
-    sums[i] = V::zero();
-  }
   int64_t n = 0;
-  for (; n + V::lanes <= features; n += V::lanes) {
+  const auto add_vector = [&]() __attribute__((always_inline)) {
     const V x = V::load(one + n);
     OW_UNROLL
     for (int i = 0; i < kChains; ++i) sums[i] = terms.add(sums[i], x - V::load(rows[i] + n));
+  };
+  for (; ahead && n + V::lanes <= features; n += V::lanes, ahead += kChains * sizeof(V)) {
+    add_vector();
+    prefetch_run<kChains * sizeof(V)>(rows[0], ahead);
   }
+  for (; n + V::lanes <= features; n += V::lanes) add_vector();
   if (const int rest = features - n) {
     const V x = V::load_partial(one + n, rest);
     OW_UNROLL
@@ -61,12 +60,16 @@ void direct(const DistanceBlock<T>& block) {
   const Rows<T> few = swapped ? block.b : block.a, many = swapped ? block.a : block.b;
   const int64_t few_step = swapped ? 1 : block.out_stride;
   const int64_t many_step = swapped ? block.out_stride : 1;
+  const int64_t ahead = prefetch_distance(many, block.features, kGroup<T>);
   for (int64_t first = 0; first < many.count; first += kGroup<T>) {
+    const T* rows[kGroup<T>];
+    locate_rows(many, first, rows);
     for (int64_t row = 0; row < few.count; ++row) {
-      V sums[kGroup<T>];
+      V sums[kGroup<T>] = {};
       OW_UNROLL
       for (int i = 0; i < kGroup<T>; i += kChains) {
-        lane_sums(terms, few.data + row * few.stride, many, first + i, block.features, sums + i);
+        add_rows(terms, few.data + row * few.stride, rows + i, block.features, row ? 0 : ahead,
+                 sums + i);
       }
       OW_UNROLL
       for (int i = 0; i < kGroup<T>; i += V::lanes) {

@@ -13,6 +13,7 @@ OW_INLINE T sum_of_squares(const T* row, int64_t features, T factor) {
   const auto add = [&](V& sum, V x) { sum = mul_add(x * scale, x * scale, sum); };
   int64_t n = 0;
   for (; n + 4 * V::lanes <= features; n += 4 * V::lanes) {
+    prefetch_run<sizeof sums>(row + n, 2048);
     OW_UNROLL
     for (int i = 0; i < 4; ++i) add(sums[i], V::load(row + n + i * V::lanes));
   }
@@ -44,8 +45,12 @@ void normalize(Rows<T> rows, int64_t features, const UnitScale<T>* scales, T* ou
     const T* row = rows.data + i * rows.stride;
     const V coarse = V::broadcast(scales[i].coarse), fine = V::broadcast(scales[i].fine);
     int64_t n = 0;
-    for (; n + V::lanes <= features; n += V::lanes)
-      (V::load(row + n) * coarse * fine).store(out + n);
+    const auto scale = [&](int64_t at) { (V::load(row + at) * coarse * fine).store(out + at); };
+    for (; n + 4 * V::lanes <= features; n += 4 * V::lanes) {
+      OW_UNROLL
+      for (int j = 0; j < 4; ++j) scale(n + j * V::lanes);
+    }
+    for (; n + V::lanes <= features; n += V::lanes) scale(n);
     if (const int rest = features - n) {
       (V::load_partial(row + n, rest) * coarse * fine).store_partial(out + n, rest);
     }

@@ -13,33 +13,34 @@ inline constexpr int kTileColumns = kTileVectors * Vec<T>::lanes;
 
 // A panel holds kTileColumns rows of B, feature by feature. The last row of B fills a last vector.
 template <class T>
-void pack(Rows<T> b, int64_t features, T* panels) {
+void pack(Rows<T> b, int64_t features, T* panel) {
   using V = Vec<T>;
   constexpr int kWidth = kTileColumns<T>;
-  for (int64_t first = 0; first < b.count; first += V::lanes) {
-    const T* rows[V::lanes];
-    OW_UNROLL
-    for (int i = 0; i < V::lanes; ++i)
-      rows[i] = b.data + at_most(first + i, b.count - 1) * b.stride;
-    T* target = panels + first / kWidth * kWidth * features + first % kWidth;
-    V square[V::lanes];
-    int64_t n = 0;
-    for (; n + V::lanes <= features; n += V::lanes) {
-      OW_UNROLL
-      for (int i = 0; i < V::lanes; ++i) square[i] = V::load(rows[i] + n);
-      transpose(square);
-      OW_UNROLL
-      for (int i = 0; i < V::lanes; ++i) square[i].store(target + (n + i) * kWidth);
-    }
-    if (const int rest = features - n) {
-      OW_UNROLL
-      for (int i = 0; i < V::lanes; ++i) square[i] = V::load_partial(rows[i] + n, rest);
-      transpose(square);
-      OW_UNROLL
-      for (int i = 0; i < V::lanes; ++i) {
-        if (i < rest) square[i].store(target + (n + i) * kWidth);
+  const int64_t ahead = prefetch_distance(b, features, kWidth);
+  for (int64_t first = 0; first < b.count; first += kWidth, panel += kWidth * features) {
+    const T* rows[kWidth];
+    locate_rows(b, first, rows);
+    const int width = at_most(b.count - first, kWidth);
+    const auto copy = [&](int64_t n, int count) __attribute__((always_inline)) {
+      for (int column = 0; column < width; column += V::lanes) {
+        V square[V::lanes];
+        OW_UNROLL
+        for (int i = 0; i < V::lanes; ++i) {
+          const T* source = rows[column + i] + n;
+          square[i] =
+              in_order(count == V::lanes ? V::load(source) : V::load_partial(source, count));
+        }
+        prefetch_run<sizeof square>(rows[0], ahead + (n * kWidth + column * V::lanes) * sizeof(T));
+        transpose(square);
+        OW_UNROLL
+        for (int i = 0; i < V::lanes; ++i) {
+          if (i < count) square[i].store(panel + (n + i) * kWidth + column);
+        }
       }
-    }
+    };
+    int64_t n = 0;
+    for (; n + V::lanes <= features; n += V::lanes) copy(n, V::lanes);
+    if (n < features) copy(n, features % V::lanes);
   }
 }
 
@@ -59,68 +60,85 @@ struct Tile {
     }
   }
 
-  // Takes in the feature that lies `offset` bytes into each row: Zen is slower at scaled indices.
-  OW_INLINE void add(Terms<kTerm, T> terms, const T* a, int64_t stride, int64_t offset,
-                     const T* panel) {
+  // Takes in the feature that lies `offset` bytes into each row, and moves on to the next.
+  // Bytes, because Zen is slower at scaled indices.
+  template <bool kFirst>
+  OW_INLINE void step(Terms<kTerm, T> terms, const char* const* rows, int64_t& offset,
+                      const T*& panel) {
     V points[kVectors];
     OW_UNROLL
     for (int v = 0; v < kVectors; ++v) points[v] = V::load(panel + v * V::lanes);
     OW_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const char* row = reinterpret_cast<const char*>(a + r * stride);
-      const V feature = V::broadcast(*reinterpret_cast<const T*>(row + offset));
+      const V feature = V::broadcast(*reinterpret_cast<const T*>(rows[r] + offset));
+      V differences[kVectors];
       OW_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = terms.add(sums[r][v], feature - points[v]);
+      for (int v = 0; v < kVectors; ++v) differences[v] = in_order(feature - points[v]);
+      OW_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] =
+            in_order(kFirst ? terms.of(differences[v]) : terms.add(sums[r][v], differences[v]));
+      }
     }
+    offset = opaque(offset + sizeof(T));
+    panel += kTileColumns<T>;
   }
 };
 
-template <int kVectors, class T>
-OW_INLINE void take_roots(T* values) {
-  OW_UNROLL
-  for (int v = 0; v < kVectors; ++v, values += Vec<T>::lanes)
-    sqrt(Vec<T>::load(values)).store(values);
-}
+enum class Ending {
+  whole,
+  ragged,  // the last vector of each row has only `last` lanes
+  // A burst of square roots would stall the next tile. So a tile that has a successor sets its sums
+  // aside, and the successor roots them a row at a time, between its own first features.
+  late_roots,
+};
 
-// kRows rows of A against `count` panels. A ragged tile's last vector has only `last` lanes.
-//
-// A burst of square roots would stall the next tile, so a tile that has a successor stores its
-// sums, and the successor roots them a row at a time between its own features.
-template <Term kTerm, int kRows, int kVectors, bool kRagged, class T>
+// kRows rows of A against `count` panels.
+template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
 [[gnu::noinline]] void tiles(const DistanceBlock<T>& block, const T* a, const T* panel, T* out,
-                             int64_t count, int last) {
+                             int64_t count, int last = 0) {
   using V = Vec<T>;
+  constexpr bool kRagged = kEnding == Ending::ragged;
   const Terms<kTerm, T> terms{block.twice_p};
-  const int64_t a_stride = block.a.stride, out_stride = block.out_stride;
-  const int64_t row_bytes = block.features * sizeof(T);
-  const int64_t gap_bytes = at_most((block.features - 1) / kRows, 8) * sizeof(T);
+  const int64_t out_stride = block.out_stride, row_bytes = block.features * sizeof(T);
+  const int64_t bytes_between_roots = (block.features > 2 * kRows ? 2 : 1) * sizeof(T);
   const bool resume = block.resume;
   const Finish finish = kTerm == Term::square ? block.finish : Finish::none;
-  for (int owed_rows = 0; count > 0; --count, out += kTileColumns<T>) {
+  const char* rows[kRows];
+  OW_UNROLL
+  for (int r = 0; r < kRows; ++r)
+    rows[r] = opaque(reinterpret_cast<const char*>(a + r * block.a.stride));
+  alignas(kCacheLine) T aside[kRows][kTileColumns<T>];
+
+  for (int rows_aside = 0; count > 0; --count, out += kTileColumns<T>) {
     Tile<kTerm, kRows, kVectors, T> tile;
-    if (resume) {
+    int64_t offset = 0;
+    if (resume) [[unlikely]] {
       tile.each(out, out_stride, [&](V& sum, T* p, bool edge) {
         sum = kRagged && edge ? V::load_partial(p, last) : V::load(p);
       });
     } else {
-      tile.each(out, out_stride, [](V& sum, T*, bool) { sum = V::zero(); });
+      tile.template step<true>(terms, rows, offset, panel);
     }
-    // One rolled loop: with a second one, or unrolled, GCC spills the sums.
-    for (int64_t offset = 0;;) {
-      const int64_t stop = owed_rows ? offset + gap_bytes : row_bytes;
-      do {
-        tile.add(terms, a, a_stride, offset, panel);
-        panel += kTileColumns<T>;
-      } while ((offset += sizeof(T)) != stop);
-      if (!owed_rows) break;
-      take_roots<kVectors>(out - kTileColumns<T> + --owed_rows * out_stride);
+    // One rolled loop over the features: with a second one, or unrolled, GCC spills the sums.
+    for (;;) {
+      const int64_t stop = rows_aside ? offset + bytes_between_roots : row_bytes;
+      while (offset != stop) tile.template step<false>(terms, rows, offset, panel);
+      if (rows_aside == 0) break;
+      T* target = out - kTileColumns<T> + --rows_aside * out_stride;
+      OW_UNROLL
+      for (int i = 0; i < kTileColumns<T>; i += V::lanes)
+        sqrt(V::load(aside[rows_aside] + i)).store(target + i);
     }
-    if (finish == Finish::half) {
-      tile.each(out, out_stride, [](V& sum, T*, bool) { sum = finished(sum, Finish::half); });
-    } else if (finish == Finish::root && !kRagged && count > 1 && gap_bytes > 0) {
-      owed_rows = kRows;
-    } else if (finish == Finish::root) {
+    if (kEnding == Ending::late_roots && count > 1) {
+      tile.each(aside[0], kTileColumns<T>, [](V& sum, T* p, bool) { sum.store(p); });
+      rows_aside = kRows;
+      continue;
+    }
+    if (finish == Finish::root) {
       tile.each(out, out_stride, [](V& sum, T*, bool) { sum = finished(sum, Finish::root); });
+    } else if (finish == Finish::half) {
+      tile.each(out, out_stride, [](V& sum, T*, bool) { sum = finished(sum, Finish::half); });
     }
     tile.each(out, out_stride, [&](V& sum, T* p, bool edge) {
       kRagged&& edge ? sum.store_partial(p, last) : sum.store(p);
@@ -128,11 +146,22 @@ template <Term kTerm, int kRows, int kVectors, bool kRagged, class T>
   }
 }
 
+template <Term kTerm, int kRows, class T>
+OW_INLINE void whole_tiles(const DistanceBlock<T>& block, const T* a, T* out, int64_t count) {
+  if constexpr (kTerm == Term::square && kRows == kTileRows) {
+    if (block.finish == Finish::root && block.features > kRows) {
+      return tiles<kTerm, kRows, kTileVectors, Ending::late_roots>(block, a, block.b.data, out,
+                                                                   count);
+    }
+  }
+  tiles<kTerm, kRows, kTileVectors, Ending::whole>(block, a, block.b.data, out, count);
+}
+
 template <Term kTerm, int kRows, int kVectors = kTileVectors, class T>
 OW_INLINE void last_tile(const DistanceBlock<T>& block, const T* a, const T* panel, T* out,
                          int columns) {
   const int last = columns - (kVectors - 1) * Vec<T>::lanes;
-  if (last > 0) return tiles<kTerm, kRows, kVectors, true>(block, a, panel, out, 1, last);
+  if (last > 0) return tiles<kTerm, kRows, kVectors, Ending::ragged>(block, a, panel, out, 1, last);
   if constexpr (kVectors > 1) last_tile<kTerm, kRows, kVectors - 1>(block, a, panel, out, columns);
 }
 
@@ -143,8 +172,7 @@ OW_INLINE void strips(const DistanceBlock<T>& block, int64_t row) {
   for (; row + kRows <= block.a.count; row += kRows) {
     const T* a = block.a.data + row * block.a.stride;
     T* out = block.out + row * block.out_stride;
-    if (panels > 0)
-      tiles<kTerm, kRows, kTileVectors, false>(block, a, block.b.data, out, panels, 0);
+    if (panels > 0) whole_tiles<kTerm, kRows>(block, a, out, panels);
     last_tile<kTerm, kRows>(block, a, block.b.data + whole * block.features, out + whole,
                             block.b.count - whole);
   }

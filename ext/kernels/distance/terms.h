@@ -10,16 +10,60 @@ namespace ow::OW_ISA::distance {
 
 OW_INLINE int64_t at_most(int64_t value, int64_t limit) { return value < limit ? value : limit; }
 
-// add(sum, d) takes in one more difference, and merge(x, y) joins two partial results.
+// Hides where a value came from, so that the compiler keeps it in a register as it is.
+template <class Value>
+OW_INLINE Value opaque(Value value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
+inline constexpr int kCacheLine = 64;
+
+// The address may lie outside any buffer, which a prefetch allows and a pointer does not.
+template <int kBytes>
+OW_INLINE void prefetch_run(const void* base, int64_t offset) {
+  OW_UNROLL
+  for (int line = 0; line < kBytes; line += kCacheLine) {
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset + line));
+  }
+}
+
+// The hardware does not see that adjacent rows, read side by side, are one stream. This is how many
+// bytes ahead to fetch it, for a loop that takes `group` rows at once; 0 where they have gaps.
+template <class T>
+OW_INLINE int64_t prefetch_distance(Rows<T> rows, int64_t features, int group) {
+  return rows.stride == features ? group * features * sizeof(T) + 1024 : 0;
+}
+
+// Points at the rows from `first` on. The last row stands in for any beyond it.
+template <class T, int kCount>
+OW_INLINE void locate_rows(Rows<T> rows, int64_t first, const T* (&pointers)[kCount]) {
+  const T* row = rows.data + first * rows.stride;
+  if (first + kCount <= rows.count) {
+    OW_UNROLL
+    for (int i = 0; i < kCount; ++i) pointers[i] = opaque(row + i * rows.stride);
+  } else {
+    OW_UNROLL
+    for (int i = 0; i < kCount; ++i)
+      pointers[i] = row + at_most(i, rows.count - first - 1) * rows.stride;
+  }
+}
+
+// of(d) is one difference's term, add(sum, d) takes it in, and merge(x, y) joins two partial
+// results.
 template <Term kTerm, class T>
 struct Terms {
   using V = Vec<T>;
   int twice_p;
 
+  OW_INLINE V of(V difference) const {
+    if constexpr (kTerm == Term::square) return difference * difference;
+    return kTerm == Term::power ? power(abs(difference)) : abs(difference);
+  }
   OW_INLINE V add(V sum, V difference) const {
     if constexpr (kTerm == Term::square) return mul_add(difference, difference, sum);
-    if constexpr (kTerm == Term::power) return sum + power(abs(difference));
-    return merge(sum, abs(difference));
+    return merge(sum, of(difference));
   }
   OW_INLINE static V merge(V x, V y) { return kTerm == Term::largest ? max_or_nan(x, y) : x + y; }
 
