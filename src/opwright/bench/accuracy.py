@@ -73,11 +73,15 @@ def judge_case(
 
     rtol, atol = tolerances(case.dtype, settings)
     mismatches, remarks = [], []
-    for index, (output, exact) in enumerate(zip(ours, truths, strict=True)):
-        allowed = 0 if exact.dtype.kind in "biu" else atol + rtol * np.abs(exact)
-        if index == 0 and operator.error_bound:
-            allowed = operator.error_bound(exact, *arguments, **case.attributes)
-        mismatches += excess(gaps(output[rows], exact), allowed, f"of output {index} are wrong")
+    bounds: list[Any] = [0 if t.dtype.kind in "biu" else atol + rtol * np.abs(t) for t in truths]
+    if operator.error_bound:
+        bounds[0] = operator.error_bound(truths[0], *arguments, **case.attributes)
+    for index, (output, exact, allowed) in enumerate(zip(ours, truths, bounds, strict=True)):
+        if case.selected and exact.dtype.kind == "i":
+            apart, allowed = gaps(case.selected(output[rows], *arguments), truths[0]), 2 * bounds[0]
+        else:
+            apart = gaps(output[rows], exact)
+        mismatches += excess(apart, allowed, f"of output {index} are wrong")
 
     tolerance, bound, max_difference = "the operator's contract", None, None
     if peer is not None:

@@ -149,7 +149,7 @@ def compare(
     check_counts(repeat, warmup)
     source = read_source(model)
     graph_name, ready, notes = _prepare(source, feeds, dims, expected or {}, seed)
-    session = Session(source, threads, isa, precision, disable, tuning)  # type: ignore[arg-type]
+    session = Session(source.path or source.data, threads, isa, precision, disable, tuning)
     runs: dict[str, Run] = {OURS: partial(session.run, None, ready)}
     try:
         answers = {OURS: runs[OURS]()}
@@ -160,7 +160,7 @@ def compare(
             f"the model fails on made-up inputs, so give it real ones or other sizes: {error}"
         ) from None
     try:
-        runs[ONNXRUNTIME] = stock_run(open_stock(source, session.threads), ready)
+        runs[ONNXRUNTIME] = stock_run(open_stock(source, session.threads, session.plan), ready)
         answers[ONNXRUNTIME] = runs[ONNXRUNTIME]()
     except PeerUnavailable as error:
         notes.append(str(error))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import opwright
 from opwright import _core
+from opwright.bench.stock import spinning_like
 from opwright.machine import cpu_info
 
 _PACKAGES = (
@@ -64,7 +65,8 @@ def describe_environment(isa: str | None = None, threads: int | None = None) -> 
         ),
         execution_policy=(
             f"sequential; intra_op_num_threads={threads or cpu.threads}; all graph optimisations; "
-            "session.force_spinning_stop=1"
+            f"idle threads beside a direct plan: {spinning_like('direct')}, "
+            f"and beside any other: {spinning_like('hosted')}"
         ),
     )
 

@@ -42,6 +42,8 @@ def check_writable(path: PathLike, keep: Iterable[PathLike] = ()) -> None:
         return
     if target.is_dir() or os.fspath(path).endswith(os.sep):
         raise ValueError(f"{refusal}: it names a folder, not a file")
+    if target.is_symlink():
+        raise ValueError(f"{refusal}: its symbolic links form a loop")
     if not target.parent.is_dir():
         raise ValueError(f"{refusal}: its folder does not exist")
     if target.exists() and not os.access(target, os.W_OK):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from opwright.bench.display import duration, time_unit, times
 from opwright.bench.stock import OURS
@@ -30,7 +30,7 @@ def draw_latency(axes: Axes, timings: Mapping[str, Timing]) -> None:
         axes.scatter(samples, position + spread, s=5, color="black", alpha=0.35, linewidths=0)
         axes.plot([median, p90], [position] * 2, color="black", marker="|", markevery=[1])
         axes.annotate(
-            duration(timing.median),
+            f"median {duration(timing.median)}",
             (p90, position),
             xytext=(6, 0),
             textcoords="offset points",
@@ -39,7 +39,7 @@ def draw_latency(axes: Axes, timings: Mapping[str, Timing]) -> None:
         )
     axes.set_yticks(range(len(timings)), [literal(name, 30) for name in timings])
     axes.set_ylim(len(timings) - 0.5, -0.5)
-    axes.set_xlim(0, 1.22 * longest / length)
+    axes.set_xlim(0, 1.3 * longest / length)
     axes.set_xlabel(f"time per run ({unit}): bar to the median, whisker to p90")
     tidy_axes(axes)
 
@@ -106,7 +106,7 @@ def _draw_cases(axes: Axes, rows: Sequence["Row"], positions: Sequence[int]) -> 
         elif peers:
             value, text = 1.0, f"{duration(median)}, no peer"
         else:
-            value, text = median * 1e6, duration(median)
+            value, text = median, duration(median)
             axes.scatter(value, position, s=14, color=colour_of(OURS))
         values.append(value)
         axes.annotate(
@@ -122,12 +122,13 @@ def _draw_cases(axes: Axes, rows: Sequence["Row"], positions: Sequence[int]) -> 
     low, high = (min(0.9, *values), max(2, *values)) if peers else (min(values), max(values) * 2)
     axes.set_xlim(low / 1.2, high * (high / low) ** 0.35)
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.xaxis.set_major_formatter("{x:g}×" if peers else "{x:g}")
+    axes.xaxis.set_major_formatter("{x:g}×" if peers else lambda seconds, _: duration(seconds))
     if peers:
         axes.axvline(1, color=NEUTRAL, linewidth=1)
         axes.set_xlabel(f"speed-up over {literal(peers[0], 22) if len(peers) == 1 else 'the peer'}")
     else:
-        axes.set_xlabel("median time (µs); no peer")
+        axes.xaxis.set_major_locator(LogLocator(numticks=5))
+        axes.set_xlabel("median time; no peer")
     axes.xaxis.label.set_fontsize(9)
     axes.tick_params(labelsize=8)
     tidy_axes(axes)

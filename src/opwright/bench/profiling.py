@@ -2,6 +2,7 @@
 
 import cProfile
 import json
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -9,8 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import onnxruntime as ort
 
 from opwright.bench.stock import OURS, open_stock, stock_run
 from opwright.bench.workload import Contest
@@ -36,7 +35,9 @@ class Profile:
 
 
 def profile(contest: Contest, runs: int, threads: int) -> Profile:
-    trace = _trace(*contest.peer_model, runs, threads) if contest.peer_model else []
+    trace = []
+    if contest.peer_model and contest.session:
+        trace = _trace(*contest.peer_model, runs, threads, contest.session.plan)
     return Profile(runs, _longest_first(_calls(contest, runs)), _longest_first(trace))
 
 
@@ -71,21 +72,17 @@ def _calls(contest: Contest, runs: int) -> list[Span]:
     for entry in profiler.getstats():
         code = entry.code
         name = code if isinstance(code, str) else f"{Path(code.co_filename).name}:{code.co_name}"
-        if "prof" not in name.partition(":")[0].lower() or name.endswith("execute_plan"):
-            spans.append(
-                Span(name.removeprefix("profiling.py:"), entry.callcount, entry.inlinetime / runs)
-            )
+        if not name.startswith("cProfile.py") and "_lsprof" not in name:
+            short = re.sub(r"^profiling\.py:|(?<=onnxruntime)\.capi\.\w+", "", name)
+            spans.append(Span(short, entry.callcount, entry.inlinetime / runs))
     return spans
 
 
-def _trace(source: Source, feeds: Mapping[str, Any], runs: int, threads: int) -> list[Span]:
+def _trace(
+    source: Source, feeds: Mapping[str, Any], runs: int, threads: int, plan: str
+) -> list[Span]:
     with tempfile.TemporaryDirectory() as folder:
-
-        def configure(options: ort.SessionOptions) -> None:
-            options.enable_profiling = True
-            options.profile_file_prefix = str(Path(folder, "trace"))
-
-        session = open_stock(source, threads, configure)
+        session = open_stock(source, threads, plan, str(Path(folder, "trace")))
         run = stock_run(session, feeds)
         for _ in range(runs):
             run()
@@ -93,8 +90,11 @@ def _trace(source: Source, feeds: Mapping[str, Any], runs: int, threads: int) ->
     _cold, *whole_runs = (event for event in events if event["name"] == "model_run")
     calls: Counter[str] = Counter()
     microseconds: Counter[str] = Counter()
-    for event in events:
-        if event["name"].endswith("_kernel_time") and event["ts"] >= whole_runs[0]["ts"]:
+    free_from = whole_runs[0]["ts"]
+    for event in sorted(events, key=lambda event: (event["ts"], -event["dur"])):
+        # A subgraph's nodes run within their owner, which has counted them.
+        if event["name"].endswith("_kernel_time") and event["ts"] >= free_from:
+            free_from = event["ts"] + event["dur"]
             name = f"{event['name'].removesuffix('_kernel_time')} ({event['args']['op_name']})"
             calls[name] += 1
             microseconds[name] += event["dur"]

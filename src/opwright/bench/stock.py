@@ -11,13 +11,14 @@ import onnxruntime as ort
 
 from opwright.dtypes import BFLOAT16
 from opwright.graph.source import Source
-from opwright.runtime.hosted import ORT_ERRORS, HostedPlan, plain_message
-from opwright.runtime.plan import Settings
+from opwright.runtime.hosted import ORT_ERRORS, plain_message
 
 OURS, ONNXRUNTIME = "opwright", "onnxruntime"
 
 Run: TypeAlias = Callable[[], list[Any]]
 
+_FATAL_ONLY = 4
+_OUR_SPIN_MICROSECONDS = 100  # as in ext/runtime/pool.cpp
 _BFLOAT16_TENSOR = "tensor(bfloat16)"
 
 
@@ -25,16 +26,34 @@ class PeerUnavailable(ValueError):
     """The other runtime cannot load or run this model."""
 
 
+def spinning_like(plan: str) -> dict[str, str]:
+    """The entries under which ONNX Runtime's idle threads behave as those of a Session's plan.
+
+    Left alone they spin for so long that they slow whatever is timed next.
+    """
+    if plan == "direct":
+        return {"session.intra_op.spin_duration_us": str(_OUR_SPIN_MICROSECONDS)}
+    return {"session.force_spinning_stop": "1"}
+
+
 def open_stock(
-    source: Source, threads: int, configure: Callable[[ort.SessionOptions], None] | None = None
+    source: Source, threads: int, plan: str, trace_prefix: str | None = None
 ) -> ort.InferenceSession:
-    """The model untouched and without our library, opened with the options that a Session uses."""
+    """The model untouched and without our library, to be timed beside a Session with that plan."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _FATAL_ONLY
+    for key, value in spinning_like(plan).items():
+        options.add_session_config_entry(key, value)
+    if trace_prefix:
+        options.enable_profiling, options.profile_file_prefix = True, trace_prefix
     try:
-        return HostedPlan(
-            source.data, Settings(source.label, source.path, threads, {}, configure)
-        ).session
-    except ValueError as error:
-        raise PeerUnavailable(str(error).replace(source.label, "the model")) from None
+        return ort.InferenceSession(
+            source.path or source.data, options, ["CPUExecutionProvider"], enable_fallback=0
+        )
+    except ORT_ERRORS as error:
+        message = plain_message(error).removeprefix(f"Load model from {source.path} failed:")
+        raise PeerUnavailable(f"ONNX Runtime cannot load the model: {message}") from None
 
 
 def stock_run(session: ort.InferenceSession, feeds: Mapping[str, Any]) -> Run:

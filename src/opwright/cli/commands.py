@@ -1,5 +1,6 @@
 """One function per command. Each checks its files before it starts the long work."""
 
+import warnings
 from argparse import Namespace
 from collections.abc import Iterable
 from typing import Any
@@ -67,7 +68,9 @@ def compare(options: Namespace) -> None:
 
 
 def explain(options: Namespace) -> None:
-    routes = opwright.Session(options.model, **_routing(options)).explain()
+    session = opwright.Session(options.model, **_routing(options))
+    with warnings.catch_warnings(action="ignore"):  # the table's notes have them
+        routes = session.explain()
     print(routes, comparison.count_routes(routes), sep="\n\n")
 
 

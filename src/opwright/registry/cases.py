@@ -33,6 +33,9 @@ class Case:
     """Whether a benchmark must agree with ONNX Runtime and keep up with it, or just reports it."""
     peer_bound: Callable[..., float] | None = field(default=None, repr=False)
     """Where ONNX Runtime is known to be inexact: how far off it may be, given the arguments."""
+    selected: Callable[..., Array] | None = field(default=None, repr=False)
+    """For an output of indices: takes them and the inputs, and gives the exact values that they
+    select. Those are held to the first output's contract, so a near tie may go either way."""
 
     def inputs(self, seed: int = 0) -> tuple[Array, ...]:
         return self.make(np.random.default_rng(seed))

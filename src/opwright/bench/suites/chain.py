@@ -45,7 +45,7 @@ def chain_contest(depth: int, widths: tuple[int, int], settings: Settings) -> It
         yield Contest(
             calls={
                 OURS: partial(session.run, None, feeds),
-                ONNXRUNTIME: stock_run(open_stock(source, settings.threads), feeds),
+                ONNXRUNTIME: stock_run(open_stock(source, settings.threads, session.plan), feeds),
             },
             peers=(ONNXRUNTIME,),
             judge=partial(_judge, feeds["x0"], weights),

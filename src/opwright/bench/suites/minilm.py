@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +39,9 @@ def workloads() -> Iterator[Workload]:
             yield Workload("models", f"minilm-{batch}x{tokens}", dtype, contest)
 
 
-def download() -> Path:
-    """The model's file, from the local cache of Hugging Face's client if it is there."""
-    fetch = partial(require("huggingface_hub", "lab").hf_hub_download, REPOSITORY, FILE)
+def download(file: str = FILE) -> Path:
+    """One of the model's files, from the local cache of Hugging Face's client if it is there."""
+    fetch = partial(require("huggingface_hub", "lab").hf_hub_download, REPOSITORY, file)
     try:
         try:
             return Path(fetch(local_files_only=True))
@@ -57,7 +57,7 @@ def download() -> Path:
 def _contest(dtype: str, batch: int, tokens: int, settings: Settings) -> Iterator[Contest]:
     original = path = download()
     model = read_source(original).parse()
-    feeds, _ = make_feeds(model, {"batch_size": batch, "sequence_length": tokens}, settings.seed)
+    feeds = _feeds(model, batch, tokens, settings.seed)
     precision = "bf16" if dtype == "bfloat16" else "exact"
     with tempfile.TemporaryDirectory() as folder:
         if dtype == "float16":
@@ -93,6 +93,10 @@ def _contest(dtype: str, batch: int, tokens: int, settings: Settings) -> Iterato
         )
 
 
+def _feeds(model: onnx.ModelProto, batch: int, tokens: int, seed: int) -> dict[str, Array]:
+    return make_feeds(model, {"batch_size": batch, "sequence_length": tokens}, seed)[0]
+
+
 def _open_ours(path: Path, feeds: dict[str, Array], settings: Settings, precision: str) -> Session:
     session = Session(path, settings.threads, settings.isa, precision, tuning=settings.tuning)
     session.run(None, feeds)
@@ -100,7 +104,7 @@ def _open_ours(path: Path, feeds: dict[str, Array], settings: Settings, precisio
 
 
 def _open_stock(path: Path, feeds: dict[str, Array], settings: Settings) -> Run:
-    return stock_run(open_stock(read_source(path), settings.threads), feeds)
+    return stock_run(open_stock(read_source(path), settings.threads, "hosted"), feeds)
 
 
 def _open_openvino(path: Path, feeds: dict[str, Array], settings: Settings, precision: str) -> Call:
@@ -146,7 +150,7 @@ def _judge(
         lowest = lowest_cosine(ours, _open_stock(original, feeds, settings)()[0])
         remarks.append(f"the lowest cosine of a token to float32 is {lowest:.6f}")
         mismatches = [] if lowest >= LEAST_COSINE else [f"{remarks[0]}, under {LEAST_COSINE}"]
-    exact = _in_float64(original, {name: array[:1] for name, array in feeds.items()})
+    exact = _first_in_float64(original, *ours.shape[:2], settings.seed)
     return Accuracy(
         truth=f"the model in float64, on 1 of {len(ours)} sequences",
         errors={name: largest_gap(answer[0][:1], exact) for name, answer in answers.items()},
@@ -169,8 +173,10 @@ class Erf(OpRun):
         return (1 - erfc(x),)
 
 
-def _in_float64(path: Path, feeds: dict[str, Array]) -> Array:
+@lru_cache(len(_BATCHES))
+def _first_in_float64(path: Path, batch: int, tokens: int, seed: int) -> Array:
     model = read_source(path).parse()
+    feeds = {name: array[:1] for name, array in _feeds(model, batch, tokens, seed).items()}
     single, double = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
     attributes = [attribute for node in model.graph.node for attribute in node.attribute]
     for tensor in (*model.graph.initializer, *(attribute.t for attribute in attributes)):

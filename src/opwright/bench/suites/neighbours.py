@@ -55,7 +55,7 @@ def _digits_contest(export: str, settings: Settings) -> Iterator[Contest]:
     calls: dict[str, Call] = {OURS: partial(session.run, None, feeds)}
     for name in dict.fromkeys((export, "cdist")):
         peer = ONNXRUNTIME if name == export else f"{ONNXRUNTIME} on the cdist export"
-        calls[peer] = stock_run(open_stock(sources[name], settings.threads), feeds)
+        calls[peer] = stock_run(open_stock(sources[name], settings.threads, session.plan), feeds)
     yield Contest(
         calls=calls,
         peers=(ONNXRUNTIME,),

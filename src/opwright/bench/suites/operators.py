@@ -64,7 +64,7 @@ def _contest(operator: Operator, case: Case, settings: Settings) -> Iterator[Con
         notes.append(f"ONNX Runtime runs {', '.join(node.op_type for node in model.graph.node)}")
     source = read_source(model)
     try:
-        calls[peer] = stock_run(open_stock(source, settings.threads), peer_feeds)
+        calls[peer] = stock_run(open_stock(source, settings.threads, session.plan), peer_feeds)
     except PeerUnavailable as error:
         notes.append(str(error))
     yield Contest(

@@ -1,6 +1,10 @@
 from collections.abc import Iterator
 
+import numpy as np
+
 from opwright.domains.com_microsoft.cdist.arrays import DTYPES
+from opwright.domains.com_microsoft.cdist.reference import reference
+from opwright.dtypes import Array
 from opwright.registry.cases import Case, Kind, normal
 
 
@@ -15,7 +19,14 @@ def knn_case(
         {"k": k},
         multiply_adds=queries * points * features,
         rowwise=True,
+        selected=_distances_to,
     )
+
+
+def _distances_to(indices: Array, queries: Array, points: Array) -> Array:
+    rows = zip(queries, points[indices], strict=True)
+    distances = [reference(query[None], found, "euclidean") for query, found in rows]
+    return np.reshape(distances, indices.shape)
 
 
 def cases() -> Iterator[Case]:
