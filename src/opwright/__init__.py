@@ -13,16 +13,24 @@ from opwright.machine import cpu_info, kernel_usage, library_path
 from opwright.registry.store import load_on_first_use as _load_on_first_use
 
 if TYPE_CHECKING:
+    from opwright.graph.builder import GraphBuilder
     from opwright.graph.expand import expand
     from opwright.graph.fuse import fuse
+    from opwright.graph.gradient import gradient
+    from opwright.graph.memory import peak_memory
     from opwright.graph.optimize import optimize
+    from opwright.graph.shape_report import infer_shapes, shape_table
+    from opwright.registry.inventory import operators
+    from opwright.registry.lookup import schema
     from opwright.registry.register import register_backend, register_operator
+    from opwright.registry.tuning import tuning_parameters
     from opwright.registry.view import kernels
     from opwright.runtime.session import Session
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "GraphBuilder",
     "Session",
     "bias_gelu",
     "cdist",
@@ -30,33 +38,49 @@ __all__ = [
     "expand",
     "fuse",
     "gemm",
+    "gradient",
+    "infer_shapes",
     "kernel_usage",
     "kernels",
     "knn",
     "library_path",
     "matmul",
+    "operators",
     "optimize",
+    "peak_memory",
     "register_backend",
     "register_operator",
+    "schema",
+    "shape_table",
+    "tuning_parameters",
 ]
 
 # Importing onnx takes about a second, so whatever needs it loads on first use.
 _LAZY = {
+    "GraphBuilder": "graph.builder",
     "Session": "runtime.session",
     "expand": "graph.expand",
     "fuse": "graph.fuse",
+    "gradient": "graph.gradient",
+    "infer_shapes": "graph.shape_report",
     "kernels": "registry.view",
+    "operators": "registry.inventory",
     "optimize": "graph.optimize",
+    "peak_memory": "graph.memory",
     "register_backend": "registry.register",
     "register_operator": "registry.register",
+    "schema": "registry.lookup",
+    "shape_table": "graph.shape_report",
+    "tuning_parameters": "registry.tuning",
 }
+_SUBMODULES = ("backend", "bench", "lab")
 
 _load_on_first_use(_domains.register_all)
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("bench", "lab"):
+        if name in _SUBMODULES:
             return import_module(f"opwright.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'opwright' has no attribute {name!r}")
@@ -65,4 +89,4 @@ if not TYPE_CHECKING:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__", "bench", "lab"]
+    return [*__all__, "__version__", *_SUBMODULES]

@@ -7,6 +7,7 @@ from opwright.graph import edit, shapes
 from opwright.graph.load import FORMAT_KEY, fix_names, load, to_proto
 from opwright.graph.source import ModelLike
 from opwright.registry import store
+from opwright.registry.emitter import Emitter
 from opwright.registry.operator import Operator
 from opwright.registry.values import node_label
 
@@ -32,10 +33,8 @@ def expand(model: ModelLike) -> onnx.ModelProto:
 
 def expand_node(model: ir.Model, node: ir.Node, operator: Operator) -> None:
     """Replace a node by its decomposition, which an ongoing walk of the graph visits next."""
-    emitter = edit.new_emitter(model)
-    try:
+    opset = edit.new_emitter(model).opset
+    emitter = Emitter(opset, shapes.annotating(opset))
+    with shapes.naming(node):
         outputs = operator.decompose(emitter, node)
-    except ValueError as error:
-        raise ValueError(f"{node_label(node)}: {error}") from None
-    edit.annotate(model, emitter)
     edit.replace(model, [node], node.outputs, emitter, outputs)

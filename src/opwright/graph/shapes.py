@@ -1,6 +1,7 @@
 """Carries types and shapes through standard and registered operators alike."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -8,14 +9,16 @@ import onnx
 import onnx_ir as ir
 
 from opwright.graph.load import serialize
-from opwright.registry import store
-from opwright.registry.shape_rule import Dim, ShapeContext, TensorInfo
+from opwright.registry import lookup, store
+from opwright.registry.backends import DOMAIN
+from opwright.registry.shape_rule import Dim, Shape, TensorInfo
 from opwright.registry.values import (
     constant_tensor,
     dtype_name,
     node_label,
     onnx_type,
     shape_of,
+    shape_text,
     subgraphs,
     tensor_info,
 )
@@ -42,14 +45,31 @@ class Constraint:
     second: Dim
 
 
-def infer(model: ir.Model) -> list[Constraint]:
-    """Annotate values in place. Only a registered operator's shape rule raises errors."""
+@contextmanager
+def naming(node: ir.Node) -> Iterator[None]:
+    """Put the node's name in front of what is wrong with it."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        made = node.outputs[0].name if node.outputs and not node.name else None
+        unnamed = f" that makes {made!r}" if made else ""
+        named = kind(f"{node_label(node)}{unnamed}: {error}")
+        raise named.with_traceback(error.__traceback__) from None
+
+
+def infer(model: ir.Model, *, strict: bool = False) -> list[Constraint]:
+    """Annotate values in place, and check registered operators' nodes against their schemas.
+
+    Only if ``strict`` are standard nodes and declared shapes judged too.
+    """
     constraints: dict[Constraint, None] = {}
     for _ in range(_MOST_ROUNDS):
         _infer_with_onnx(model)
         learned: set[ir.Value] = set()
         for node in model.graph.all_nodes():
-            if _has_rule(node) or not learned.isdisjoint(node.inputs):
+            registered = _check_schema(node, model.opset_imports)
+            if registered or not learned.isdisjoint(node.inputs):
                 before = [tensor_info(value) for value in node.outputs]
                 constraints |= dict.fromkeys(infer_node(node, model.opset_imports))
                 learned |= {
@@ -57,32 +77,70 @@ def infer(model: ir.Model) -> list[Constraint]:
                 }
         if not any(value.uses() for value in learned):
             break
+    for node in model.graph.all_nodes() if strict else ():
+        infer_node(node, model.opset_imports, strict=True)
     return list(constraints)
 
 
-def infer_node(node: ir.Node, opsets: Mapping[str, int]) -> list[Constraint]:
+def infer_node(
+    node: ir.Node, opsets: Mapping[str, int], *, strict: bool = False
+) -> list[Constraint]:
     """Annotate one node's outputs from what is known of its inputs."""
     operator = store.find_operator(node.domain, node.op_type)
-    if operator is None or operator.shape_rule is None:
-        _infer_standard_node(node, opsets)
-        return []
-    inputs = [None if value is None else tensor_info(value) for value in node.inputs]
-    context = ShapeContext(inputs, operator.attributes_of(node))
-    try:
-        _learn_all(node.outputs, operator.shape_rule(context))
-    except ValueError as error:
-        raise ValueError(f"{node_label(node)}: {error}") from None
+    with naming(node):
+        if operator is None or operator.schema is None:
+            _infer_standard_node(node, opsets, strict)
+            return []
+        context = operator.context_of(node)
+        for value, info in zip(node.outputs, operator.infer(context), strict=False):
+            if strict:
+                _require_agreement(value, info)
+            _learn(value, info)
     return [Constraint(node.name or "", *pair) for pair in context.constraints]
 
 
-def _has_rule(node: ir.Node) -> bool:
+def annotating(opset: int) -> Callable[[ir.Node], object]:
+    """For an Emitter that rules write to: checks each new node, and infers its outputs at once."""
+
+    def annotate(node: ir.Node) -> None:
+        with naming(node):
+            schema = lookup.schema(node.op_type, node.domain, None if node.domain else opset)
+            schema.check_arity(node)
+            schema.check_attributes(node)
+        infer_node(node, {"": opset})
+
+    return annotate
+
+
+def contradict(first: Shape, second: Shape) -> bool:
+    """Can no tensor have both shapes?"""
+    if first is None or second is None:
+        return False
+    return len(first) != len(second) or any(
+        isinstance(a, int) and isinstance(b, int) and a != b
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def _check_schema(node: ir.Node, opsets: Mapping[str, int]) -> bool:
+    """Whether the node's operator has a schema of ours."""
     operator = store.find_operator(node.domain, node.op_type)
-    return operator is not None and operator.shape_rule is not None
+    if operator is None or operator.schema is None:
+        return False
+    with naming(node):
+        schema = lookup.schema(node.op_type, node.domain, opsets.get(node.domain))
+        # Lowering adds attributes of its own, such as the format's version.
+        schema.check(node, allow_other_attributes=node.domain == DOMAIN)
+    return True
 
 
-def _learn_all(values: Iterable[ir.Value], infos: Iterable[TensorInfo]) -> None:
-    for value, info in zip(values, infos, strict=False):
-        _learn(value, info)
+def _require_agreement(value: ir.Value, info: TensorInfo) -> None:
+    dtype = dtype_name(value)
+    if dtype and info.dtype and dtype != info.dtype:
+        raise TypeError(f"{value.name!r} is declared {dtype}, but is {info.dtype}")
+    if contradict(shape_of(value), info.shape):
+        found = shape_text(ir.Value(shape=ir.Shape(info.shape or ())))
+        raise ValueError(f"{value.name!r} is declared {shape_text(value)}, but is {found}")
 
 
 def _learn(value: ir.Value, info: TensorInfo) -> None:
@@ -101,14 +159,16 @@ def _learn(value: ir.Value, info: TensorInfo) -> None:
         )
 
 
-def _learn_proto(value: ir.Value, type_proto: onnx.TypeProto) -> None:
+def _learn_proto(value: ir.Value, type_proto: onnx.TypeProto, strict: bool = False) -> None:
     tensor = type_proto.tensor_type
     if not tensor.elem_type:
         return
-    if value.type is None:
-        value.type = ir.TensorType(ir.DataType(tensor.elem_type))
-    if tensor.HasField("shape"):
-        _learn(value, TensorInfo(None, tuple(map(_dim, tensor.shape.dim))))
+    inferred = ir.Value(type=ir.TensorType(ir.DataType(tensor.elem_type)))
+    shape = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+    info = TensorInfo(dtype_name(inferred), shape)
+    if strict:
+        _require_agreement(value, info)
+    _learn(value, info)
 
 
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
@@ -118,7 +178,9 @@ def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
     return None if dim.dim_param.startswith("unk__") else dim.dim_param or None
 
 
-def _infer_standard_node(node: ir.Node, opsets: Mapping[str, int]) -> None:
+def _infer_standard_node(node: ir.Node, opsets: Mapping[str, int], strict: bool = False) -> None:
+    if not onnx.defs.has(node.op_type, node.domain):
+        return
     given = [value for value in node.inputs if value is not None]
     if any(dtype_name(value) is None for value in given) or any(True for _ in subgraphs(node)):
         return
@@ -140,11 +202,15 @@ def _infer_standard_node(node: ir.Node, opsets: Mapping[str, int]) -> None:
         inferred = onnx.shape_inference.infer_node_outputs(
             schema, proto, types, data, opset_imports=imports
         )
-    except _ONNX_ERRORS:
-        return  # judging standard nodes is ONNX Runtime's job
+    except _ONNX_ERRORS as error:
+        if strict:
+            shapes = ", ".join(shape_text(value) for value in given)
+            reason = re.sub(r"^\[\w+\] ", "", str(error))
+            raise ValueError(f"{reason} (its inputs are {shapes})") from None
+        return  # at load, judging standard nodes is ONNX Runtime's job
     for name, value in zip(proto.output, node.outputs, strict=True):
         if name in inferred:
-            _learn_proto(value, inferred[name])
+            _learn_proto(value, inferred[name], strict)
 
 
 def _in_memory(tensor: ir.TensorProtocol) -> ir.TensorProtocol:

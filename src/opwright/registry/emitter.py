@@ -2,38 +2,83 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
+from opwright.dtypes import kernel_ready
+from opwright.registry import lookup
+from opwright.registry.schema import Schema
 from opwright.registry.values import dtype_name, onnx_type
+
+Operand: TypeAlias = ir.Value | npt.ArrayLike | None
+
+
+def as_tensor(value: npt.ArrayLike, dtype: npt.DTypeLike | None) -> ir.TensorProtocol:
+    """A copy. Rounding to a narrower float is expected; losing a fraction is an error."""
+    given = np.asarray(value)
+    array = kernel_ready(given.copy() if dtype is None else given.astype(dtype))
+    if array.dtype.kind in "biu" and not np.array_equal(array, given):
+        raise TypeError(f"{value!r} does not fit in {array.dtype}")
+    return ir.tensor(array)
 
 
 class Emitter:
-    """Collects nodes: ``g.Add(a, b)``, or ``g.CDist(a, b, domain="com.microsoft")``.
+    """Collects nodes: ``g.Add(a, 1)``, or ``g.CDist(a, b, domain="com.microsoft")``.
 
-    The lower-case helpers hide how an operator's spelling differs between opsets.
+    Numbers and lists become constants of the type that their place calls for. The lower-case
+    helpers hide how an operator's spelling differs between opsets. ``annotate`` is called on each
+    new node, to give its outputs their types and shapes.
     """
 
-    def __init__(self, opset: int) -> None:
+    def __init__(self, opset: int, annotate: Callable[[ir.Node], object] | None = None) -> None:
         self.opset = opset
         self.nodes: list[ir.Node] = []
+        self._annotate = annotate
 
     def node(
         self,
         op_type: str,
-        *inputs: ir.Value | None,
+        *inputs: Operand,
         domain: str = "",
         outputs: int = 1,
         **attributes: Any,
     ) -> Sequence[ir.Value]:
-        node = ir.node(op_type, inputs, attributes, domain=domain, num_outputs=outputs)
+        values = [
+            operand
+            if isinstance(operand, ir.Value | None)
+            else self._literal(self._schema(op_type, domain), inputs, index)
+            for index, operand in enumerate(inputs)
+        ]
+        node = ir.node(op_type, values, attributes, domain=domain, num_outputs=outputs)
         self.nodes.append(node)
+        if self._annotate:
+            self._annotate(node)
         return node.outputs
 
-    def _single(self, op_type: str, *inputs: ir.Value | None, **keywords: Any) -> ir.Value:
+    def _schema(self, op_type: str, domain: str) -> Schema:
+        return lookup.schema(op_type, domain, None if domain else self.opset)
+
+    def _literal(self, schema: Schema, inputs: Sequence[Any], index: int) -> ir.Value:
+        literal = inputs[index]
+        if isinstance(literal, np.ndarray) or not schema.inputs:
+            return self.constant(literal)
+        parameter = schema.input_at(index)
+        values = {i: value for i, value in enumerate(inputs) if isinstance(value, ir.Value)}
+        for position, value in values.items():
+            if schema.input_at(position).type == parameter.type:
+                return self.constant_like(literal, value)
+        # Pow's exponent, for one, is free to differ from its base but had better not.
+        floats = [d for d in map(dtype_name, values.values()) if d and "float" in d]
+        plain = {"f": "float32", "b": "bool"}.get(np.asarray(literal).dtype.kind, "int64")
+        allowed = schema.types_of(parameter)
+        return self.constant(
+            literal, next((d for d in (*floats, plain) if d in allowed), allowed[0])
+        )
+
+    def _single(self, op_type: str, *inputs: Operand, **keywords: Any) -> ir.Value:
         return self.node(op_type, *inputs, **keywords)[0]
 
     def __getattr__(self, op_type: str) -> Callable[..., ir.Value]:
@@ -42,7 +87,7 @@ class Emitter:
         return partial(self._single, op_type)
 
     def constant(self, value: npt.ArrayLike, dtype: str | None = None) -> ir.Value:
-        tensor = ir.tensor(np.asarray(value).astype(dtype) if dtype else np.asarray(value))
+        tensor = as_tensor(value, dtype)
         result = self.Constant(value=tensor)
         result.dtype, result.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
         return result

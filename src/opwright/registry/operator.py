@@ -13,11 +13,24 @@ from opwright.registry.cases import Case
 from opwright.registry.emitter import Emitter
 from opwright.registry.fusion import Fusion
 from opwright.registry.schema import Schema
-from opwright.registry.shape_rule import ShapeRule
-from opwright.registry.values import attribute_values
+from opwright.registry.shape_rule import ShapeContext, ShapeRule, TensorInfo
+from opwright.registry.values import attribute_values, tensor_info
 
 Decomposition: TypeAlias = Callable[..., ir.Value | Sequence[ir.Value]]
 """Takes an Emitter, the inputs, and the attributes as keywords; returns the outputs."""
+GradientRule: TypeAlias = Callable[..., ir.Value | Sequence[ir.Value | None]]
+"""Takes a Backward, the output's gradient, the inputs, and the attributes as keywords; returns
+each input's gradient."""
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a kernel needs besides its inputs and outputs, in bytes."""
+
+    scratch: Callable[[ShapeContext], int] = lambda context: 0
+    """Tensors that last for one call. All of the context's dimensions are numbers."""
+    per_worker: int = 0
+    """A tile of fixed size that each thread keeps."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +40,8 @@ class Operator:
     schema: Schema | None = None
     """None for a standard operator, whose schema and shape rule are onnx's."""
     shape_rule: ShapeRule | None = None
+    memory: Memory | None = None
+    gradient: GradientRule | None = None
     reference: Callable[..., Any] | None = None
     """The formula in higher precision: arrays, then attributes as keywords."""
     error_bound: Callable[..., Array] | None = None
@@ -53,7 +68,33 @@ class Operator:
         values = {a.name: given.get(a.name, a.default) for a in self.schema.attributes}
         return {name: value for name, value in values.items() if value is not None}
 
+    def context_of(self, node: ir.Node) -> ShapeContext:
+        inputs = [None if value is None else tensor_info(value) for value in node.inputs]
+        return ShapeContext(inputs, self.attributes_of(node))
+
+    def infer(self, context: ShapeContext) -> list[TensorInfo]:
+        """Each output's type, from the schema, and its shape, from the shape rule."""
+        assert self.schema is not None
+        dtypes = self.schema.output_types([info.dtype if info else None for info in context.inputs])
+        found: Any = self.shape_rule(context) if self.shape_rule else None
+        shapes = [found] * len(dtypes) if len(dtypes) == 1 or found is None else found
+        if len(shapes) != len(dtypes) or not all(map(_is_shape, shapes)):
+            raise TypeError(
+                f"the shape rule must return {len(dtypes)} shape(s) of sizes, symbols and None, "
+                f"not {found!r}"
+            )
+        return [
+            TensorInfo(dtype, None if shape is None else tuple(shape))
+            for dtype, shape in zip(dtypes, shapes, strict=True)
+        ]
+
     def decompose(self, emitter: Emitter, node: ir.Node) -> Sequence[ir.Value]:
         assert self.decomposition is not None
         outputs = self.decomposition(emitter, *node.inputs, **self.attributes_of(node))
-        return [outputs] if isinstance(outputs, ir.Value) else outputs
+        return ([outputs] if isinstance(outputs, ir.Value) else outputs)[: len(node.outputs)]
+
+
+def _is_shape(shape: object) -> bool:
+    if isinstance(shape, list | tuple):
+        return all(isinstance(dim, int | str | None) for dim in shape)
+    return shape is None

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 Dim: TypeAlias = int | str | None
 """A size, a symbol, or nothing known."""
+Shape: TypeAlias = Sequence[Dim] | None
+"""None where even the rank is unknown."""
 
 
 class TensorInfo(NamedTuple):
@@ -22,11 +24,6 @@ class ShapeContext:
     constraints: list[tuple[Dim, Dim]] = field(default_factory=list)
     """Pairs that must turn out equal at run time."""
 
-    @property
-    def dtype(self) -> str | None:
-        """The type of the first input whose type is known."""
-        return next((info.dtype for info in self.inputs if info and info.dtype), None)
-
     def shape(self, index: int) -> tuple[Dim, ...] | None:
         info = self.inputs[index] if index < len(self.inputs) else None
         return info.shape if info else None
@@ -39,7 +36,7 @@ class ShapeContext:
             raise ValueError(f"input {index} must have rank {rank}, but its shape is {list(shape)}")
         return shape
 
-    def require_equal(self, first: Dim, second: Dim, what: str) -> Dim:
+    def require_equal(self, first: Dim, second: Dim, what: str = "two dimensions") -> Dim:
         """The better known of two dimensions that must agree."""
         if first is None or second is None or first == second:
             return second if first is None else first
@@ -49,4 +46,5 @@ class ShapeContext:
         return second if isinstance(second, int) else first
 
 
-ShapeRule: TypeAlias = Callable[[ShapeContext], Sequence[TensorInfo]]
+ShapeRule: TypeAlias = Callable[[ShapeContext], Shape | Sequence[Shape]]
+"""Returns the output's shape, or one for each output where the schema has several."""

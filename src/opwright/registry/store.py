@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from opwright.registry.operator import Operator
 
 _operators: dict[tuple[str, str], "Operator"] = {}
+_built_in: dict[tuple[str, str], "Operator"] = {}
 _pending: list[Callable[[], None]] = []
 _lock = threading.RLock()
 
@@ -26,6 +27,7 @@ def _loaded() -> dict[tuple[str, str], "Operator"]:
             except BaseException:  # an interrupt during the imports must not leave half a registry
                 _pending.append(register)
                 raise
+            _built_in.update(_operators)
     return _operators
 
 
@@ -40,6 +42,12 @@ def remove_operator(domain: str, op_type: str) -> None:
 
 def find_operator(domain: str, op_type: str) -> "Operator | None":
     return _loaded().get((domain, op_type))
+
+
+def built_in_operator(domain: str, op_type: str) -> "Operator | None":
+    """As opwright ships it, whatever has been registered over it since."""
+    _loaded()
+    return _built_in.get((domain, op_type))
 
 
 def all_operators() -> list["Operator"]:

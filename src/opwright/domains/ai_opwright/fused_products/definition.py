@@ -5,15 +5,17 @@ from typing import Any
 
 import onnx_ir as ir
 
+from opwright import _core
 from opwright.domains.ai_opwright.fused_products.fusions import GEMM_FUSIONS, MATMUL_FUSIONS
 from opwright.domains.standard.gelu.spellings import emit_gelu
 from opwright.domains.standard.gemm.arrays import DTYPES
 from opwright.domains.standard.gemm.backends import BACKENDS
 from opwright.registry.backends import DOMAIN
 from opwright.registry.emitter import Emitter
+from opwright.registry.operator import Memory
 from opwright.registry.register import register_operator
 from opwright.registry.schema import Attribute, Parameter, Schema
-from opwright.registry.shape_rule import Dim, ShapeContext, TensorInfo
+from opwright.registry.shape_rule import Dim, Shape, ShapeContext
 from opwright.registry.values import dtype_name
 
 
@@ -41,15 +43,11 @@ def _schema(description: str, *attributes: Attribute) -> Schema:
     )
 
 
-def _result(context: ShapeContext, shape: tuple[Dim, ...] | None) -> list[TensorInfo]:
-    return [TensorInfo(context.dtype, shape)]
-
-
-def _gemm_shape(context: ShapeContext) -> list[TensorInfo]:
+def _gemm_shape(context: ShapeContext) -> Shape:
     m, depth = context.require_rank(0, 2)[:: -1 if context.attributes["transA"] else 1]
     other_depth, n = context.require_rank(1, 2)[:: -1 if context.attributes["transB"] else 1]
     context.require_equal(depth, other_depth, "the inner dimensions of A and B")
-    return _result(context, (m, n))
+    return m, n
 
 
 def _broadcast(first: Dim, second: Dim) -> Dim:
@@ -58,13 +56,13 @@ def _broadcast(first: Dim, second: Dim) -> Dim:
     return next((dim for dim in (first, second) if isinstance(dim, int)), None)
 
 
-def _matmul_shape(context: ShapeContext) -> list[TensorInfo]:
+def _matmul_shape(context: ShapeContext) -> Shape:
     a, b = context.shape(0), context.shape(1)
     if not a or not b:
-        return _result(context, None)
+        return None
     context.require_equal(a[-1], b[-2:][0], "the inner dimensions of A and B")
     batch = [_broadcast(*pair) for pair in zip_longest(a[-3::-1], b[-3::-1], fillvalue=1)]
-    return _result(context, (*reversed(batch), *a[-2:-1], *b[1:][-1:]))
+    return *reversed(batch), *a[-2:-1], *b[1:][-1:]
 
 
 def _like(g: Emitter, value: ir.Value, other: ir.Value) -> ir.Value:
@@ -112,6 +110,7 @@ register_operator(
         Attribute("transB", "int", 0),
     ),
     shape_rule=_gemm_shape,
+    memory=Memory(per_worker=_core.SCRATCH_BYTES),
     typed_by=1,
     backends=BACKENDS,
     fusions=GEMM_FUSIONS,
@@ -122,6 +121,7 @@ register_operator(
     DOMAIN,
     schema=_schema("The standard MatMul, plus a bias, then an activation."),
     shape_rule=_matmul_shape,
+    memory=Memory(per_worker=_core.SCRATCH_BYTES),
     typed_by=1,
     backends=BACKENDS,
     fusions=MATMUL_FUSIONS,

@@ -2,6 +2,7 @@ import dataclasses
 
 import onnx_ir as ir
 
+from opwright import _core
 from opwright.domains.ai_opwright.nearest_neighbors.cases import cases
 from opwright.domains.ai_opwright.nearest_neighbors.fusions import FUSIONS
 from opwright.domains.ai_opwright.nearest_neighbors.reference import error_bound, reference
@@ -9,9 +10,10 @@ from opwright.domains.com_microsoft.cdist import signature as cdist
 from opwright.domains.com_microsoft.cdist.arrays import DTYPES
 from opwright.registry.backends import DOMAIN, native_everywhere
 from opwright.registry.emitter import Emitter
+from opwright.registry.operator import Memory
 from opwright.registry.register import register_operator
 from opwright.registry.schema import Attribute, Parameter
-from opwright.registry.shape_rule import ShapeContext, TensorInfo
+from opwright.registry.shape_rule import Shape, ShapeContext
 
 _METRIC, _P = cdist.SCHEMA.attributes
 
@@ -30,11 +32,9 @@ SCHEMA = dataclasses.replace(
 )
 
 
-def _shape_rule(context: ShapeContext) -> list[TensorInfo]:
-    [(dtype, distances)] = cdist.shape_rule(context)
-    assert distances is not None
-    shape = distances[0], context.attributes.get("k")
-    return [TensorInfo(dtype, shape), TensorInfo("int64", shape)]
+def _shape_rule(context: ShapeContext) -> list[Shape]:
+    queries, _ = cdist.shape_rule(context)
+    return [(queries, context.attributes.get("k"))] * 2
 
 
 def _decompose(
@@ -50,6 +50,7 @@ register_operator(
     DOMAIN,
     schema=SCHEMA,
     shape_rule=_shape_rule,
+    memory=Memory(per_worker=_core.SCRATCH_BYTES),
     reference=reference,
     error_bound=error_bound,
     backends=native_everywhere(

@@ -4,12 +4,15 @@ from opwright.domains.com_microsoft.bias_gelu.arrays import DTYPES
 from opwright.domains.com_microsoft.bias_gelu.cases import cases
 from opwright.domains.com_microsoft.bias_gelu.fusions import FUSIONS
 from opwright.domains.com_microsoft.bias_gelu.reference import error_bound, reference
+from opwright.domains.standard.gelu.gradient import gelu_slope
 from opwright.domains.standard.gelu.spellings import emit_gelu
 from opwright.registry.backends import OnnxRuntimeBackend, native_everywhere
+from opwright.registry.backward import Backward
 from opwright.registry.emitter import Emitter
+from opwright.registry.operator import Memory
 from opwright.registry.register import register_operator
 from opwright.registry.schema import Parameter, Schema
-from opwright.registry.shape_rule import ShapeContext, TensorInfo
+from opwright.registry.shape_rule import Shape, ShapeContext
 
 SCHEMA = Schema(
     description="The exact (erf) GELU of A + B. The bias does not broadcast.",
@@ -22,18 +25,23 @@ SCHEMA = Schema(
 )
 
 
-def _shape_rule(context: ShapeContext) -> list[TensorInfo]:
+def _shape_rule(context: ShapeContext) -> Shape:
     shape, (length,) = context.shape(0), context.require_rank(1, 1)
     if shape is None:
-        return [TensorInfo(context.dtype, None)]
+        return None
     if not shape:
         raise ValueError("input 0 must have rank 1 or more, but is a scalar")
     width = context.require_equal(shape[-1], length, "the last dimension and the bias's length")
-    return [TensorInfo(context.dtype, (*shape[:-1], width))]
+    return *shape[:-1], width
 
 
 def _decompose(g: Emitter, x: ir.Value, bias: ir.Value) -> ir.Value:
     return emit_gelu(g, g.Add(x, bias), like=bias)
+
+
+def _gradient(g: Backward, dy: ir.Value, x: ir.Value, bias: ir.Value) -> list[ir.Value]:
+    dx = g.Mul(dy, gelu_slope(g, g.Add(x, bias)))
+    return [dx, g.with_axes("ReduceSum", g.as_matrix(dx), [0], keepdims=0)]
 
 
 register_operator(
@@ -41,6 +49,8 @@ register_operator(
     "com.microsoft",
     schema=SCHEMA,
     shape_rule=_shape_rule,
+    memory=Memory(),
+    gradient=_gradient,
     reference=reference,
     error_bound=error_bound,
     backends=(

@@ -4,7 +4,6 @@ import math
 
 import onnx_ir as ir
 
-from opwright.domains.com_microsoft.cdist.reference import check_metric
 from opwright.registry.emitter import Emitter
 
 
@@ -15,7 +14,6 @@ def _unit_rows(g: Emitter, x: ir.Value) -> ir.Value:
 def decompose(
     g: Emitter, a: ir.Value, b: ir.Value, metric: str = "sqeuclidean", p: float = 2.0
 ) -> ir.Value:
-    check_metric(metric)
     left, right = (_unit_rows(g, a), _unit_rows(g, b)) if metric == "cosine" else (a, b)
     difference = g.Sub(g.with_axes("Unsqueeze", left, [1]), g.with_axes("Unsqueeze", right, [0]))
 
@@ -27,9 +25,9 @@ def decompose(
     if metric == "minkowski":
         if math.isinf(p):
             return over_features(g.Abs(difference), "ReduceMax")
-        powers = g.Pow(g.Abs(difference), g.constant_like(p, a))
-        return g.Pow(over_features(powers), g.constant_like(1 / p, a))
+        powers = g.Pow(g.Abs(difference), p)
+        return g.Pow(over_features(powers), 1 / p)
     squares = over_features(g.Mul(difference, difference))
     if metric == "cosine":
-        return g.Mul(squares, g.constant_like(0.5, a))
+        return g.Mul(squares, 0.5)
     return g.Sqrt(squares) if metric == "euclidean" else squares

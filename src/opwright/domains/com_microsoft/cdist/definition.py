@@ -1,12 +1,15 @@
 import onnx_ir as ir
 
+from opwright import _core
 from opwright.domains.com_microsoft.cdist.arrays import DTYPES
 from opwright.domains.com_microsoft.cdist.cases import cases
 from opwright.domains.com_microsoft.cdist.decomposition import decompose
 from opwright.domains.com_microsoft.cdist.fusions import FUSIONS
+from opwright.domains.com_microsoft.cdist.gradient import gradient
 from opwright.domains.com_microsoft.cdist.reference import error_bound, reference
 from opwright.domains.com_microsoft.cdist.signature import SCHEMA, shape_rule
 from opwright.registry.backends import OnnxRuntimeBackend, native_everywhere
+from opwright.registry.operator import Memory
 from opwright.registry.register import register_operator
 
 
@@ -24,6 +27,8 @@ register_operator(
     "com.microsoft",
     schema=SCHEMA,
     shape_rule=shape_rule,
+    memory=Memory(per_worker=_core.SCRATCH_BYTES),
+    gradient=gradient,
     reference=reference,
     error_bound=error_bound,
     backends=(

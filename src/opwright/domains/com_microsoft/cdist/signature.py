@@ -3,7 +3,7 @@
 from opwright.domains.com_microsoft.cdist.arrays import DTYPES
 from opwright.domains.com_microsoft.cdist.reference import METRICS
 from opwright.registry.schema import Attribute, Parameter, Schema
-from opwright.registry.shape_rule import ShapeContext, TensorInfo
+from opwright.registry.shape_rule import Dim, ShapeContext
 
 SCHEMA = Schema(
     description=(
@@ -20,7 +20,7 @@ SCHEMA = Schema(
 )
 
 
-def shape_rule(context: ShapeContext) -> list[TensorInfo]:
+def shape_rule(context: ShapeContext) -> tuple[Dim, Dim]:
     (m, features), (k, other_features) = context.require_rank(0, 2), context.require_rank(1, 2)
     context.require_equal(features, other_features, "the feature counts of A and B")
-    return [TensorInfo(context.dtype, (m, k))]
+    return m, k

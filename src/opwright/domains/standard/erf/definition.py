@@ -25,6 +25,7 @@ def _cases() -> Iterator[Case]:
 register_operator(
     "Erf",
     since=9,
+    gradient=lambda g, dy, x: g.Mul(dy, g.Mul(g.Exp(g.Neg(g.Mul(x, x))), 2 / math.sqrt(math.pi))),
     reference=_reference,
     error_bound=lambda exact, x: 4 * ulp(exact, x.dtype),
     backends=(

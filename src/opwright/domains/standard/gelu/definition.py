@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from opwright.domains.standard.gelu.gradient import gradient
 from opwright.domains.standard.gelu.reference import error_bound, reference
 from opwright.registry.backends import native_everywhere
 from opwright.registry.cases import Case, normal
@@ -20,6 +21,7 @@ def _cases() -> Iterator[Case]:
 register_operator(
     "Gelu",
     since=20,
+    gradient=gradient,
     reference=reference,
     error_bound=error_bound,
     backends=native_everywhere("gelu", ("float64",), "ONNX Runtime lacks it in float64", _inexact),

@@ -1,0 +1,63 @@
+"""CDist's gradient as matrix products, so that no [M, K, N] tensor exists.
+
+Row i of A gets the sum over j of W[i, j] * (A[i] - B[j]), which is rowsum(W) * A - W @ B. That
+difference cancels wherever the points are close compared with their size, so it is done in float64.
+"""
+
+import onnx_ir as ir
+
+from opwright.registry.backward import Backward
+from opwright.registry.values import dtype_name
+
+
+def gradient(
+    g: Backward, dy: ir.Value, a: ir.Value, b: ir.Value, metric: str, p: float
+) -> list[ir.Value]:
+    wide_a, wide_b, weights = (g.cast(value, "float64") for value in (a, b, dy))
+    if metric == "cosine":
+        return _cosine(g, weights, wide_a, wide_b)
+    if metric == "sqeuclidean":
+        weights = g.Mul(weights, 2)
+    elif metric == "euclidean" or (metric == "minkowski" and p == 2):
+        distances = g.cast(g.output, "float64")
+        weights = g.Where(g.Equal(distances, 0), 0, g.Div(weights, distances))
+    else:
+        raise ValueError(
+            f"the {metric} metric has no gradient rule; apply expand first, "
+            "at the cost of an [M, K, N] tensor"
+        )
+    if dtype_name(a) == "float64":
+        wide_a, wide_b = _towards_origin(g, wide_a, wide_b)
+    return _weighted_differences(g, weights, wide_a, wide_b)
+
+
+def _weighted_differences(g: Backward, w: ir.Value, a: ir.Value, b: ir.Value) -> list[ir.Value]:
+    row_sums = g.ReduceSum(w, [1])
+    column_sums = g.Transpose(g.ReduceSum(w, [0]))
+    return [
+        g.Sub(g.Mul(row_sums, a), g.Gemm(w, b)),
+        g.Sub(g.Mul(column_sums, b), g.Gemm(w, a, transA=1)),
+    ]
+
+
+def _towards_origin(g: Backward, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """float64 has no wider type, so the points shed their common offset instead.
+
+    The corner of their bounding box that is nearest the origin makes no coordinate larger, which
+    their mean would do beside an outlier.
+    """
+    points = g.Concat(a, b, axis=0)
+    low, high = (g.with_axes(extreme, points, [0]) for extreme in ("ReduceMin", "ReduceMax"))
+    corner = g.Where(g.Greater(low, 0), low, g.Where(g.Less(high, 0), high, 0))
+    return g.Sub(a, corner), g.Sub(b, corner)
+
+
+def _cosine(g: Backward, dy: ir.Value, a: ir.Value, b: ir.Value) -> list[ir.Value]:
+    """Half the squared distance between unit rows, then back through the normalisation."""
+    norms = [g.Sqrt(g.ReduceSum(g.Mul(x, x), [1])) for x in (a, b)]
+    units = [g.Div(a, norms[0]), g.Div(b, norms[1])]
+    pulls = _weighted_differences(g, dy, *units)
+    return [
+        g.Div(g.Sub(pull, g.Mul(unit, g.ReduceSum(g.Mul(pull, unit), [1]))), norm)
+        for pull, unit, norm in zip(pulls, units, norms, strict=True)
+    ]

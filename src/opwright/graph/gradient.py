@@ -1,0 +1,206 @@
+"""Reverse-mode differentiation: walks the graph backwards, and asks each operator for its rule."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+
+import onnx
+import onnx_ir as ir
+
+from opwright.dtypes import HALF_TYPES
+from opwright.graph import edit, shapes
+from opwright.graph.load import fix_names, load, to_proto
+from opwright.graph.source import ModelLike
+from opwright.registry import store
+from opwright.registry.backward import Backward
+from opwright.registry.values import dtype_name, shape_of, shape_text, subgraphs
+
+_OLDEST_OPSET = 13  # Softmax meant something else before, and axes could not be computed
+_FLOATS = ("float32", "float64", *HALF_TYPES)
+
+
+def gradient(
+    model: ModelLike,
+    wrt: str | Iterable[str],
+    of: str | None = None,
+    *,
+    keep_outputs: bool = False,
+) -> onnx.ModelProto:
+    """A model that computes the gradient of ``of`` with respect to each value in ``wrt``.
+
+    It takes the model's inputs and ``grad_<of>``, the upstream gradient, which is shaped like
+    ``of``. It returns ``grad_<name>`` for each name in ``wrt``, in that order.
+
+    Args:
+        model: A ModelProto, a path or bytes, of opset 13 or later.
+        wrt: Names of inputs, initializers or values inside the graph.
+        of: The name of a value; by default the model's only output.
+        keep_outputs: Also return the model's own outputs, after the gradients.
+    """
+    loaded = load(model)
+    graph = loaded.graph
+    opset = loaded.opset_imports.setdefault("", edit.new_emitter(loaded).opset)
+    if opset < _OLDEST_OPSET:
+        raise ValueError(
+            f"gradients need opset {_OLDEST_OPSET} or later, but the model has {opset}; "
+            "export it again, or use onnx.version_converter.convert_version"
+        )
+    fix_names(loaded)
+    shapes.infer(loaded)
+    values = _values_by_name(graph)
+    target = _float_value(values, "of", _only_output(graph) if of is None else of)
+    sources = [_float_value(values, "wrt", n) for n in ([wrt] if isinstance(wrt, str) else wrt)]
+    if not sources:
+        raise ValueError("wrt is empty; name the values to differentiate with respect to")
+    kept = list(graph.outputs) if keep_outputs else []
+    names = [f"grad_{value.name}" for value in (target, *sources)]
+    _free_names(names, values, fixed=[*graph.inputs, *kept])
+
+    seed = ir.Value(name=names[0], type=target.type, shape=target.shape)
+    sweep = _Sweep(graph, opset)
+    results = sweep.run(sources, target, seed)
+    for result, name in zip(results, names[1:], strict=True):
+        result.name = name
+    graph.inputs.append(seed)
+    graph.extend(sweep.g.nodes)
+    graph.outputs.clear()
+    graph.outputs.extend([*results, *kept])
+    edit.prune(graph)
+    for node in graph:
+        operator = store.find_operator(node.domain, node.op_type)
+        loaded.opset_imports.setdefault(node.domain, operator.since if operator else 1)
+    return to_proto(loaded)
+
+
+def _values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:
+    made = (value for node in graph for value in node.outputs)
+    return {v.name: v for v in (*graph.inputs, *graph.initializers.values(), *made) if v.name}
+
+
+def _only_output(graph: ir.Graph) -> str:
+    names = [value.name or "" for value in graph.outputs]
+    if len(names) != 1:
+        raise ValueError(f"the model has the outputs {names}; choose one with of=")
+    return names[0]
+
+
+def _float_value(values: dict[str, ir.Value], argument: str, name: str) -> ir.Value:
+    if not isinstance(name, str):
+        raise TypeError(f"{argument} takes the names of values, not {name!r}")
+    if name not in values:
+        edges = [n for n, v in values.items() if v.producer() is None or v.is_graph_output()]
+        raise ValueError(f"{argument} names {name!r}, but the model has no such value: {edges}")
+    if (dtype := dtype_name(values[name])) not in _FLOATS:
+        raise TypeError(
+            f"{argument} names {name!r}, whose type is {dtype or 'unknown'}; "
+            "only floating-point tensors have gradients"
+        )
+    return values[name]
+
+
+def _free_names(names: list[str], values: dict[str, ir.Value], fixed: list[ir.Value]) -> None:
+    """Move inner values out of the way of the gradients' names."""
+    for name in names:
+        if names.count(name) > 1:
+            raise ValueError(f"{name.removeprefix('grad_')!r} is named twice in wrt and of")
+        if (holder := values.get(name)) in fixed:
+            raise ValueError(f"the model has an input or output called {name!r}; rename it first")
+        if holder is not None:
+            while name in values or name in names:
+                name += "_forward"
+            holder.name, values[name] = name, holder
+
+
+def _reads(node: ir.Node) -> Iterator[ir.Value | None]:
+    yield from node.inputs
+    for graph in subgraphs(node):
+        yield from (value for inner in graph.all_nodes() for value in inner.inputs)
+
+
+def _dependents(graph: ir.Graph, sources: Sequence[ir.Value]) -> set[ir.Value]:
+    """The values that change smoothly with the sources: no index, shape or mask does."""
+    found = set(sources)
+    for node in graph:
+        if not found.isdisjoint(_reads(node)):
+            found.update(v for v in node.outputs if "float" in (dtype_name(v) or "float"))
+    return found
+
+
+class _Sweep:
+    """Half-precision values are widened, so that rules and sums see only float32 and float64."""
+
+    def __init__(self, graph: ir.Graph, opset: int) -> None:
+        self._graph = graph
+        self.g = Backward(opset, shapes.annotating(opset))
+        self._terms: defaultdict[ir.Value, list[ir.Value]] = defaultdict(list)
+        self._widened: dict[ir.Value, ir.Value] = {}
+
+    def run(self, sources: list[ir.Value], target: ir.Value, seed: ir.Value) -> list[ir.Value]:
+        self._terms[target].append(self._wide(seed))
+        dependents = _dependents(self._graph, sources)
+        for node in reversed(self._graph):
+            if any(self._terms[v] for v in node.outputs) and not dependents.isdisjoint(
+                _reads(node)
+            ):
+                first = len(self.g.nodes)
+                with shapes.naming(node):
+                    self._differentiate(node, dependents)
+                for new in self.g.nodes[first:]:
+                    new.name = f"grad/{node.name}/{new.op_type}"
+        results: list[ir.Value] = []
+        made = set(self.g.nodes)
+        for source in sources:
+            result = self.g.cast(self._total(source), dtype_name(source) or "")
+            # An output needs a value of its own, to carry its name.
+            if result.producer() not in made or result in results:
+                result = self.g.Identity(result)
+            result.type, result.shape = source.type, source.shape
+            results.append(result)
+        return results
+
+    def _wide(self, value: ir.Value) -> ir.Value:
+        if dtype_name(value) in HALF_TYPES and value not in self._widened:
+            self._widened[value] = self.g.cast(value, "float32")
+        return self._widened.get(value, value)
+
+    def _total(self, value: ir.Value) -> ir.Value:
+        terms = self._terms[value] or [self.g.zeros_like(self._wide(value))]
+        self._terms[value] = [total := reduce(self.g.Add, terms)]
+        return total
+
+    def _differentiate(self, node: ir.Node, dependents: set[ir.Value]) -> None:
+        operator = store.find_operator(node.domain, node.op_type)
+        if operator is None or operator.gradient is None:
+            expands = operator is not None and operator.decomposition is not None
+            fix = "apply expand first" if expands else "give it one with register_operator"
+            raise ValueError(f"{node.op_type} has no gradient rule; {fix}")
+        inputs = [None if value is None else self._wide(value) for value in node.inputs]
+        upstream = [self._total(v) if v in dependents else None for v in node.outputs]
+        several = len(operator.schema.outputs if operator.schema else upstream) > 1
+        self.g.outputs = [self._wide(value) for value in node.outputs]
+        returned = operator.gradient(
+            self.g, upstream if several else upstream[0], *inputs, **operator.attributes_of(node)
+        )
+        terms = returned if isinstance(returned, Sequence) else [returned]
+        for index, value in enumerate(node.inputs):
+            if value is None or value not in dependents:
+                continue
+            if returned is None or index >= len(terms):
+                raise ValueError(f"its gradient rule gives nothing for input {value.name!r}")
+            if (term := terms[index]) is not None:
+                self._terms[value].append(self._conform(term, self._wide(value), value.name))
+
+    def _conform(self, term: ir.Value, value: ir.Value, name: str | None) -> ir.Value:
+        """A gradient has its value's type and shape, which a rule's nodes may not show."""
+        if not isinstance(term, ir.Value):
+            raise TypeError(f"its gradient rule must return values that g made, not {term!r}")
+        if dtype := dtype_name(value):
+            term = self.g.cast(term, dtype)
+        if shapes.contradict(shape_of(term), shape_of(value)):
+            raise ValueError(
+                f"its gradient rule gives {name!r}, which is {shape_text(value)}, "
+                f"a gradient of shape {shape_text(term)}; see g.unbroadcast"
+            )
+        if value.shape is not None and term.producer() is not None:
+            term.shape = value.shape
+        return term

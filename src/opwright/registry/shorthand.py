@@ -1,0 +1,181 @@
+"""Turns the strings, dicts and lambdas of a notebook cell into a schema and fusions."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnxscript.rewriter.pattern import Constant, Var
+
+from opwright.registry.emitter import Emitter
+from opwright.registry.fusion import Fusion, Match, Refusal, require_scalar
+from opwright.registry.schema import Attribute, Parameter, Schema
+from opwright.registry.values import constant, dtype_name, shape_of
+
+_ATTRIBUTE_TYPES = ("int", "float", "string", "ints", "floats", "strings")
+
+
+def _require_keys(what: str, given: object, required: Sequence[str], *optional: str) -> None:
+    known = (*required, *optional)
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{what} must be a dict with keys among {', '.join(known)}, not {given!r}")
+    for key in given:
+        if key not in known:
+            raise ValueError(f"{what} has an unknown key {key!r}; the keys are {', '.join(known)}")
+    for key in required:
+        if not given.get(key):
+            raise ValueError(f"{what} needs {key!r}")
+
+
+def make_schema(fields: Mapping[str, Any]) -> Schema:
+    _require_keys("schema", fields, ("inputs", "outputs"), "types", "attributes", "description")
+    types = fields.get("types", ("float32", "float64"))
+    constraints = {
+        name: tuple(map(_dtype, _listed(dtypes)))
+        for name, dtypes in (types if isinstance(types, Mapping) else {"T": types}).items()
+    }
+    inputs, outputs = (_parameters(fields[role], constraints) for role in ("inputs", "outputs"))
+    attributes = fields.get("attributes", {})
+    if not isinstance(attributes, Mapping):
+        raise TypeError(f"attributes must map each name to its default, not be {attributes!r}")
+    used = {parameter.type for parameter in (*inputs, *outputs)}
+    return Schema(
+        inputs,
+        outputs,
+        {name: dtypes for name, dtypes in constraints.items() if name in used},
+        tuple(_attribute(*item) for item in attributes.items()),
+        str(fields.get("description", "")),
+    )
+
+
+def _listed(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
+def _dtype(given: Any) -> str:
+    try:
+        return str(np.dtype(given).name)
+    except TypeError:
+        raise ValueError(f"{given!r} is neither a NumPy type nor a key of 'types'") from None
+
+
+def _parameters(given: Any, constraints: Mapping[str, object]) -> tuple[Parameter, ...]:
+    types = given if isinstance(given, Mapping) else dict.fromkeys(_listed(given), "T")
+    return tuple(
+        Parameter(
+            str(name).removesuffix("?"),
+            kind if kind in constraints else _dtype(kind),
+            optional=str(name).endswith("?"),
+        )
+        for name, kind in types.items()
+    )
+
+
+def _attribute(name: str, given: Any) -> Attribute:
+    what = f"attribute {name!r}"
+    fields = given if isinstance(given, Mapping) else {"default": given}
+    _require_keys(what, fields, (), "default", "type", "allowed", "description")
+    default = fields.get("default")
+    kind = fields.get("type")
+    if kind is None and isinstance(default, int | float | str | list | tuple):
+        kind = ir.convenience.convert_attribute(name, default).type.name.lower()
+    if kind not in _ATTRIBUTE_TYPES:
+        raise ValueError(f"{what} needs a default, or a 'type' among {', '.join(_ATTRIBUTE_TYPES)}")
+    attribute = Attribute(
+        name,
+        kind,
+        tuple(default) if isinstance(default, list) else default,
+        fields.get("description", ""),
+        tuple(_listed(fields.get("allowed", ()))),
+        required=default is None,
+    )
+    if default is not None:
+        attribute.check(ir.convenience.convert_attribute(name, default))
+    return attribute
+
+
+def make_fusion(name: str, given: Any, schema: Schema) -> Fusion:
+    """From a pattern whose variables are the operator's inputs, or a dict that holds one."""
+    what = f"fusion {name!r}"
+    fields = {"pattern": given} if callable(given) else given
+    _require_keys(what, fields, ("pattern",), "check", "attributes")
+    pattern, objection = fields["pattern"], fields.get("check")
+    variables = list(inspect.signature(pattern).parameters)[1:]
+    attributes = fields.get("attributes", {})
+    _check_replacement(what, schema, len(variables), attributes)
+
+    literals: dict[str, Any] = {}
+
+    def with_named_literals(op: Any) -> Any:
+        literals.clear()
+        return _name_literals(pattern(op, *map(Var, variables)), literals)
+
+    def check(match: Match) -> None:
+        inputs = [match[variable] for variable in variables]
+        _require_types(schema, inputs)
+        for literal, expected in literals.items():
+            _require_literal(match, match[literal], expected)
+        if objection and (reason := objection(*inputs)):
+            if not isinstance(reason, str):
+                raise TypeError(f"the check of {what} must return a reason not to fuse, or None")
+            raise Refusal(reason)
+
+    def rewrite(g: Emitter, match: Match) -> Sequence[ir.Value]:
+        inputs = (match[variable] for variable in variables)
+        return g.node(
+            schema.op_type, *inputs, domain=schema.domain, outputs=len(schema.outputs), **attributes
+        )
+
+    fusion = Fusion(name, [with_named_literals], rewrite, check)
+    # A broken pattern must fail here, not in every later Session.
+    fusion.finder.by_last_operator  # noqa: B018
+    return fusion
+
+
+def _check_replacement(
+    what: str, schema: Schema, inputs: int, attributes: Mapping[str, Any]
+) -> None:
+    values = [ir.Value() for _ in range(inputs)]
+    try:
+        schema.check(ir.node(schema.op_type, values, attributes, num_outputs=len(schema.outputs)))
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{what} would write a node that breaks the schema: {error}") from None
+
+
+def _require_types(schema: Schema, inputs: Sequence[ir.Value]) -> None:
+    if any(dtype_name(value) is None for value in inputs):
+        raise Refusal("the types of its inputs are not known")
+    probe = ir.node(schema.op_type, [ir.Value(type=value.type) for value in inputs])
+    try:
+        schema.check_types(probe)
+    except TypeError as error:
+        raise Refusal(str(error)) from None
+
+
+def _name_literals(output: Any, literals: dict[str, Any]) -> Any:
+    """Turn a pattern's numbers into variables, and note what each must be.
+
+    onnxscript's own matching of numbers is approximate, misses Constant nodes, and accepts an
+    initializer that a feed can override.
+    """
+    for value in _listed(output):
+        node = None if value is None else value.producer()
+        if node is None:
+            continue
+        for index, operand in enumerate(node.inputs):
+            if isinstance(operand, Constant):
+                node.inputs[index] = Var(name := f"{operand.value!r} #{len(literals)}")
+                literals[name] = operand.value
+        _name_literals(node.inputs, literals)
+    return output
+
+
+def _require_literal(match: Match, value: ir.Value, expected: float | list[float]) -> None:
+    if isinstance(expected, list):
+        if (found := constant(value)) is None or found.tolist() != expected:
+            raise Refusal(f"{value.name!r} is not fixed at {expected}")
+        return
+    reader = next(node for node in match.nodes if value in node.inputs)
+    rank = max((len(shape_of(v) or ()) for v in reader.inputs if v is not value), default=0)
+    require_scalar(value, expected, rank, "the pattern")
