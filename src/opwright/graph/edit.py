@@ -75,7 +75,10 @@ def replace(
         new.shape = old.shape if new.shape is None else new.shape
         if old.is_graph_output():  # keeps what the model declares
             new.shape, new.doc_string = old.shape, old.doc_string
-        old.replace_all_uses_with(new, replace_graph_outputs=True)
+            new.metadata_props.update(old.metadata_props)
+        while old.is_graph_output():
+            graph.outputs[graph.outputs.index(old)] = new
+        old.replace_all_uses_with(new)
     graph.insert_after(last, emitter.nodes)
     prune(old_nodes)
 
@@ -109,7 +112,8 @@ def prune(nodes: Iterable[ir.Node]) -> None:
             *(v for g in subgraphs(node) for n in g.all_nodes() for v in n.inputs),
         ]
         discard([node])
-        node.graph.remove(node)
+        node.graph._nodes.remove(node)  # Graph.remove would walk all the graph's outputs each time
+        node.graph = None
         for value in filter(None, read):
             pending.extend(release(value))
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,14 @@ def dtype_name(value: ir.Value | None) -> str | None:
     """NumPy's name for a tensor's type. None if it is unknown, or the value is no tensor."""
     if value is None or not isinstance(value.type, ir.TensorType):
         return None
-    if value.type.dtype == ir.DataType.UNDEFINED:
+    return _name_of(value.type.dtype)
+
+
+@cache  # NumPy works a name out anew each time, which took a tenth of loading
+def _name_of(dtype: ir.DataType) -> str | None:
+    if dtype == ir.DataType.UNDEFINED:
         return None
-    return "string" if value.type.dtype == ir.DataType.STRING else value.type.dtype.numpy().name
+    return "string" if dtype == ir.DataType.STRING else dtype.numpy().name
 
 
 def onnx_type(dtype: str) -> ir.DataType:

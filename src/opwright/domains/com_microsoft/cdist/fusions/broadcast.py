@@ -35,6 +35,15 @@ def _spreads_along(match: Match, name: str, axis: int) -> bool:
     return (len(shape) == 3 and shape[axis] == 1) or (len(shape) == 2 and axis == _POINT_AXIS)
 
 
+def _describe(match: Match, name: str) -> str:
+    if (matrix := match.get(f"{name}_matrix")) is None:
+        return shape_text(match[name])
+    axes = axes_of(match.producer(name))
+    return (
+        f"{shape_text(matrix)} unsqueezed at {'axes that a feed can set' if axes is None else axes}"
+    )
+
+
 def _queries_and_points(match: Match) -> tuple[str, str]:
     for queries, points in (("left", "right"), ("right", "left")):
         if _spreads_along(match, queries, _QUERY_AXIS) and _spreads_along(
@@ -43,8 +52,8 @@ def _queries_and_points(match: Match) -> tuple[str, str]:
             return queries, points
     if not match.has("Unsqueeze"):
         raise Unrelated("a plain sum of differences")
-    shapes = " and ".join(shape_text(match[name]) for name in ("left", "right"))
-    raise Refusal(f"the shapes subtracted are {shapes}, not provably [M, 1, N] and [1, K, N]")
+    shapes = " and ".join(_describe(match, name) for name in ("left", "right"))
+    raise Refusal(f"the operands of Sub are {shapes}, not provably [M, 1, N] and [1, K, N]")
 
 
 def _matrix(g: Emitter, match: Match, name: str, axis: int) -> ir.Value:

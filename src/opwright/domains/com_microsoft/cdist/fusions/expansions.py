@@ -39,7 +39,8 @@ def _norms(op: Any, spelling: str, name: str) -> Any:
     terms = op.Pow(x, Var(f"{name}_power")) if spelling.startswith("Pow") else squares(op, x)
     if not spelling.endswith("widened"):
         return reduction(op, "ReduceSum", terms, total)
-    return op.Cast(reduction(op, "ReduceSum", op.Cast(terms, _outputs=[f"{name}_wide"]), total))
+    wide = op.Cast(terms, _outputs=[f"{name}_wide"])
+    return op.Cast(reduction(op, "ReduceSum", wide, total), _outputs=[f"{name}_narrow"])
 
 
 def _check_norms(match: Match, name: str) -> None:
@@ -129,22 +130,32 @@ def _torch(spelling: str, stored: str, op: Any) -> Any:
     return op.MatMul(left, op.Transpose(right))
 
 
-def _is_column_of_ones(value: ir.Value) -> bool:
+def _is_shape_of(shape: ir.Value | None, value: ir.Value) -> bool:
+    node = None if shape is None else shape.producer()
+    if node is None or node.op_identifier() != ("", "Shape", "") or node.inputs[0] is not value:
+        return False
+    return node.attributes.get_int("start", 0) == 0 and "end" not in node.attributes
+
+
+def _is_column_of_ones(value: ir.Value, norms: ir.Value) -> bool:
     if (array := constant(value)) is not None:
         return array.shape[1:] == (1,) and bool((array == 1).all())
     node = value.producer()
-    if node is None or node.domain or last_dim(value) != 1:
+    if node is None or node.domain or node.op_type not in ("ConstantOfShape", "Expand"):
+        return False
+    if last_dim(value) != 1 and not _is_shape_of(node.inputs[-1], norms):
         return False
     if node.op_type == "ConstantOfShape":
         fill = node.attributes.get_tensor("value")
         return fill is not None and bool(fill.numpy().item() == 1)
-    return node.op_type == "Expand" and scalar(node.inputs[0]) == 1
+    return scalar(node.inputs[0]) == 1
 
 
 def _computed_side(match: Match, name: str) -> ir.Value:
     require_matrix(match[name])
     _check_norms(match, name)
-    if not _is_column_of_ones(ones := match[f"{name}_ones"]):
+    ones, norms = match[f"{name}_ones"], match.get(f"{name}_narrow") or match[f"{name}_norms"]
+    if not _is_column_of_ones(ones, norms):
         raise Refusal(f"{ones.name!r} is not provably a column of ones")
     return match[name]
 
