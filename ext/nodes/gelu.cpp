@@ -42,7 +42,10 @@ class Schedule {
   template <class Body>
   void run(int64_t count, const Parallel& parallel, const Body& body) const {
     if (count == 0) return;
-    const int workers = count < threshold_ ? 1 : std::min(max_workers_, parallel.workers());
+    // Two at the threshold, and more only as each gets as much as those two.
+    const int64_t worthwhile = threshold_ == 0 ? max_workers_ : 2 * count / threshold_;
+    const int workers =
+        worthwhile < 2 ? 1 : std::min<int64_t>({worthwhile, max_workers_, parallel.workers()});
     if (workers == 1 && count <= block_) return body(0, count);
     const int64_t rounds = (count - 1) / (block_ * workers) + 1;
     const int64_t share = (count - 1) / (rounds * workers) + 1;

@@ -9,8 +9,13 @@ namespace {
 
 // The worker's scratch holds packed A, one packed strip of B, and sums.
 constexpr int64_t kRowsBytes = 384 << 10;
-constexpr int64_t kStripBytes = 128 << 10;
+constexpr int64_t kRepackDepth = 256;
+constexpr int64_t kStripBytes = kRepackDepth * kStripPanels * kWidestPanel * sizeof(float);
 constexpr int64_t kSumsBytes = kScratchBytes - kRowsBytes - kStripBytes;
+
+// Of one rectangle, whatever scratch could hold.
+constexpr int64_t kMostRows = 384;
+constexpr int64_t kMostColumns = 1 << 24;
 
 // Keeps the rows of sums out of each other's cache sets.
 constexpr int64_t kSkew = 16;
@@ -22,35 +27,31 @@ int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * 
 
 Route choose_route(const Method& method, const Product& product) {
   if (product.panels.data) return Route::panels;
+  const Operand& b = product.b;
+
   // Packing B costs the same for any number of rows. Adding up the lanes of dots costs for each.
   const bool few_for_dots = product.rows <= std::min<int64_t>(product.depth / 12, 56);
-  if (product.b.depth_stride == 1 && (few_for_dots || suits_dots(product.columns, product.depth))) {
+  if (b.depth_stride == 1 && (few_for_dots || suits_dots(product.columns, product.depth))) {
     return Route::dots;
   }
-  // Rows of B that lie whole pages apart share cache sets, and are gone when a second tile wants
-  // them.
-  const bool collides = product.b.depth_stride * element_bytes(product.b.dtype) % 2048 == 0;
-  if (method.in_place && product.b.line_stride == 1 &&
-      product.rows <= (collides ? method.in_place->most_rows : 24))
-    return Route::in_place;
-  return Route::repack;
+  if (!method.in_place || b.line_stride != 1) return Route::repack;
+
+  // Rows of B that lie pages apart share cache sets, and are gone when a second tile wants them.
+  const bool collides = b.depth_stride * element_bytes(b.dtype) % 2048 == 0;
+  const int most_rows = collides ? method.in_place->most_rows : 24;
+  return product.rows <= most_rows ? Route::in_place : Route::repack;
 }
 
 int64_t deepest_pass(Route route, const Method& method, const Product& product) {
-  switch (route) {
-    case Route::panels:
-      return 1024 * method.depth_per_slot;
-    case Route::dots:
-      return 1024 * method.depth_per_slot;
-    case Route::in_place:
-      // Each row of B is a stream of its own, unless rows are so short that they make one.
-      // A few streams come from memory fastest; from cache, fewer passes matter more.
-      if (product.columns <= 128) return 256;
-      if (product.columns * product.depth * element_bytes(product.b.dtype) <= 4 << 20) return 64;
-      return product.rows <= method.in_place->most_rows ? 8 : 16;
-    default:
-      return 256;
-  }
+  if (route == Route::repack) return kRepackDepth;
+  if (route != Route::in_place) return 1024 * method.depth_per_slot;
+
+  // Each row of B is a stream of its own, unless rows are so short that they make one.
+  // A few streams come from memory fastest; from cache, fewer passes matter more.
+  if (product.columns <= 128) return kRepackDepth;
+  const bool cached = product.columns * product.depth * element_bytes(product.b.dtype) <= 4 << 20;
+  if (cached) return 64;
+  return product.rows <= method.in_place->most_rows ? 8 : 16;
 }
 
 Epilogue from(Epilogue epilogue, int64_t row, int64_t column) {
@@ -92,7 +93,7 @@ struct Blocks::Pass {
   bool last() const { return depth.end() == product.depth; }
 };
 
-// A strip of B as tiles read it, and what they prefetch meanwhile.
+// B as tiles read it, and what they prefetch meanwhile.
 struct Blocks::Source {
   const Tiles* tiles;
   int width;  // of a panel
@@ -101,6 +102,11 @@ struct Blocks::Source {
   Walk ahead;
   int prefetching_tiles;
   int64_t ahead_tile_bytes;  // from one tile's share of the prefetching to the next's
+
+  // The first tile prefetches that many bytes beyond all that it reads.
+  static Source prefetching_along(const Tiles* tiles, int width, const Walk& b, int64_t distance) {
+    return {tiles, width, kStripPanels, b, {b.first + distance, b.step, b.panel_bytes}, 1, 0};
+  }
 
   void skip(int64_t panels) {
     b.first += panels * b.panel_bytes;
@@ -113,7 +119,8 @@ Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& 
       method_(method),
       route_(choose_route(method, product)),
       tiles_(route_ == Route::dots ? method.dots : method.kept.tiles),
-      strip_(kStripPanels * kernels.panel_columns) {
+      strip_(kStripPanels * kernels.panel_columns),
+      column_step_(product.rows <= kShortTile ? strip_ : strip_ / 2) {
   const int64_t passes =
       std::max<int64_t>(1, divide_up(product.depth, deepest_pass(route_, method, product)));
   depth_ = round_up(std::max<int64_t>(1, divide_up(product.depth, passes)),
@@ -124,14 +131,14 @@ Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& 
 
 int64_t Blocks::most_rows() const {
   // Packed A should stay in the L2 cache, but each block of rows repacks B anew.
-  const int64_t bytes = route_ == Route::repack ? kRowsBytes : 192 << 10;
-
-  const int64_t rows = std::min<int64_t>(bytes / (4 * row_slots_), 384);
+  const int64_t bytes =
+      route_ == Route::repack ? kRowsBytes : std::min(kRowsBytes, kernels_.cache_bytes * 3 / 8);
+  const int64_t rows = std::min(bytes / (4 * row_slots_), kMostRows);
   return rows / row_step() * row_step();
 }
 
 int64_t Blocks::most_columns(int64_t rows) const {
-  return (one_pass_ ? int64_t{1} << 24 : kSumsBytes / (4 * rows) - kSkew) / strip_ * strip_;
+  return (one_pass_ ? kMostColumns : kSumsBytes / (4 * rows) - kSkew) / strip_ * strip_;
 }
 
 void Blocks::compute(const Product& product, Range rows, Range columns) const {
@@ -195,7 +202,7 @@ void Blocks::pack_rows(const Pass& pass) const {
 Blocks::Source Blocks::source(const Pass& pass) const {
   const Product& product = pass.product;
   const int width = route_ == Route::dots ? kDotColumns : kernels_.panel_columns;
-  const int strip_panels = strip_ / width;
+
   const int64_t size = element_bytes(product.b.dtype);
   const int64_t row_bytes = width * size;
   const auto in_b = [&] {
@@ -203,7 +210,7 @@ Blocks::Source Blocks::source(const Pass& pass) const {
   };
   if (route_ == Route::in_place) {
     const Walk b{in_b(), product.b.depth_stride * size, row_bytes};
-    return {method_.in_place, width, strip_panels, b, {b.first + 256, b.step, b.panel_bytes}, 1, 0};
+    return Source::prefetching_along(method_.in_place, width, b, strip_ * sizeof(float));
   }
 
   Walk b;
@@ -223,13 +230,13 @@ Blocks::Source Blocks::source(const Pass& pass) const {
   }
   if (route_ == Route::panels && pass.rows.count <= kShortTile) {
     // Memory sets the pace, and each panel is a stream already.
-    return {tiles_, width, strip_panels, b, {b.first + 768, b.step, b.panel_bytes}, 1, 0};
+    return Source::prefetching_along(tiles_, width, b, 768);
   }
   // The tiles that share some panels each prefetch their part of the next ones.
   const int64_t span_bytes = route_ == Route::dots ? 4 << 10 : 64 << 10;
   const int fewest = route_ == Route::panels && pass.height <= kShortTile ? 2 : 1;
   const int span = std::clamp<int64_t>(
-      span_bytes / std::max<int64_t>(1, row_bytes * pass.depth.count), fewest, strip_panels);
+      span_bytes / std::max<int64_t>(1, row_bytes * pass.depth.count), fewest, strip_ / width);
   const int64_t step = divide_up(step_bytes, pass.tiles);
   return {tiles_,
           width,
@@ -273,7 +280,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
   Tile tile;
   tile.depth = pass.depth.count;
   tile.out_stride = to_y ? epilogue.y_stride : pass.sums_stride;
-  tile.start_stride = pass.sums_stride;
+  tile.earlier_stride = pass.sums_stride;
   tile.b = source.b;
   for (int panel = 0, column; (column = panel * source.width) < columns.count; panel += span) {
     tile.columns = std::min<int>(span * source.width, columns.count - column);
@@ -284,14 +291,15 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     for (int t = 0, row = 0; t < pass.tiles; row += pass.height_of(t++)) {
       if (t == source.prefetching_tiles) tile.ahead = {tile.b.first, 0, 0};
       tile.a = pass.packed_rows + row * row_slots_;
-      tile.start = pass.depth.first > 0 ? sums + row * pass.sums_stride + column : nullptr;
+      tile.earlier = pass.depth.first > 0 ? sums + row * pass.sums_stride + column : nullptr;
       tile.out = out + row * tile.out_stride + column;
       source.tiles->of_rows[pass.height_of(t) - 1](tile);
       if (t < source.prefetching_tiles) tile.ahead.first += source.ahead_tile_bytes;
     }
   }
-  if (last && !to_y)
+  if (last && !to_y) {
     kernels_.finish(epilogue, sums, pass.sums_stride, pass.rows.count, columns.count);
+  }
 }
 
 }  // namespace ow::gemm

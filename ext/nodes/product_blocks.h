@@ -50,9 +50,8 @@ class Blocks {
   // Serves every product with the shape and strides of this one.
   Blocks(const GemmKernels& kernels, const Method& method, const Product& product);
 
-  Route route() const { return route_; }
   int64_t row_step() const { return tiles_->most_rows; }
-  int64_t column_step() const { return strip_; }
+  int64_t column_step() const { return column_step_; }
 
   // The limits of one rectangle.
   int64_t most_rows() const;
@@ -76,7 +75,8 @@ class Blocks {
   const Method& method_;
   Route route_;
   const Tiles* tiles_;
-  int64_t strip_;      // columns
+  int64_t strip_;  // columns
+  int64_t column_step_;
   int64_t depth_;      // of one pass
   int64_t row_slots_;  // of packed A
   bool one_pass_;

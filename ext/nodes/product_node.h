@@ -10,6 +10,7 @@ namespace ow::gemm {
 // A dense matrix as an Operand.
 inline Operand lines_of(const void* data, DType dtype, int64_t lines, int64_t depth,
                         bool contiguous_lines) {
+  if (depth == 0) return {data, dtype, 0, 1};  // data may be null
   return {data, dtype, contiguous_lines ? depth : 1, contiguous_lines ? 1 : lines};
 }
 

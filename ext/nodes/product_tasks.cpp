@@ -30,6 +30,15 @@ double effort(double rows, double columns, double depth) {
   return std::max(rows, 4.0) * std::max(columns, 16.0) * (depth + 16);
 }
 
+// Two at the threshold, and more only as each gets as much as those two.
+int workers_for(double work, const Tuning& tuning, const Parallel& parallel) {
+  if (work < tuning.parallel_threshold) return 1;
+  const int most = std::min<int>(tuning.max_workers, parallel.workers());
+  return tuning.parallel_threshold == 0
+             ? most
+             : std::min<double>(most, 2 * work / tuning.parallel_threshold);
+}
+
 struct Grid {
   int64_t batch_parts = 1;
   int64_t row_parts = 1;
@@ -82,8 +91,7 @@ void multiply(const GemmKernels& kernels, const Method& method, const Product& p
   const Blocks blocks(kernels, method, product);
   const int64_t items = batch.shape.elements();
   const double work = static_cast<double>(items * product.rows * product.columns) * product.depth;
-  const int workers =
-      work < tuning.parallel_threshold ? 1 : std::min<int>(tuning.max_workers, parallel.workers());
+  const int workers = workers_for(work, tuning, parallel);
   const Grid grid = cut(blocks, product, items, tuning.block_size, workers);
   parallel.for_each(grid.tasks(), workers, [&](int64_t task) {
     const Range rows =

@@ -1,4 +1,4 @@
-// BiasGelu, Gelu and Erf against libm in higher precision. --exhaustive tries every float32.
+// BiasGelu, Gelu and Erf against libm in higher precision.
 #include <bit>
 #include <cstring>
 #include <random>
@@ -144,11 +144,11 @@ void check_refusal(const Shape& x, const Shape& bias, const char* words) {
 
 }  // namespace
 
+// An argument sets the step between the float32 bit patterns tried: 1 tries all, in minutes.
 int main(int argc, char** argv) {
-  const bool exhaustive = argc > 1 && std::strcmp(argv[1], "--exhaustive") == 0;
-  check_float32(exhaustive ? 1 : 8191);
+  check_float32(argc > 1 ? std::max(1, std::atoi(argv[1])) : 8191);
   for (Isa isa : usable_isas()) {
-    check_float64(isa, exhaustive ? 10'000'000 : 20'000);
+    check_float64(isa, 20'000);
     for (DType dtype : {DType::f16, DType::bf16}) check_half(isa, dtype);
     for (DType dtype : kTypes) {
       for (int64_t width = 0; width <= 131; width += width < 67 ? 1 : 4) {

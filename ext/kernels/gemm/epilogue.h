@@ -16,7 +16,7 @@ void finish_strip(const Epilogue& epilogue, const float* sums, int64_t stride, i
   const bool c_varies = c && epilogue.c_column_stride != 0;
   const int64_t c_stride = c ? epilogue.c_row_stride : 0, y_stride = epilogue.y_stride;
   for (int row = 0; row < rows; ++row, sums += stride, c += c_stride, y += y_stride) {
-    Slots constant = Slots::zero();
+    Slots constant = Slots::broadcast(-0.0f);  // changes no sum, not even a zero
     if (c && !c_varies) constant = beta * Slots::broadcast(sum_lanes(load_wide(c, 1)));
     const auto scaled = [&](int at, int n) OW_INLINE_LAMBDA {
       return mul_add(alpha, Slots::load(sums + at),

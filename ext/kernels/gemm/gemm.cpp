@@ -43,7 +43,11 @@ constexpr Method method(PanelFormat kept) {
 
 }  // namespace
 
-constinit const GemmKernels gemm_kernels{kPanelColumns, finish, method<float>(kWidened<float>),
-                                         method<Float16>(kFloat16), method<BFloat16>(kBFloat16)};
+constinit const GemmKernels gemm_kernels{kPanelColumns,
+                                         kCacheBytes,
+                                         finish,
+                                         method<float>(kWidened<float>),
+                                         method<Float16>(kFloat16),
+                                         method<BFloat16>(kBFloat16)};
 
 }  // namespace ow::gemm::OW_ISA

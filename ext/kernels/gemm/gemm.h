@@ -1,8 +1,5 @@
-// The pieces of a matrix product: packers, tiles and the epilogue. nodes/ has the loops around
-// them.
-//
-// A tile adds one product after another to each of its sums, and can resume from sums that it left,
-// so no block or tile size changes a bit of the result.
+// The pieces of a matrix product: packers, tiles and epilogue. The loops around them are in nodes/.
+// The order of a sum depends on the depth of each pass, never on the shape or place of its tile.
 #pragma once
 
 #include <cstdint>
@@ -31,6 +28,7 @@ using PackPanels = void (*)(const Operand& b, int64_t columns, int64_t depth, ch
 
 // B is repacked, and sums wait for the epilogue, in strips of this many panels.
 inline constexpr int kStripPanels = 4;
+inline constexpr int kWidestPanel = 32;
 inline constexpr int kDotColumns = 4;
 
 // Where B lies. Dots see it as panels of kDotColumns columns.
@@ -46,10 +44,10 @@ struct Tile {
   Walk b;
   Walk ahead;  // prefetched in step with b; for dots, `step` is the advance for each chunk
   int depth;
-  int columns;         // whole panels are written all the same
-  const float* bias;   // a row to add at the end, or null; not for dots
-  const float* start;  // earlier sums, or null for zero
-  int64_t start_stride;
+  int columns;           // whole panels are written all the same
+  const float* bias;     // a row to add at the end, or null; not for dots
+  const float* earlier;  // sums of the earlier passes to add, or null
+  int64_t earlier_stride;
   float* out;
   int64_t out_stride;
 };
@@ -91,6 +89,7 @@ struct Epilogue {
 
 struct GemmKernels {
   int panel_columns;
+  int64_t cache_bytes;  // the L2 that a core with this ISA usually has
   void (*finish)(const Epilogue& epilogue, const float* sums, int64_t stride, int rows,
                  int columns);
   Method f32, f16, bf16;

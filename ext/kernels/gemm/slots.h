@@ -16,6 +16,8 @@ inline constexpr int kPanelVectors = kLanes >= 8 ? 2 : 4;
 inline constexpr int kTileRows = kLanes == 16 ? 14 : kLanes == 1 ? 3 : 6;
 inline constexpr int kDotRows = kRegisters == 16 ? 3 : 6;
 inline constexpr int kPanelColumns = kPanelVectors * kLanes;
+inline constexpr int64_t kCacheBytes = kLanes == 16 ? 1 << 20 : 512 << 10;
+static_assert(kPanelColumns <= kWidestPanel);
 
 // along(p, depth) fills a vector from one line, of which `depth` elements remain.
 // across(p, stride, lines, depth) fills it with one slot from each of that many lines.

@@ -64,13 +64,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
       for (int v = 0; v < kVectors; ++v) visit(sums[r][v], r, v * kLanes);
     }
   };
-  if (const float* start = tile.start) {
-    each_sum([&](Slots& sum, int r, int at) OW_INLINE_LAMBDA {
-      sum = Slots::load(start + column + r * tile.start_stride + at);
-    });
-  } else {
-    each_sum([](Slots& sum, int, int) OW_INLINE_LAMBDA { sum = Slots::zero(); });
-  }
+  each_sum([](Slots& sum, int, int) OW_INLINE_LAMBDA { sum = Slots::zero(); });
 
   const int64_t b_step = tile.b.step, panel_bytes = tile.b.panel_bytes;
   const int64_t ahead_step = tile.ahead.step, ahead_panel_bytes = tile.ahead.panel_bytes;
@@ -111,6 +105,11 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
     step(packed + slot_offset(slot, Rows), slot % Panel::kParts);
   }
 
+  if (const float* earlier = tile.earlier) {
+    each_sum([&](Slots& sum, int r, int at) OW_INLINE_LAMBDA {
+      sum = sum + Slots::load(earlier + column + r * tile.earlier_stride + at);
+    });
+  }
   if (const float* bias = tile.bias) {
     each_sum([&](Slots& sum, int, int at)
                  OW_INLINE_LAMBDA { sum = sum + Slots::load(bias + column + at); });
@@ -139,7 +138,7 @@ void panel_tile(const Tile& tile) {
   for (; panel < panels; ++panel) multiply_panels<Panel, Rows, 1>(tile, panel);
 }
 
-// Each lane sums every kLanes-th slot, so the bits depend on the depth of a call.
+// Each lane sums every kLanes-th slot, and the lanes are added up at the end.
 template <class Form, class Stored, int Rows>
 OW_INLINE void multiply_columns(const Tile& tile, int first_column) {
   constexpr int kVectorDepth = kLanes * Form::kDepth;
@@ -188,8 +187,9 @@ OW_INLINE void multiply_columns(const Tile& tile, int first_column) {
   for (int r = 0; r < Rows; ++r) {
     Row total, earlier{};
     __builtin_memcpy(&total, totals + r * kDotColumns, sizeof total);
-    if (tile.start)
-      __builtin_memcpy(&earlier, tile.start + first_column + r * tile.start_stride, sizeof earlier);
+    if (tile.earlier)
+      __builtin_memcpy(&earlier, tile.earlier + first_column + r * tile.earlier_stride,
+                       sizeof earlier);
     total += earlier;
     __builtin_memcpy(tile.out + first_column + r * tile.out_stride, &total, sizeof total);
   }
