@@ -284,6 +284,23 @@ def test_a_plain_sum_of_squared_errors_is_no_near_miss():
     assert not list(checked_fuse(errors).report)
 
 
+def test_a_variance_is_no_near_miss():
+    variance = BROADCAST.but(
+        ("Unsqueeze(b, first)", "Relu(b)"),
+        feeds={"a": random(5), "b": random(5, 4)},
+        constants={"last": ints(1)},
+    )
+    assert not list(checked_fuse(variance).report)
+
+
+@pytest.mark.parametrize("snippet", [KMEANS, TORCH_CDIST])
+def test_a_product_still_rejects_a_single_feature(snippet):
+    snippet = snippet.but(declared={"a": "5, N"})
+    assert_fuses(snippet, "CDist")
+    with pytest.raises(ValueError, match="feature"):
+        ow.Session(snippet.model()).run(None, snippet.feeds | {"a": random(5, 1)})
+
+
 def test_an_order_that_float32_would_round_is_refused():
     snippet = rooted(POWERS, 0).as_type("float64")
     constants = {"p": floats(1.7, "float64"), "root": floats(1 / 1.7, "float64")}

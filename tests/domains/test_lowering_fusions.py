@@ -110,6 +110,14 @@ EPILOGUES = {
         "MatMul, Add",
     ),
     "bias fed": (LINEAR.but(feeds={"bias": random(8) + 1}), "MatMul, Add"),
+    "transposed weights": (
+        LINEAR.but(
+            ("product = ", "turned = Transpose(w) product = "),
+            ("x, w", "x, turned"),
+            constants={"w": random(8, 6)},
+        ),
+        "MatMul, Add",
+    ),
     "a vector": (LINEAR.but(feeds={"x": random(6)}), "MatMul, Add"),
     "bias (1,1,N) at rank 2": (LINEAR.but(constants={"bias": random(1, 1, 8)}), None),
     "bias (1,N) at rank 1": (

@@ -89,11 +89,12 @@ def _pass_on_identity(old_nodes: Sequence[ir.Node], new_nodes: Sequence[ir.Node]
     absorbed, custom = list(reversed(old_nodes)), []
     for node in new_nodes:
         node.name, node.meta[_ORIGINS] = f"{last.name}/{node.op_type}", []
-        if store.find_operator(node.domain, node.op_type) is None:
+        operator = store.find_operator(node.domain, node.op_type)
+        if operator is None:
             continue
         if node.domain:
             custom.append(node)
-        elif (old := namesakes.get(node.op_type)) in absorbed:
+        elif operator.backends and (old := namesakes.get(node.op_type)) in absorbed:
             node.name, node.meta[_ORIGINS] = old.name, history([old])
             absorbed.remove(old)
     for node in custom:

@@ -50,8 +50,8 @@ def _queries_and_points(match: Match) -> tuple[str, str]:
             match, points, _POINT_AXIS
         ):
             return queries, points
-    if not match.has("Unsqueeze"):
-        raise Unrelated("a plain sum of differences")
+    if match.get("left_matrix") is None or match.get("right_matrix") is None:
+        raise Unrelated("a plain sum of differences, as in a loss or a variance")
     shapes = " and ".join(_describe(match, name) for name in ("left", "right"))
     raise Refusal(f"the operands of Sub are {shapes}, not provably [M, 1, N] and [1, K, N]")
 
@@ -72,7 +72,7 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
     queries, points = _queries_and_points(match)
     metric = metric_of(match, 3, match.get("root"))
     a, b = _matrix(g, match, queries, _QUERY_AXIS), _matrix(g, match, points, _POINT_AXIS)
-    return emit_cdist(g, a, b, match.outputs[0], metric)
+    return emit_cdist(g, a, b, match.outputs[0], metric, broadcasts=True)
 
 
 _UNSQUEEZED = ((True, True), (True, False), (False, True), (False, False))

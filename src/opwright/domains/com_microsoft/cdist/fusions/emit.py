@@ -19,17 +19,31 @@ def require_matrix(points: ir.Value) -> None:
 
 
 def emit_cdist(
-    g: Emitter, a: ir.Value, b: ir.Value, result: ir.Value, metric: dict[str, Any]
+    g: Emitter,
+    a: ir.Value,
+    b: ir.Value,
+    result: ir.Value,
+    metric: dict[str, Any],
+    *,
+    broadcasts: bool,
 ) -> ir.Value:
     """The distances between two matrices' rows, in the type of the ``result`` that they replace."""
     dtype = dtype_name(a) or dtype_name(b)
     if dtype not in (*DTYPES, *_HALVES):
         raise Refusal(f"CDist takes floating-point tensors, not {dtype or 'an unknown type'}")
-    sizes = _feature_count(a), _feature_count(b)
+    in_a, in_b = _feature_count(a), _feature_count(b)
+    _check_features(g, in_a, in_b)
     if dtype in _HALVES:
         a, b = g.cast(a, "float32"), g.cast(b, "float32")
-    distances = g.CDist(*_with_equal_features(g, a, b, *sizes), domain="com.microsoft", **metric)
-    distances.type = a.type or b.type
+    computed_in = a.type or b.type
+    if broadcasts:
+        a, b = _broadcast_features(g, a, b, in_a, in_b)
+    if not (in_a and in_b) and (in_a or in_b or 1) == 1:
+        # There may be no features at all, which CDist refuses. One more, of zeros, adds nothing.
+        one_more = g.constant([0, 0, 0, 1], "int64")
+        a, b = g.Pad(a, one_more), g.Pad(b, one_more)
+    distances = g.CDist(a, b, domain="com.microsoft", **metric)
+    distances.type = computed_in
     return narrowed(g, distances, dtype_name(result) or dtype)
 
 
@@ -50,26 +64,27 @@ def _feature_count(points: ir.Value) -> int | None:
     return size if isinstance(size, int) else None
 
 
-def _with_equal_features(
-    g: Emitter, a: ir.Value, b: ir.Value, in_a: int | None, in_b: int | None
-) -> tuple[ir.Value, ir.Value]:
-    """A size left open may turn out 1, which Sub broadcasts, or 0. CDist takes neither."""
+def _check_features(g: Emitter, in_a: int | None, in_b: int | None) -> None:
     if 0 in (in_a, in_b):
         raise Refusal("the points have no features")
-    if in_a and in_b:
-        if in_a != in_b:
-            raise Refusal(f"the feature sizes are {in_a} and {in_b}, and CDist does not broadcast")
-        return a, b
-    if g.opset < 11 and not (g.opset >= 8 and (in_a or in_b or 1) > 1):
+    if in_a and in_b and in_a != in_b:
+        raise Refusal(f"the feature sizes are {in_a} and {in_b}, and CDist does not broadcast")
+    settled_by_one = (in_a or in_b or 1) > 1
+    if not (in_a and in_b) and g.opset < (8 if settled_by_one else 11):  # for Expand, and Pad
         raise Refusal("the feature sizes are not provably equal")
-    if in_a and in_a > 1:
-        return a, g.Expand(b, g.constant([1, in_a], "int64"))
-    if in_b and in_b > 1:
-        return g.Expand(a, g.constant([1, in_b], "int64")), b
-    one, zero_feature = g.constant([1], "int64"), g.constant([0, 0, 0, 1], "int64")
 
-    def widened(points: ir.Value, other: ir.Value) -> ir.Value:
-        row = g.Concat(one, g.Gather(g.Shape(other), one), axis=0)
-        return g.Pad(g.Expand(points, row), zero_feature)
 
-    return widened(a, b), widened(b, a)
+def _broadcast_features(
+    g: Emitter, a: ir.Value, b: ir.Value, in_a: int | None, in_b: int | None
+) -> tuple[ir.Value, ir.Value]:
+    """A size left open may turn out 1, which Sub broadcasts and CDist does not."""
+
+    def widened(points: ir.Value, own: int | None, other: ir.Value, size: int | None) -> ir.Value:
+        if size == 1 or (own or 1) > 1 or a is b:
+            return points
+        if size:
+            return g.Expand(points, g.constant([1, size], "int64"))
+        one = g.constant([1], "int64")
+        return g.Expand(points, g.Concat(one, g.Gather(g.Shape(other), one), axis=0))
+
+    return widened(a, in_a, b, in_b), widened(b, in_b, a, in_a)

@@ -111,7 +111,7 @@ def _from_kmeans(g: Emitter, match: Match) -> ir.Value:
         shape = shape_text(match["stored_norms"])
         raise Refusal(f"the stored norms have shape {shape}, which is not one for each centre")
     points = _checked_centres(g, centres, norms.ravel(), match["weights"])
-    return emit_cdist(g, match["x"], points, match.outputs[0], _SQUARED)
+    return emit_cdist(g, match["x"], points, match.outputs[0], _SQUARED, broadcasts=False)
 
 
 def _torch(spelling: str, stored: str, op: Any) -> Any:
@@ -190,7 +190,7 @@ def _from_torch(g: Emitter, match: Match) -> ir.Value:
             raise Refusal(f"{node.name!r} does not join columns")
         if node.op_type == "Transpose" and not swaps_axes(node):
             raise Refusal(f"{node.name!r} does not swap rows and columns")
-    return emit_cdist(g, a, b, match.outputs[0], _SQUARED)
+    return emit_cdist(g, a, b, match.outputs[0], _SQUARED, broadcasts=False)
 
 
 FUSIONS = (

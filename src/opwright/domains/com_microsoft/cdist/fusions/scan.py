@@ -74,7 +74,7 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
     require_matrix(points)
     transposed = match.has("Transpose") and swaps_axes(match.node("Transpose"))
     a, b = (queries, points) if transposed else (points, queries)
-    return emit_cdist(g, a, b, match.outputs[0], metric)
+    return emit_cdist(g, a, b, match.outputs[0], metric, broadcasts=True)
 
 
 # A sum of powers is a metric only with its root. Other sums take in what follows step by step.
