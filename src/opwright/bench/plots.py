@@ -119,7 +119,9 @@ def _draw_cases(axes: Axes, rows: Sequence["Row"], positions: Sequence[int]) -> 
             color=WARNING if row.faults else "black",
         )
     axes.set_xscale("log", base=2 if peers else 10)
-    low, high = (min(0.9, *values), max(2, *values)) if peers else (min(values), max(values) * 2)
+    low, high = (
+        (min(0.9, *values), max(2, *values)) if peers else (min(values) / 3, max(values) * 3)
+    )
     axes.set_xlim(low / 1.2, high * (high / low) ** 0.35)
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter("{x:g}×" if peers else lambda seconds, _: duration(seconds))

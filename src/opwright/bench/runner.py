@@ -10,7 +10,7 @@ from opwright.bench.limits import limit_of
 from opwright.bench.profiling import profile
 from opwright.bench.report import Report, Row, Skipped
 from opwright.bench.settings import Settings
-from opwright.bench.stock import OURS
+from opwright.bench.stock import OURS, PeerUnavailable
 from opwright.bench.suites import workloads
 from opwright.bench.suites.operators import case_workload
 from opwright.bench.timing import measure
@@ -41,7 +41,7 @@ def run(
             bar.set_postfix_str(f"{workload.suite} {workload.case} {workload.dtype}", False)
             try:
                 rows.append(_run_workload(workload, chosen))
-            except Unavailable as reason:
+            except (Unavailable, PeerUnavailable) as reason:
                 skipped.append(Skipped(workload.suite, workload.case, workload.dtype, str(reason)))
     return Report(environment, chosen, tuple(rows), tuple(skipped))
 

@@ -1,5 +1,6 @@
 """A speech encoder's worth of float16 Gemms, whose weights are far too large for any cache."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -37,6 +38,8 @@ def chain_contest(depth: int, widths: tuple[int, int], settings: Settings) -> It
     weight_bytes = sum(matrix.nbytes for matrix in weights)
     if (needed := _MEMORY_PER_WEIGHT_BYTE * weight_bytes) > _core.memory_limit():
         raise Unavailable(f"it needs about {needed / 1e9:.0f} GB of memory")
+    if weight_bytes > shutil.disk_usage(tempfile.gettempdir()).free:
+        raise Unavailable(f"it needs {weight_bytes / 1e9:.1f} GB in the folder for temporary files")
     feeds = {"x0": rng.standard_normal((_ROWS, widths[0])).astype("float16")}
     with tempfile.TemporaryDirectory() as folder:
         path = _save(feeds, weights, Path(folder))
