@@ -77,7 +77,8 @@ void pack_contiguous_columns(const Operand& b, int64_t columns, int64_t depth, c
                              int64_t panel_bytes) {
   constexpr int kVectorDepth = kLanes * Form::kDepth;
   const int64_t stride = b.line_stride;
-  for (int64_t column = 0; column < columns || column % kPanelColumns; column += kLanes) {
+  const int64_t padded = (columns + kPanelColumns - 1) / kPanelColumns * kPanelColumns;
+  for (int64_t column = 0; column < padded; column += kLanes) {
     const int lines = at_most(columns - column, kLanes);
     const Stored* first = static_cast<const Stored*>(b.data) + (lines > 0 ? column * stride : 0);
     Packed* out = reinterpret_cast<Packed*>(panels + column / kPanelColumns * panel_bytes) +
