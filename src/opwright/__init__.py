@@ -13,6 +13,7 @@ from opwright.machine import cpu_info, kernel_usage, library_path
 from opwright.registry.store import load_on_first_use as _load_on_first_use
 
 if TYPE_CHECKING:
+    from opwright.bench.comparison import compare
     from opwright.graph.builder import GraphBuilder
     from opwright.graph.expand import expand
     from opwright.graph.fuse import fuse
@@ -34,6 +35,7 @@ __all__ = [
     "Session",
     "bias_gelu",
     "cdist",
+    "compare",
     "cpu_info",
     "expand",
     "fuse",
@@ -59,6 +61,7 @@ __all__ = [
 _LAZY = {
     "GraphBuilder": "graph.builder",
     "Session": "runtime.session",
+    "compare": "bench.comparison",
     "expand": "graph.expand",
     "fuse": "graph.fuse",
     "gradient": "graph.gradient",

@@ -23,6 +23,8 @@ def test_interface_and_untouched_argument():
     assert model.SerializeToString() == before
     assert names(backward.graph.input) == ["x", "grad_y"]
     assert names(backward.graph.output) == ["grad_w", "grad_x", "grad_p", "y"]
+    forward = [node.op_type for node in backward.graph.node if not node.name.startswith("grad/")]
+    assert forward == ["Mul", "Add"]
     onnx.checker.check_model(backward, full_check=True)
     results = ow.Session(backward).run(None, {"x": 2 * X, "grad_y": np.full(3, 10.0)})
     np.testing.assert_array_equal(results, [20 * X, 10 * (X + 1), [10] * 3, 2 * X * (X + 1)])
@@ -97,6 +99,14 @@ def test_a_model_of_custom_nodes_alone():
         (parse(SQUARE), {"wrt": []}, ValueError, "empty"),
         (parse(SQUARE), {"wrt": ["x", "x"]}, ValueError, "'x' is named twice"),
         (parse(SQUARE), {"wrt": [0]}, TypeError, "names of values"),
+        (
+            parse(
+                "g (float[2, 2, 2] x, float[2, 2] w) => (float[] y) { y = Gemm(x, w) }", opset=29
+            ),
+            {},
+            ValueError,
+            "Gemm.*rank 2",
+        ),
         (parse(SQUARE, opset=12), {}, ValueError, "opset 13"),
         (parse(SQUARE.replace("double", "int64")), {}, TypeError, "int64"),
         (parse(SQUARE.replace("x) =>", "x, float grad_y) =>")), {}, ValueError, "'grad_y'; rename"),

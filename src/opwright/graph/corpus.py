@@ -22,7 +22,7 @@ from opwright.registry.operator import Operator
 _KINDS = ("TEST", "BENCHMARK")
 
 
-def case_model(operator: Operator, case: Case) -> tuple[onnx.ModelProto, dict[str, Array]]:
+def _case_model(operator: Operator, case: Case) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """A model of one node, and its feeds."""
     schema, g = lookup.schema(operator.op_type, operator.domain), GraphBuilder()
     feeds, values = {}, []
@@ -99,7 +99,7 @@ def export_cases(folder: str | os.PathLike[str], kind: str = "TEST") -> list[Pat
 
 
 def _write_case(folder: Path, operator: Operator, case: Case) -> None:
-    model, feeds = case_model(operator, case)
+    model, feeds = _case_model(operator, case)
     inputs = case.inputs()
     attributes = _attributes(operator, model.graph.node[0])
     exact = _exact(operator, inputs, attributes)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import takewhile
 
 import onnx
 import onnx_ir as ir
@@ -142,21 +143,23 @@ class _Sweep:
             if any(self._terms[v] for v in node.outputs) and not dependents.isdisjoint(
                 _reads(node)
             ):
-                first = len(self.g.nodes)
                 with shapes.naming(node):
                     self._differentiate(node, dependents)
-                for new in self.g.nodes[first:]:
-                    new.name = f"grad/{node.name}/{new.op_type}"
+                self._name_new_nodes(node.name)
         results: list[ir.Value] = []
-        made = set(self.g.nodes)
         for source in sources:
             result = self.g.cast(self._total(source), dtype_name(source) or "")
             # An output needs a value of its own, to carry its name.
-            if result.producer() not in made or result in results:
+            if result.producer() not in self.g.nodes or result in results:
                 result = self.g.Identity(result)
             result.type, result.shape = source.type, source.shape
             results.append(result)
+            self._name_new_nodes(source.name)
         return results
+
+    def _name_new_nodes(self, origin: str | None) -> None:
+        for node in takewhile(lambda node: not node.name, reversed(self.g.nodes)):
+            node.name = f"grad/{origin}/{node.op_type}"
 
     def _wide(self, value: ir.Value) -> ir.Value:
         if dtype_name(value) in HALF_TYPES and value not in self._widened:

@@ -33,7 +33,10 @@ def _loadable(model: onnx.ModelProto) -> onnx.ModelProto:
     newest = newest_opset()
     if all(entry.domain or entry.version <= newest for entry in model.opset_import):
         return model
-    older = version_converter.convert_version(model, newest)
+    try:
+        older = version_converter.convert_version(model, newest)
+    except (RuntimeError, version_converter.ConvertError):
+        return model  # it needs the newer opset, and the Session says so
     older.ir_version = onnx.helper.find_min_ir_version_for(older.opset_import, ignore_unknown=True)
     return older
 

@@ -1,6 +1,7 @@
 import onnx_ir as ir
 
 from opwright.registry.backward import Backward
+from opwright.registry.values import shape_of
 
 
 def gradient(
@@ -15,6 +16,9 @@ def gradient(
     transA: int = 0,
     transB: int = 0,
 ) -> list[ir.Value | None]:
+    if (shape := shape_of(a)) is not None and len(shape) != 2:
+        raise ValueError("its gradient needs an A of rank 2; use MatMul and Add for other ranks")
+
     def product(left: ir.Value, flip_left: int, right: ir.Value, flip_right: int) -> ir.Value:
         return g.Gemm(left, right, alpha=alpha, transA=int(flip_left), transB=int(flip_right))
 
