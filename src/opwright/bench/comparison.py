@@ -148,7 +148,7 @@ def compare(
     """
     check_counts(repeat, warmup)
     source = read_source(model)
-    graph_name, ready, notes = _prepare(source, feeds, dims, expected or {}, seed)
+    graph_name, ready, notes = prepare_feeds(source, feeds, dims, expected or {}, seed)
     session = Session(source.path or source.data, threads, isa, precision, disable, tuning)
     runs: dict[str, Run] = {OURS: partial(session.run, None, ready)}
     try:
@@ -192,7 +192,7 @@ def compare(
     )
 
 
-def _prepare(
+def prepare_feeds(
     source: Source,
     feeds: Mapping[str, Any] | None,
     dims: Mapping[str, int] | None,
