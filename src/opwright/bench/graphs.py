@@ -16,9 +16,7 @@ def make_model(
     feeds: Mapping[str, Array],
     constants: Mapping[str, Array],
     outputs: Mapping[str, np.dtype[np.generic]],
-    versions: Mapping[str, int] | None = None,
 ) -> onnx.ModelProto:
-    """``versions`` has the opsets of the domains that are not at their usual one."""
     element = helper.np_dtype_to_tensor_dtype
     graph = helper.make_graph(
         nodes,
@@ -27,6 +25,6 @@ def make_model(
         [helper.make_tensor_value_info(n, element(dtype), None) for n, dtype in outputs.items()],
         [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
-    opsets = {**{node.domain: 1 for node in nodes}, "": _OPSET, **(versions or {})}
+    opsets = {**{node.domain: 1 for node in nodes}, "": _OPSET}
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
     return helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION)

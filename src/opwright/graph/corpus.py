@@ -22,11 +22,13 @@ from opwright.registry.operator import Operator
 _KINDS = ("TEST", "BENCHMARK")
 
 
-def _case_model(operator: Operator, case: Case) -> tuple[onnx.ModelProto, dict[str, Array]]:
+def case_model(
+    operator: Operator, case: Case, inputs: Sequence[Array]
+) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """A model of one node, and its feeds."""
     schema, g = lookup.schema(operator.op_type, operator.domain), GraphBuilder()
     feeds, values = {}, []
-    for index, (parameter, array) in enumerate(zip(schema.inputs, case.inputs(), strict=False)):
+    for index, (parameter, array) in enumerate(zip(schema.inputs, inputs, strict=False)):
         if index in case.constants:
             values.append(g.constant(array, name=parameter.name))
         else:
@@ -99,8 +101,8 @@ def export_cases(folder: str | os.PathLike[str], kind: str = "TEST") -> list[Pat
 
 
 def _write_case(folder: Path, operator: Operator, case: Case) -> None:
-    model, feeds = _case_model(operator, case)
     inputs = case.inputs()
+    model, feeds = case_model(operator, case, inputs)
     attributes = _attributes(operator, model.graph.node[0])
     exact = _exact(operator, inputs, attributes)
     names = (output.name for output in model.graph.output)

@@ -1,21 +1,19 @@
 """One-node models made from the registry's cases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import numpy as np
 import onnx
-from onnx.helper import make_node
 
 from opwright.bench.accuracy import judge_case
-from opwright.bench.graphs import make_model
 from opwright.bench.settings import Settings
 from opwright.bench.stock import ONNXRUNTIME, OURS, PeerUnavailable, open_stock, stock_run
 from opwright.bench.timing import Call
 from opwright.bench.workload import Contest, Workload
-from opwright.dtypes import BFLOAT16, Array
+from opwright.dtypes import BFLOAT16
 from opwright.graph import shapes
+from opwright.graph.corpus import case_model
 from opwright.graph.expand import expand_node
 from opwright.graph.load import load, to_proto
 from opwright.graph.source import read_source
@@ -46,7 +44,7 @@ def case_workload(operator: Operator, case: Case) -> Workload:
 @contextmanager
 def _contest(operator: Operator, case: Case, settings: Settings) -> Iterator[Contest]:
     inputs = case.inputs(settings.seed)
-    model, feeds = _one_node(operator, case, inputs)
+    model, feeds = case_model(operator, case, inputs)
     session = Session(
         model, settings.threads, settings.isa, disable=case.disable, tuning=settings.tuning
     )
@@ -57,7 +55,7 @@ def _contest(operator: Operator, case: Case, settings: Settings) -> Iterator[Con
     if case.dtype == "bfloat16":
         peer = f"{ONNXRUNTIME} float32"
         widened = [a.astype("float32") if a.dtype == BFLOAT16 else a for a in inputs]
-        model, peer_feeds = _one_node(operator, case, widened)
+        model, peer_feeds = case_model(operator, case, widened)
         notes.append("ONNX Runtime has no bfloat16 kernel, so it runs the same values in float32")
     if operator.domain not in _ONNXRUNTIME_DOMAINS and operator.decomposition:
         model = _decomposed(model, operator)
@@ -89,34 +87,6 @@ def _intended_kernel(operator: Operator, case: Case, settings: Settings) -> str 
     if operator.schema is None or not backends or isinstance(backends[0], OnnxRuntimeBackend):
         return None
     return backends[0].kernel_name(case.dtype, options)
-
-
-def _one_node(
-    operator: Operator, case: Case, inputs: Sequence[Array]
-) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    arrays = {f"input{index}": array for index, array in enumerate(inputs)}
-    constants = {f"input{index}": inputs[index] for index in case.constants}
-    feeds = {name: array for name, array in arrays.items() if name not in constants}
-    types = [inputs[0].dtype]
-    versions = {}
-    if schema := operator.schema:
-        # An output has a type of its own, or that of the first input under the same constraint.
-        bound = {
-            p.type: a.dtype for p, a in reversed(list(zip(schema.inputs, inputs, strict=False)))
-        }
-        types = [np.dtype(bound.get(output.type, output.type)) for output in schema.outputs]
-        versions[operator.domain] = schema.since
-    outputs = {f"output{index}": dtype for index, dtype in enumerate(types)}
-    node = make_node(
-        operator.op_type,
-        list(arrays),
-        list(outputs),
-        operator.op_type,
-        None,
-        operator.domain,
-        **case.attributes,
-    )
-    return make_model([node], feeds, constants, outputs, versions), feeds
 
 
 def _decomposed(model: onnx.ModelProto, operator: Operator) -> onnx.ModelProto:
