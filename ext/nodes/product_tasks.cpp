@@ -71,10 +71,15 @@ Grid cut(const Blocks& blocks, const Product& product, int64_t items, int64_t bl
   grid.batch_parts = parts_within_block(work * items, items);
   if (workers == 1) return grid;
 
-  // Few tasks must come in whole rounds. Each further part of the rows reads B again, and each of
-  // the columns packs A again, so the longer side is cut.
+  // Few tasks must come in whole rounds, and several rounds let a fast core relieve a slow one.
+  // Each further part of the rows reads B again, and each of the columns packs A again, so the
+  // longer side is cut.
+  constexpr double kRoundEffort = 1 << 22;
+  const double per_worker = effort(product.rows, product.columns, product.depth) * items / workers;
+  const int rounds = std::clamp(per_worker / kRoundEffort, 1.0, 4.0);
   grid.batch_parts = std::min(items, std::max<int64_t>(grid.batch_parts, 4 * workers));
-  while (grid.tasks() < 8 * workers && grid.tasks() % workers != 0) {
+  while (grid.tasks() < rounds * workers ||
+         (grid.tasks() < 8 * workers && grid.tasks() % workers != 0)) {
     const bool can_cut_rows = grid.row_parts < tiles, can_cut_columns = grid.column_parts < strips;
     if (!can_cut_rows && !can_cut_columns) break;
     const bool taller = 4 * product.rows / grid.row_parts > product.columns / grid.column_parts &&

@@ -34,6 +34,18 @@ OW_INLINE Vec<float> accumulate(Vec<float> a, Vec<float> b, Vec<float> sum) {
 #endif
 }
 
+// One number for every lane, in the form that accumulate takes most cheaply.
+#ifdef OW_TARGET_NEON
+OW_INLINE float splat(float x) { return x; }
+OW_INLINE Vec<float> accumulate(float a, Vec<float> b, Vec<float> sum) {
+  auto raw = sum.raw;
+  asm volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(raw) : "w"(b.raw), "w"(a));
+  return {raw};
+}
+#else
+OW_INLINE Vec<float> splat(float x) { return Vec<float>::broadcast(x); }
+#endif
+
 // Do not declare one const: GCC then keeps it in memory.
 template <class T, int N>
 struct Group {

@@ -32,7 +32,7 @@ struct Singles {
   OW_INLINE static Slots across(const Stored* p, int64_t, int lines, int) {
     return load_up_to(p, lines);
   }
-  OW_INLINE static Slots multiply_add(Slots a, Slots b, Slots sum) { return accumulate(a, b, sum); }
+  OW_INLINE static Slots multiply_add(auto a, Slots b, Slots sum) { return accumulate(a, b, sum); }
 };
 
 struct Pairs {

@@ -34,18 +34,26 @@ struct SplitPairsPanel {
 // sums[r][c] += a(r) * b(c). The shorter side stays in registers while the longer streams by.
 template <class Form, int Rows, int Columns, class A, class B>
 OW_INLINE void add_products(Slots (&sums)[Rows][Columns], const A& a, const B& b) {
-  constexpr bool kHoldA = Rows < Columns;
-  constexpr int kHeld = kHoldA ? Rows : Columns;
-  Slots held[kHeld];
-  OW_UNROLLED
-  for (int i = 0; i < kHeld; ++i) held[i] = kHoldA ? a(i) : b(i);
-  OW_UNROLLED
-  for (int j = 0; j < (kHoldA ? Columns : Rows); ++j) {
-    Slots streamed = kHoldA ? b(j) : a(j);
+  if constexpr (Rows < Columns) {
+    decltype(a(0)) held[Rows];
     OW_UNROLLED
-    for (int i = 0; i < kHeld; ++i) {
-      Slots& sum = kHoldA ? sums[i][j] : sums[j][i];
-      sum = Form::multiply_add(held[i], streamed, sum);
+    for (int r = 0; r < Rows; ++r) held[r] = a(r);
+    OW_UNROLLED
+    for (int c = 0; c < Columns; ++c) {
+      Slots streamed = b(c);
+      OW_UNROLLED
+      for (int r = 0; r < Rows; ++r) sums[r][c] = Form::multiply_add(held[r], streamed, sums[r][c]);
+    }
+  } else {
+    Slots held[Columns];
+    OW_UNROLLED
+    for (int c = 0; c < Columns; ++c) held[c] = b(c);
+    OW_UNROLLED
+    for (int r = 0; r < Rows; ++r) {
+      auto streamed = a(r);
+      OW_UNROLLED
+      for (int c = 0; c < Columns; ++c)
+        sums[r][c] = Form::multiply_add(streamed, held[c], sums[r][c]);
     }
   }
 }
@@ -72,7 +80,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   const char* ahead = tile.ahead.first + panel * ahead_panel_bytes;
   const auto step = [&](const float* a, int part) OW_INLINE_LAMBDA {
     add_products<Form>(
-        sums, [&](int r) OW_INLINE_LAMBDA { return Slots::broadcast(a[r * kChunkSlots]); },
+        sums, [&](int r) OW_INLINE_LAMBDA { return splat(a[r * kChunkSlots]); },
         [&](int v) OW_INLINE_LAMBDA {
           return Panel::load(b + v / kPanelVectors * panel_bytes, v % kPanelVectors, part);
         });
