@@ -24,11 +24,13 @@
 namespace ow::OW_ISA {
 
 // Stops the compiler from moving the computation of x. With AVX2, a loop that fills all four vector
-// pipes loses a tenth of its speed to the order that GCC picks.
+// pipes loses a tenth of its speed to the order that GCC picks; with NEON, that order spills.
 template <class T>
 OW_INLINE Vec<T> in_order(Vec<T> x) {
 #ifdef OW_TARGET_AVX2
   asm volatile("" : : "x"(x.raw));
+#elif defined(OW_TARGET_NEON)
+  asm volatile("" : : "w"(x.raw));
 #endif
   return x;
 }

@@ -1,4 +1,4 @@
-// AVX-512 on an AVX2 machine: SIMDe, plus what SIMDe 0.8 lacks or reads too far in.
+// AVX-512 on an AVX2 machine: SIMDe, plus what SIMDe 0.8 lacks, reads too far in or gets wrong.
 #pragma once
 
 #include <immintrin.h>
@@ -43,12 +43,16 @@ static Element sum(Register value) {
 
 }  // namespace ow::emulated
 
+#undef _mm512_abs_ps  // SIMDe's keep the sign of -0 and of NaN
+#undef _mm512_abs_pd
 #undef _mm512_maskz_loadu_ps
 #undef _mm512_maskz_loadu_pd
 #undef _mm512_mask_storeu_ps
 #undef _mm512_mask_storeu_pd
 #undef _mm512_reduce_add_ps
 #undef _mm512_reduce_add_pd
+#define _mm512_abs_ps(x) simde_mm512_andnot_ps(simde_mm512_set1_ps(-0.0f), x)
+#define _mm512_abs_pd(x) simde_mm512_andnot_pd(simde_mm512_set1_pd(-0.0), x)
 #define _mm512_maskz_loadu_ps ow::emulated::masked_load<simde__m512, float>
 #define _mm512_maskz_loadu_pd ow::emulated::masked_load<simde__m512d, double>
 #define _mm512_mask_storeu_ps ow::emulated::masked_store<float>

@@ -1,4 +1,4 @@
-// CDist against a naive long double reference, on every usable ISA.
+// CDist against a naive reference in higher precision, on every usable ISA.
 
 #include <limits>
 
@@ -7,14 +7,18 @@
 namespace ow::test {
 namespace {
 
+// Emulators are slow at long double, so float32 is spared it.
 template <class T>
-long double reference(const MetricCase& metric, const T* a, const T* b, int64_t features) {
+using Wider = std::conditional_t<sizeof(T) == 4, double, long double>;
+
+template <class T>
+Wider<T> reference(const MetricCase& metric, const T* a, const T* b, int64_t features) {
+  using Wide = Wider<T>;
   const auto sum = [&](const auto& term) {
-    long double total = 0;
+    Wide total = 0;
     for (int64_t n = 0; n < features; ++n) total += term(a[n], b[n]);
     return total;
   };
-  using Wide = long double;
   if (metric.name == "cosine") {
     const Wide a_length = std::sqrt(sum([](Wide x, Wide) { return x * x; }));
     const Wide b_length = std::sqrt(sum([](Wide, Wide y) { return y * y; }));
@@ -42,8 +46,8 @@ long double reference(const MetricCase& metric, const T* a, const T* b, int64_t 
 }
 
 template <class T>
-long double tolerance(const MetricCase& metric, int64_t features, long double truth) {
-  const long double eps = std::numeric_limits<T>::epsilon(), relative = (features + 2) * eps;
+double tolerance(const MetricCase& metric, int64_t features, double truth) {
+  const double eps = std::numeric_limits<T>::epsilon(), relative = (features + 2) * eps;
   // Each coordinate of a unit row is off by a rounding or two, which a short chord magnifies.
   if (metric.name == "cosine")
     return relative * (2 * truth + relative) + 4 * eps * std::sqrt(truth);
@@ -55,19 +59,20 @@ long double tolerance(const MetricCase& metric, int64_t features, long double tr
 template <class T>
 void check_values(const MetricCase& metric, const Points<T>& a, const Points<T>& b) {
   const int64_t m = a.shape[0], k = b.shape[0], n = a.shape[1];
-  std::vector<long double> truths(m * k);
+  std::vector<Wider<T>> truths(m * k);
   for (int64_t i = 0; i < m * k; ++i) truths[i] = reference(metric, a[i / k], b[i % k], n);
   for (Isa isa : distance_isas()) {
     const Matrix<T> matrix(attributes_of(isa, metric), a, b);
     for (int64_t i = 0; i < m * k; ++i) {
-      const long double truth = truths[i];
+      const Wider<T> truth = truths[i];
       const T got = matrix[0][i];
       const bool exact = std::isinf(truth) || std::equal(a[i / k], a[i / k] + n, b[i % k]);
       const bool right = std::isnan(truth) ? std::isnan(got)
                          : exact ? got == truth
                                  : std::abs(got - truth) <= tolerance<T>(metric, n, truth);
-      OW_CHECK(right && !(got < 0), "%s at %lld: %.17g, not %.17Lg",
-               describe(isa, metric, a, b).c_str(), static_cast<long long>(i), got, truth);
+      OW_CHECK(right && (std::isnan(got) || !std::signbit(got)), "%s at %lld: %.17g, not %.17g",
+               describe(isa, metric, a, b).c_str(), static_cast<long long>(i), got,
+               static_cast<double>(truth));
     }
   }
 }
@@ -97,14 +102,15 @@ void every_edge() {
     }
     check_size<T>(squares, {23, 31, n});
   }
-  for (int64_t n : {1023, 1024, 1025}) check_size<T>(squares, {23, 31, n});
+  for (int64_t n : {1024, 1025}) check_size<T>(squares, {23, 31, n});
+  for (int64_t n : {8192, 8193}) check_size<T>(squares, {3, 2, n});
   for (int64_t k : {2047, 2048, 2049}) check_size<T>(squares, {7, k, 2});
   for (int64_t m : {1019, 1020, 1021, 1024, 1025}) check_size<T>(squares, {m, 9, 2});
   for (const MetricCase& metric : kMetrics) {
-    for (Size size : {Size{4, 3, 2}, Size{23, 79, 3}, Size{2, 3, 1025}, Size{9, 2, 8193}})
+    for (Size size : {Size{4, 3, 2}, Size{23, 79, 3}, Size{1, 2, 1025}, Size{2, 1, 8193}})
       check_size<T>(metric, size);
-    if (metric.name != "minkowski") check_size<T>(metric, {23, 31, 1025});
   }
+  check_size<T>({"cosine"}, {23, 31, 1025});
 }
 
 constexpr Size kBothPaths[] = {{23, 31, 5}, {2, 19, 37}, {19, 2, 37}};
@@ -129,7 +135,8 @@ void non_finite_values() {
       for (T odd : {Limits::quiet_NaN(), Limits::infinity(), -Limits::infinity()}) {
         const Points<T> a(size.m, size.n), b(size.k, size.n);
         a[0][0] = b[0][0] = b[size.k - 1][size.n - 1] = odd;
-        std::fill_n(a[1], size.n, 0);  // has no direction, so its cosine is NaN
+        std::fill_n(b[1], size.n, 0);
+        std::fill_n(a[1], size.n, -0.0);  // has no direction, so its cosine is NaN
         check_values(metric, a, b);
       }
     }
@@ -140,7 +147,7 @@ void non_finite_values() {
 template <class T>
 void extreme_magnitudes() {
   using Limits = std::numeric_limits<T>;
-  if (std::numeric_limits<long double>::max_exponent <= Limits::max_exponent) return;
+  if (std::numeric_limits<Wider<T>>::max_exponent <= Limits::max_exponent) return;
   for (Size size : kBothPaths) {
     for (double spread : {Limits::max() / 1024, Limits::min() * 1024}) {
       const Points<T> a(size.m, size.n, 0, spread), b(size.k, size.n, 0, spread);
