@@ -12,6 +12,7 @@ namespace {
 struct Overload : CustomOp {
   const NodeType* type;
   const Signature* signature;
+  std::string name;
 };
 
 const Overload& self(const CustomOp* op) { return *static_cast<const Overload*>(op); }
@@ -22,14 +23,15 @@ CustomOp callbacks() {
   using Op = const CustomOp*;
   CustomOp op{};
   op.version = kApiVersion;
-  op.GetName = [](Op o) { return self(o).type->name; };
+  op.GetName = [](Op o) { return self(o).name.c_str(); };
   op.GetExecutionProviderType = [](Op) { return "CPUExecutionProvider"; };
   op.GetInputTypeCount = [](Op o) { return self(o).signature->inputs.size(); };
   op.GetInputType = [](Op o, size_t i) { return static_cast<int>(self(o).signature->inputs[i]); };
   op.GetOutputTypeCount = [](Op o) { return self(o).signature->outputs.size(); };
   op.GetOutputType = [](Op o, size_t i) { return static_cast<int>(self(o).signature->outputs[i]); };
-  // A prepared node leaves its weights out. CheckedNode reports an input that is really missing.
-  op.GetInputCharacteristic = [](Op, size_t i) { return i == 0 ? kRequired : kOptional; };
+  op.GetInputCharacteristic = [](Op o, size_t i) {
+    return i < self(o).type->required_inputs ? kRequired : kOptional;
+  };
   op.GetOutputCharacteristic = [](Op, size_t) { return kRequired; };
   op.GetInputMemoryType = [](Op, size_t) { return kDefaultMemory; };
   op.GetStartVersion = [](Op) { return 1; };
@@ -50,7 +52,8 @@ Domain* create_domain() {
   check(api.CreateCustomOpDomain("ai.opwright", &domain));
   for (const NodeType* type : node_types()) {
     for (const Signature& signature : type->signatures) {
-      check(api.CustomOpDomain_Add(domain, new Overload{callbacks(), type, &signature}));
+      check(api.CustomOpDomain_Add(
+          domain, new Overload{callbacks(), type, &signature, hosted_name(type->name)}));
     }
   }
   return domain;

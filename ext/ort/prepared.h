@@ -1,6 +1,6 @@
 // Nodes that a Session built, and whose weights it packed, before ONNX Runtime saw the graph.
-// The graph names one by its "prepared" attribute and omits those weights, which ONNX Runtime
-// would otherwise hold a second time.
+// The graph names one by its "prepared" attribute and has stand-ins for those weights, which
+// ONNX Runtime would otherwise hold a second time.
 #pragma once
 
 #include <memory>

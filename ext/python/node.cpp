@@ -8,6 +8,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "ort/kernel.h"
 #include "ort/prepared.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
@@ -125,6 +126,8 @@ void bind_node(nb::module_& module) {
           "node"_a, "threads"_a)
       .def_prop_ro("id", &ort::PreparedHandle::id);
 
+  module.def("hosted_name", ort::hosted_name, "op_type"_a,
+             "What ONNX Runtime and saved models call an ai.opwright operator.");
   module.def("tuning_parameters", tuning_parameters,
              "By key: family, type, name, default, minimum, maximum and meaning.");
 }

@@ -52,6 +52,9 @@ class PreparedHandle:
     @property
     def id(self) -> int: ...
 
+def hosted_name(op_type: str) -> str:
+    """What ONNX Runtime and saved models call an ai.opwright operator."""
+
 def tuning_parameters() -> dict[str, tuple[str, str, str, int, int, int, str]]:
     """By key: family, type, name, default, minimum, maximum and meaning."""
 

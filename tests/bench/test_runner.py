@@ -65,7 +65,7 @@ def test_a_row_keeps_its_evidence():
     assert errors["opwright"] < 1e-3 < 1 < errors["onnxruntime"] < row.accuracy.cancellation_bound
     assert row.limit.share > 0
     assert {s.name: s.calls for s in row.profile.opwright}["execute_plan"] == 3
-    assert {s.name: s.calls for s in row.profile.onnxruntime}["CDist (CDist)"] == 3
+    assert {s.name: s.calls for s in row.profile.onnxruntime}["CDist_0 (CDist)"] == 3
     assert report.settings.seed == 5
 
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from support.contracts import assert_meets_contract, normal
-from support.models import kernels_run, parse, stock_session
+from support.models import ONNX_TYPES, kernels_run, parse, stock_session
 
 import opwright as ow
 from opwright.graph.source import MOST_NESTING
@@ -237,3 +237,23 @@ def test_what_cannot_be_analysed_goes_to_onnxruntime_untouched():
     [row] = session.explain()
     assert "untouched" in row.reason
     assert session.run(None, {"x": np.ones(2, "float32")})[0].tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize("op_type", ["Gemm", "MatMul"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_packed_weights_in_a_branch_that_onnxruntime_inlines(op_type, dtype):
+    t = ONNX_TYPES[dtype]
+    a, w = normal(dtype, (4, 64), (64, 32))
+    graph = f"""g ({t}[4, 64] a) => ({t}[4, 32] y) {{
+        y = If(c) <then_branch = yes () => ({t}[4, 32] p) {{ p = {op_type}(a, w) }},
+                   else_branch = no () => ({t}[4, 32] q) {{ n = Neg(a) q = {op_type}(n, w) }}>
+    }}"""
+    [result] = ow.Session(parse(graph, c=np.array(True), w=w)).run(None, {"a": a})
+    assert_meets_contract(op_type, result, a, w)
+
+
+def test_a_function_at_another_opset_is_inlined_where_that_means_the_same():
+    function = """<domain: "local", opset_import: ["" : 16, "com.microsoft" : 1]>
+        Far (p, q) => (d) { n = Neg(q) r = Neg(n) d = com.microsoft.CDist(p, r) }"""
+    graph = "g (float[m, 8] a) => (float[m, k] y) { y = local.Far(a, b) }"
+    assert_right_on_our_kernel(parse(graph, opset=18, functions=function, b=B))

@@ -10,10 +10,11 @@ import onnx
 import pytest
 from onnx import helper
 from support import exported
-from support.contracts import BEST, ISAS
-from support.models import kernels_run, stock_session
+from support.contracts import BEST, ISAS, normal
+from support.models import kernels_run, parse, stock_session
 
 import opwright as ow
+from opwright import _core
 
 SAVED = Path(__file__).parent.parent / "data" / "saved"
 NAMES = [
@@ -89,7 +90,11 @@ def raw_node(op_type, arrays, outputs=1, **attributes):
     names, results = [f"x{i}" for i in range(len(arrays))], [f"y{i}" for i in range(outputs)]
     element = helper.np_dtype_to_tensor_dtype(arrays[0].dtype)
     graph = helper.make_graph(
-        [helper.make_node(op_type, names, results, domain="ai.opwright", **attributes)],
+        [
+            helper.make_node(
+                _core.hosted_name(op_type), names, results, domain="ai.opwright", **attributes
+            )
+        ],
         "g",
         [helper.make_tensor_value_info("x0", element, None)],
         [helper.make_empty_tensor_value_info(name) for name in results],
@@ -103,7 +108,7 @@ def raw_node(op_type, arrays, outputs=1, **attributes):
 @pytest.mark.parametrize(
     ("count", "attributes", "message"),
     [
-        (1, {}, "B is missing"),
+        (1, {}, "input size 1"),
         (2, {"metric": 3}, "must be a string"),
         (2, {"metric": ["cosine"]}, "single number or string"),
         (2, {"prepared": 10**9}, "not in this process"),
@@ -138,7 +143,7 @@ def test_the_library_survives_random_nodes():
     }
     outcomes = set()
     for _ in range(600):
-        op_type = rng.choice(list(choices))
+        op_type = str(rng.choice(list(choices)))
         count = rng.integers(2, 4) if op_type in ("Gemm", "MatMul") else 2
         arrays = [
             np.ones(
@@ -160,3 +165,18 @@ def test_the_library_survives_random_nodes():
             assert "ONNXRuntimeError" in str(error)
             outcomes.add((op_type, "refused"))
     assert len(outcomes) == 2 * len(choices)
+
+
+def test_onnxruntimes_optimisers_do_not_take_our_gemm_for_the_standard_one():
+    """Between these nodes, it quantises a Gemm's weights."""
+    x, w, b = normal("float32", (8, 32), (32, 32), (32,))
+    graph = """g (float[8, 32] x) => (float[8, 32] y) {
+        q = QuantizeLinear(x, scale, zero)  d = DequantizeLinear(q, scale, zero)
+        p = Gemm(d, w, b)
+        r = QuantizeLinear(p, step, zero)  y = DequantizeLinear(r, step, zero)
+    }"""
+    scale, step, zero = np.array(0.03, "float32"), np.array(0.2, "float32"), np.array(128, "uint8")
+    model = parse(graph, w=w, b=b, scale=scale, step=step, zero=zero)
+    expected = stock_session(model, optimise=False).run(None, {"x": x})
+    for session in (ow.Session(model), stock_session(ow.optimize(model), library=True)):
+        np.testing.assert_allclose(session.run(None, {"x": x}), expected, atol=1.01 * step)

@@ -61,7 +61,10 @@ def test_tables_and_weights_stay_half(dtype):
     )
     saved = ow.optimize(model)
     readers = {name: node.op_type for node in saved.graph.node for name in node.input}
-    assert (readers["table"], readers["w"]) == ("Gather", "Cast" if BEST == "scalar" else "MatMul")
+    assert (readers["table"], readers["w"]) == (
+        "Gather",
+        "Cast" if BEST == "scalar" else "PackedMatMul",
+    )
     i = np.array([3, 999, 0])
     assert_meets_contract(
         "MatMul", run(model, i=i)[0], np.maximum(table[i], 0).astype(dtype), weights

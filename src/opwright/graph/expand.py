@@ -4,7 +4,8 @@ import onnx
 import onnx_ir as ir
 
 from opwright.graph import edit, shapes
-from opwright.graph.load import FORMAT_KEY, fix_names, load, to_proto
+from opwright.graph.load import fix_names, load, to_proto
+from opwright.graph.saved_format import FORMAT_KEY
 from opwright.graph.source import ModelLike
 from opwright.registry import store
 from opwright.registry.emitter import Emitter

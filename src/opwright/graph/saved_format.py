@@ -14,7 +14,9 @@ _NODE_KEY = "format_version"
 def mark(model: ir.Model) -> None:
     model.metadata_props[FORMAT_KEY] = str(_core.FORMAT_VERSION)
     for node in model.graph.all_nodes():
-        if node.domain == DOMAIN:  # the library sees nodes, but not the model's metadata
+        if node.domain == DOMAIN:
+            node.op_type = _core.hosted_name(node.op_type)
+            # The library sees nodes, but not the model's metadata.
             node.attributes[_NODE_KEY] = ir.AttrInt64(_NODE_KEY, _core.FORMAT_VERSION)
 
 
@@ -29,8 +31,9 @@ def reopen(model: ir.Model, label: str) -> None:
     if DOMAIN not in model.opset_imports:
         return
     homes = {
-        operator.op_type: operator
-        for operator in store.all_operators()
+        _core.hosted_name(operator.op_type): operator
+        # Where two operators share a name, the one of our own domain comes last and wins.
+        for operator in sorted(store.all_operators(), key=lambda o: o.domain == DOMAIN)
         if any(isinstance(backend, NativeBackend) for backend in operator.backends)
     }
     for node in model.graph.all_nodes():
@@ -40,5 +43,5 @@ def reopen(model: ir.Model, label: str) -> None:
         home = store.find_operator(DOMAIN, node.op_type) or homes.get(node.op_type)
         if home is None:
             raise ValueError(f"{node_label(node)} is unknown to this release; upgrade opwright")
-        node.domain = home.domain
+        node.domain, node.op_type = home.domain, home.op_type
         model.opset_imports.setdefault(home.domain, home.since)

@@ -125,10 +125,11 @@ def _hand_over(node: ir.Node, settings: Settings) -> _core.PreparedHandle:
     for index in absorbed:
         value = node.inputs[index]
         assert value is not None
-        node.replace_input_with(index, None)
+        node.replace_input_with(index, node.inputs[0])  # a stand-in that is never read
         edit.prune(edit.release(value))
     handle = _core.PreparedHandle(native, settings.threads)
     node.attributes["prepared"] = ir.AttrInt64("prepared", handle.id)
+    node.op_type = _core.hosted_name(node.op_type)
     return handle
 
 
