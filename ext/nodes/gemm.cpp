@@ -1,4 +1,5 @@
 // Gemm: Y = activation(alpha * A * B + beta * C), where A and B may be stored transposed.
+// B is a matrix. A may be a vector or a batch of matrices too, as from opset 29.
 #include "nodes/product_node.h"
 #include "runtime/errors.h"
 
@@ -10,57 +11,36 @@ bool flag(const Attributes& attributes, const char* name) {
   return attributes.integer(name).value_or(0) != 0;
 }
 
-void require_matrix(const char* name, const Shape& shape) {
-  if (shape.rank() == 2) return;
-  throw ValueError(std::string(name) + " has shape " + shape.text() +
-                   " but must be a matrix; reshape it, or use MatMul for other ranks");
-}
-
 class Gemm final : public ProductNode {
  public:
   explicit Gemm(const Attributes& attributes)
-      : ProductNode(attributes, flag(attributes, "transB")),
-        transposed_a_(flag(attributes, "transA")),
-        alpha_(attributes.number("alpha").value_or(1)),
-        beta_(attributes.number("beta").value_or(1)) {}
+      : ProductNode(attributes, {flag(attributes, "transA"), flag(attributes, "transB"),
+                                 static_cast<float>(attributes.number("alpha").value_or(1)),
+                                 static_cast<float>(attributes.number("beta").value_or(1))}) {}
 
   void infer(Inputs inputs, Outputs outputs) const override {
     const Shape &a = inputs[0].shape, &b = shape_of_b(inputs);
-    require_matrix("A", a);
-    require_matrix("B", b);
-    const int64_t a_depth = a[!transposed_a_], b_depth = b[transposed_b()];
-    if (a_depth != b_depth) {
-      throw ValueError("A " + a.text() + (transposed_a_ ? ", transposed," : "") + " has " +
-                       std::to_string(a_depth) + " columns but B " + b.text() +
-                       (transposed_b() ? ", transposed," : "") + " has " + std::to_string(b_depth) +
+    if (a.rank() == 0) throw ValueError("A is a scalar; give it at least one dimension");
+    if (b.rank() != 2) {
+      throw ValueError("B has shape " + b.text() +
+                       " but must be a matrix; reshape it, or use MatMul for other ranks");
+    }
+    const bool transposed_a = formula().transposed_a && a.rank() > 1;
+    const bool transposed_b = formula().transposed_b;
+    Shape& y = outputs[0].shape;
+    y = a;
+    const size_t last = y.rank() - 1;
+    if (transposed_a) std::swap(y[last - 1], y[last]);
+    if (y[last] != b[transposed_b]) {
+      throw ValueError("A " + a.text() + (transposed_a ? ", transposed," : "") + " has " +
+                       std::to_string(y[last]) + " columns but B " + b.text() +
+                       (transposed_b ? ", transposed," : "") + " has " +
+                       std::to_string(b[transposed_b]) +
                        " rows; they must be equal, so check the shapes and the transposes");
     }
-    outputs[0].shape = {a[transposed_a_], b[!transposed_b()]};
-    check_bias(inputs[2], outputs[0].shape);
+    y[last] = b[!transposed_b];
+    check_bias(inputs[2], y);
   }
-
-  void run(Inputs inputs, Outputs outputs, const Parallel& parallel) const override {
-    const Tensor &a = inputs[0], &y = outputs[0];
-    Product product{};
-    product.rows = y.shape[0];
-    product.columns = y.shape[1];
-    product.depth = a.shape[!transposed_a_];
-    product.a = lines_of(a.data, a.dtype, product.rows, product.depth, !transposed_a_);
-    product.epilogue.alpha = alpha_;
-    product.epilogue.beta = beta_;
-    if (inputs[2].present()) {
-      const Shape strides = broadcast_strides(inputs[2].shape, 2);
-      product.epilogue.c_row_stride = strides[0];
-      product.epilogue.c_column_stride = strides[1];
-    }
-    Batch batch;
-    compute(product, batch, inputs, y, parallel);
-  }
-
- private:
-  bool transposed_a_;
-  float alpha_;
-  float beta_;
 };
 
 const NodeRegistration registration(ProductNode::type<Gemm>("Gemm",

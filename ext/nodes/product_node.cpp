@@ -34,8 +34,14 @@ bool is_chosen(const Attributes& attributes, const std::string& name, const std:
   return value == other;
 }
 
-}  // namespace
+// A dense matrix as an Operand.
+Operand lines_of(const void* data, DType dtype, int64_t lines, int64_t depth,
+                 bool contiguous_lines) {
+  if (depth == 0) return {data, dtype, 0, 1};  // data may be null
+  return {data, dtype, contiguous_lines ? depth : 1, contiguous_lines ? 1 : lines};
+}
 
+// The strides of a dense tensor that is broadcast to that rank: 0 along the axes that repeat it.
 Shape broadcast_strides(const Shape& shape, size_t rank) {
   Shape strides;
   strides.resize(rank);
@@ -47,6 +53,20 @@ Shape broadcast_strides(const Shape& shape, size_t rank) {
   }
   return strides;
 }
+
+// Batches that share their B are more rows of one product, as long as C keeps one row stride.
+void merge_into_rows(Product& product, Batch& batch) {
+  int64_t& c_stride = product.epilogue.c_row_stride;
+  for (size_t axis = batch.shape.rank(); axis-- > 0; batch.shape.resize(axis)) {
+    if (batch.shape[axis] == 1) continue;
+    if (batch.b[axis] != 0) return;
+    if (product.rows == 1) c_stride = batch.c[axis];
+    if (batch.c[axis] != product.rows * c_stride) return;
+    product.rows *= batch.shape[axis];
+  }
+}
+
+}  // namespace
 
 NodeType ProductNode::describe(const char* name, std::vector<const char*> attributes,
                                std::unique_ptr<Node> (*create)(const Attributes&)) {
@@ -62,13 +82,13 @@ NodeType ProductNode::describe(const char* name, std::vector<const char*> attrib
   return type;
 }
 
-ProductNode::ProductNode(const Attributes& attributes, bool transposed_b)
+ProductNode::ProductNode(const Attributes& attributes, const Formula& formula)
     : isa_(attributes.isa()),
       kernels_(gemm_kernels_for(isa_)),
       widens_weights_(isa_ == Isa::scalar && attributes.text("isa").value_or("").empty()),
       may_round_(is_chosen(attributes, "precision", "exact", "bf16")),
       gelu_(is_chosen(attributes, "activation", "", "gelu")),
-      transposed_b_(transposed_b) {
+      formula_(formula) {
   for (size_t i = 0; i < std::size(kTypes); ++i) {
     const auto [threshold, block, workers] = tuning_of(kTypes[i]);
     tuning_[i] = {attributes.tuned(threshold), attributes.tuned(block), attributes.tuned(workers)};
@@ -92,8 +112,9 @@ const Method& ProductNode::method(DType b, [[maybe_unused]] bool pairs) const {
 bool ProductNode::absorb(size_t index, const Tensor& constant) {
   const Shape& shape = constant.shape;
   if (index != 1 || shape.rank() != 2) return false;
-  const int64_t columns = shape[transposed_b_ ? 0 : 1], depth = shape[transposed_b_ ? 1 : 0];
-  const Operand b = lines_of(constant.data, constant.dtype, columns, depth, transposed_b_);
+  const int64_t columns = shape[formula_.transposed_b ? 0 : 1],
+                depth = shape[formula_.transposed_b ? 1 : 0];
+  const Operand b = lines_of(constant.data, constant.dtype, columns, depth, formula_.transposed_b);
 
   if (shape.elements() == 0 || (!widens_weights_ && suits_dots(columns, depth))) {
     Buffer buffer(constant.bytes());
@@ -138,11 +159,38 @@ void ProductNode::check_bias(const Tensor& c, const Shape& result) {
   }
 }
 
-void ProductNode::compute(Product product, Batch& batch, Inputs inputs, const Tensor& y,
-                          const Parallel& parallel) const {
+Product ProductNode::product_of(Inputs inputs, const Tensor& y, Batch& batch) const {
+  const Tensor &a = inputs[0], &c = inputs[2];
+  const Shape& b = shape_of_b(inputs);
+  const size_t rank = std::max(batch_rank(a.shape), batch_rank(b));
+  const bool has_rows = a.shape.rank() > 1, has_columns = b.rank() > 1;
+  const bool transposed_a = has_rows && formula_.transposed_a;
+  Product product{};
+  product.rows = has_rows ? y.shape[rank] : 1;
+  product.columns = has_columns ? y.shape.back() : 1;
+  product.depth = a.shape[a.shape.rank() - 1 - transposed_a];
+  product.epilogue = {.dtype = y.dtype,
+                      .gelu = gelu_,
+                      .alpha = formula_.alpha,
+                      .beta = formula_.beta,
+                      .c = c.present() && formula_.beta != 0 ? c.data : nullptr,
+                      .c_row_stride = 0,
+                      .c_column_stride = 0,
+                      .y = y.data,
+                      .y_stride = product.columns};
+  if (y.shape.elements() > 0) {
+    batch.shape.assign(y.shape.begin(), rank);
+    batch.a = broadcast_strides(a.shape, rank + 2);
+    batch.b = broadcast_strides(b, rank + 2);
+    batch.c = broadcast_strides(c.present() ? c.shape : Shape(), y.shape.rank());
+    if (has_rows) product.epilogue.c_row_stride = batch.c[rank];
+    if (has_columns) product.epilogue.c_column_stride = batch.c.back();
+    if (!transposed_a) merge_into_rows(product, batch);
+  }
+  product.a = lines_of(a.data, a.dtype, product.rows, product.depth, !transposed_a);
   if (!weights_) {
-    product.b =
-        lines_of(inputs[1].data, inputs[1].dtype, product.columns, product.depth, transposed_b_);
+    product.b = lines_of(inputs[1].data, inputs[1].dtype, product.columns, product.depth,
+                         formula_.transposed_b);
   } else if (weights_->panel_bytes == 0) {
     product.b =
         lines_of(weights_->buffer.data(), weights_->dtype, product.columns, product.depth, true);
@@ -150,13 +198,13 @@ void ProductNode::compute(Product product, Batch& batch, Inputs inputs, const Te
     product.b = {nullptr, weights_->dtype, 0, 0};
     product.panels = {static_cast<const char*>(weights_->buffer.data()), weights_->panel_bytes};
   }
-  Epilogue& epilogue = product.epilogue;
-  epilogue.dtype = y.dtype;
-  epilogue.gelu = gelu_;
-  epilogue.c = inputs[2].present() && epilogue.beta != 0 ? inputs[2].data : nullptr;
-  epilogue.y = y.data;
-  epilogue.y_stride = product.columns;
+  return product;
+}
 
+void ProductNode::run(Inputs inputs, Outputs outputs, const Parallel& parallel) const {
+  const Tensor& y = outputs[0];
+  Batch batch;
+  Product product = product_of(inputs, y, batch);
   const bool pairs = multiplies_pairs(product.a.dtype, product.b.dtype);
   const DType computed = pairs ? DType::bf16 : product.b.dtype;
   usage.add(computed, pairs ? isa_ : base_isa(isa_));
@@ -167,7 +215,7 @@ void ProductNode::compute(Product product, Batch& batch, Inputs inputs, const Te
     std::swap(product.a, product.b);
     std::swap(batch.a, batch.b);
     std::swap(product.rows, product.columns);
-    std::swap(epilogue.c_row_stride, epilogue.c_column_stride);
+    std::swap(product.epilogue.c_row_stride, product.epilogue.c_column_stride);
   }
   multiply(kernels_, method(product.b.dtype, pairs), product, batch,
            tuning_[std::ranges::find(kTypes, computed) - kTypes], parallel);

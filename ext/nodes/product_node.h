@@ -7,19 +7,21 @@
 
 namespace ow::gemm {
 
-// A dense matrix as an Operand.
-inline Operand lines_of(const void* data, DType dtype, int64_t lines, int64_t depth,
-                        bool contiguous_lines) {
-  if (depth == 0) return {data, dtype, 0, 1};  // data may be null
-  return {data, dtype, contiguous_lines ? depth : 1, contiguous_lines ? 1 : lines};
-}
+inline size_t batch_rank(const Shape& shape) { return shape.rank() < 2 ? 0 : shape.rank() - 2; }
 
-// The strides of a dense tensor that is broadcast to that rank: 0 along the axes that repeat it.
-Shape broadcast_strides(const Shape& shape, size_t rank);
+// Gemm's attributes. A transpose swaps the last two axes.
+struct Formula {
+  bool transposed_a = false;
+  bool transposed_b = false;
+  float alpha = 1;
+  float beta = 1;
+};
 
+// Runs any shapes that NumPy's matmul takes. Each operator's infer says which it allows.
 class ProductNode : public Node {
  public:
   bool absorb(size_t index, const Tensor& constant) override;
+  void run(Inputs inputs, Outputs outputs, const Parallel& parallel) const override;
 
   // The type of an operator with inputs A, B and C, and these attributes besides the shared ones.
   template <class Operator>
@@ -31,19 +33,15 @@ class ProductNode : public Node {
   }
 
  protected:
-  ProductNode(const Attributes& attributes, bool transposed_b);
+  ProductNode(const Attributes& attributes, const Formula& formula);
 
   const Shape& shape_of_b(Inputs inputs) const {
     return weights_ ? weights_->shape : inputs[1].shape;
   }
-  bool transposed_b() const { return transposed_b_; }
+  const Formula& formula() const { return formula_; }
 
   // Throws ValueError unless C is absent or broadcasts to the result without enlarging it.
   static void check_bias(const Tensor& c, const Shape& result);
-
-  // Takes the sizes, A, alpha, beta and the strides of C from `product`, and fills in the rest.
-  void compute(Product product, Batch& batch, Inputs inputs, const Tensor& y,
-               const Parallel& parallel) const;
 
  private:
   struct Weights {
@@ -55,6 +53,7 @@ class ProductNode : public Node {
 
   static NodeType describe(const char* name, std::vector<const char*> attributes,
                            std::unique_ptr<Node> (*create)(const Attributes&));
+  Product product_of(Inputs inputs, const Tensor& y, Batch& batch) const;
   bool multiplies_pairs(DType a, DType b) const;
   const Method& method(DType b, bool pairs) const;
 
@@ -63,7 +62,7 @@ class ProductNode : public Node {
   bool widens_weights_;
   bool may_round_;
   bool gelu_;
-  bool transposed_b_;
+  Formula formula_;
   Tuning tuning_[3];
   std::optional<Weights> weights_;
 };

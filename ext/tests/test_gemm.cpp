@@ -133,7 +133,7 @@ void check(const Case& test) {
   const size_t a_rank = test.a.rank(), b_rank = test.b.rank();
   const size_t batch_rank = test.y.rank() - (a_rank > 1) - (b_rank > 1);
   const int64_t m = a_rank > 1 ? test.y[batch_rank] : 1, n = b_rank > 1 ? test.y.back() : 1;
-  const int64_t depth = test.trans_a ? test.a[0] : test.a.back();
+  const int64_t depth = test.a[a_rank - 1 - (test.trans_a && a_rank > 1)];
   int64_t wrong = 0;
   for (int64_t index = 0; index < test.y.elements(); ++index) {
     const int64_t item = index / (m * n), i = index / n % m, j = index % n;
@@ -235,6 +235,17 @@ void check_matmul(Isa isa, Types types) {
   test.absorb = coin();
   test.gelu = generator() % 4 == 0;
   check(test);
+
+  // Gemm takes the same shapes of A, with transposes and scales.
+  if (test.b.rank() != 2) return;
+  test.op = "Gemm";
+  test.trans_a = coin();
+  test.trans_b = coin();
+  if (test.trans_a && !a_vector) std::swap(test.a[test.a.rank() - 2], test.a[test.a.rank() - 1]);
+  if (test.trans_b) test.b = {n, k};
+  test.alpha = pick({1.0, -0.75});
+  test.beta = pick({1.0, 2.5, 0.0});
+  check(test);
 }
 
 // An infinity or a NaN reaches its own row and column, and through padding no other.
@@ -315,7 +326,8 @@ int main() {
     check_gemm(isa, {f32, f32}, Layout::columns, 384, 400, 257);
     check_gemm(isa, {f32, f32}, Layout::rows, 3, 44001, 25);
   }
-  check_refusal("Gemm", {}, {{2, 3, 4}, {4, 5}}, "A has shape [2, 3, 4] but must be a matrix");
+  check_refusal("Gemm", {}, {{3, 4}, {2, 4, 5}}, "B has shape [2, 4, 5] but must be a matrix");
+  check_refusal("Gemm", {}, {{}, {4, 5}}, "A is a scalar");
   check_refusal("Gemm", {{"transB", int64_t{1}}}, {{2, 3}, {3, 5}}, "transposed, has 5 rows");
   check_refusal("Gemm", {}, {{1, 3}, {3, 5}, {2, 5}}, "C has shape [2, 5]");
   check_refusal("Gemm", {{"activation", "relu"}}, {}, "'activation' must be '' or 'gelu'");
