@@ -7,7 +7,7 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 from onnx.reference import ReferenceEvaluator
-from support.contracts import assert_meets_contract
+from support.contracts import BEST, assert_meets_contract
 from support.models import kernels_run, parse
 
 import opwright as ow
@@ -29,10 +29,8 @@ def test_onnx_node_tests(op_type, node_tests):
     assert cases
     for case in cases:
         [node], [(inputs, outputs)] = case.model.graph.node, case.data_sets
-        if op_type == "Gemm" and inputs[0].ndim != 2:  # new in opset 29; no kernel has it yet
-            with pytest.raises(ValueError):
-                ow.backend.run_model(case.model, inputs)
-            continue
+        if op_type == "Gemm" and inputs[0].ndim != 2 and BEST == "scalar":
+            continue  # new in opset 29, and only our vector kernels have it
         results = ow.backend.prepare(case.model).run(inputs)
         Runner.assert_similar_outputs(outputs, results, case.rtol, case.atol)
 
@@ -41,7 +39,13 @@ def test_onnx_node_tests(op_type, node_tests):
         dtype = ow.operators().where(domain="", op_type=op_type)[0].dtypes[-1]
         typed = [np.asarray(x).astype(dtype) for x in inputs]
         if attributes.get("approximate") != b"tanh":
-            assert_meets_contract(op_type, *ow.backend.run_node(node, typed), *typed, **attributes)
+            model = onnx.ModelProto.FromString(case.model.SerializeToString())
+            for info in (*model.graph.input, *model.graph.output):
+                info.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(
+                    typed[0].dtype
+                )
+            [result] = ow.backend.run_model(model, typed)
+            assert_meets_contract(op_type, result, *typed, **attributes)
 
 
 def test_run_node_takes_custom_nodes():

@@ -44,10 +44,13 @@ def _schema(description: str, *attributes: Attribute) -> Schema:
 
 
 def _gemm_shape(context: ShapeContext) -> Shape:
-    m, depth = context.require_rank(0, 2)[:: -1 if context.attributes["transA"] else 1]
+    a = context.shape(0)
+    if not a:
+        return None
+    *rows, depth = (*a[:-2], *reversed(a[-2:])) if context.attributes["transA"] else a
     other_depth, n = context.require_rank(1, 2)[:: -1 if context.attributes["transB"] else 1]
     context.require_equal(depth, other_depth, "the inner dimensions of A and B")
-    return m, n
+    return *rows, n
 
 
 def _broadcast(first: Dim, second: Dim) -> Dim:

@@ -2,7 +2,7 @@ import numpy.typing as npt
 
 from opwright.dtypes import Array
 from opwright.registry.arguments import real_number
-from opwright.registry.array_kernel import ArrayKernel
+from opwright.registry.array_kernel import ArrayKernel, to_array
 from opwright.registry.tuning import Tuning
 
 DTYPES = ("float32", "float16", "bfloat16")
@@ -24,6 +24,10 @@ def gemm(
     tuning: Tuning | None = None,
 ) -> Array:
     """``alpha * a @ b + beta * c`` as in ONNX's Gemm, accumulated in float32 and rounded once."""
+    if (rank := to_array("a", a).ndim) != 2:
+        raise ValueError(
+            f"gemm: a has rank {rank} but must be a matrix; use matmul for other ranks"
+        )
     inputs = {"a": a, "b": b} if c is None else {"a": a, "b": b, "c": c}
     attributes: dict[str, int | float | str] = {
         "alpha": real_number("alpha", alpha),

@@ -38,6 +38,8 @@ class _ProductBackend(NativeBackend):
 def _better_in_onnxruntime(node: ir.Node) -> str | None:
     weights = node.inputs[_WEIGHTS]
     shape = shape_of(weights)
+    if node.op_type == "Gemm" and len(shape_of(node.inputs[0]) or (None, None)) != 2:
+        return None  # new in opset 29, and ONNX Runtime lacks it
     if node.op_type == "MatMul" and (shape is None or len(shape) != 2):
         return "B is not known to be one matrix, and ONNX Runtime does batched products as well"
     if dtype_name(weights) == "float32" and constant_tensor(weights) is None:

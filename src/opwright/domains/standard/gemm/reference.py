@@ -6,6 +6,11 @@ from opwright.domains.standard.gelu.reference import ulp
 from opwright.dtypes import Array, epsilon
 
 
+def _rows(a: Array, transposed: int) -> Array:
+    """From opset 29, A has any rank."""
+    return a.swapaxes(-1, -2) if transposed and a.ndim > 1 else a
+
+
 def reference(
     a: Array,
     b: Array,
@@ -19,7 +24,7 @@ def reference(
     a, b = a.astype(wide), b.astype(wide)
     addend: Array | None = None if c is None or beta == 0 else c.astype(wide)
     # The attributes are float32 in a model.
-    product: Array = float(np.float32(alpha)) * ((a.T if transA else a) @ (b.T if transB else b))
+    product: Array = float(np.float32(alpha)) * (_rows(a, transA) @ (b.T if transB else b))
     return product if addend is None else product + float(np.float32(beta)) * addend
 
 
@@ -43,4 +48,4 @@ def error_bound(
 ) -> Array:
     sizes = None if c is None else np.abs(c)
     magnitudes = reference(np.abs(a), np.abs(b), sizes, abs(alpha), abs(beta), transA, transB)
-    return accumulation_bound(exact, magnitudes, a.shape[0 if transA else 1], a.dtype)
+    return accumulation_bound(exact, magnitudes, _rows(a, transA).shape[-1], a.dtype)
