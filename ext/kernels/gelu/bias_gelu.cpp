@@ -12,8 +12,7 @@ template <class Stored>
 void bias_gelu(const void* input, const void* bias_data, void* output, int64_t width, int64_t begin,
                int64_t end) {
   using T = Wide<Stored>;
-  constexpr int N =
-      kGeluGroup + (Half<Stored> && kRegisters == 16);  // conversions lengthen the chain
+  constexpr int N = kGeluGroup;
   constexpr int kLanes = Vec<T>::lanes;
   constexpr int kStep = N * kLanes;
   const Stored* x = static_cast<const Stored*>(input) + begin;

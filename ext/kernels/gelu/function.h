@@ -52,11 +52,11 @@ OW_INLINE Group<float, N> gelu(const Group<float, N>& z) {
 
 #else
 
-// The work comes in two halves, so that a loop can begin the next vectors before it ends these.
+// The work comes in two halves, which gelu_of_each keeps apart.
 template <int N>
 struct Begun {
   Group<float, N> positive, n;
-  Group<float, N> slope;  // log2(2 cdf(n)) / n
+  Group<float, N> bend;
 };
 
 // The divider works beside the multipliers, and saves three terms of a plain polynomial.
@@ -66,14 +66,16 @@ OW_INLINE Begun<N> begin_gelu(const Group<float, N>& z) {
   auto n = OW_EACH(tail_argument(z[i], gelu_fit::kFloatCutoff));
   auto above = polynomial(gelu_fit::kBendAbove, n);
   auto below = polynomial(gelu_fit::kBendBelow, n);
-  auto bend = OW_EACH(above[i] / below[i]);
-  return {OW_EACH(positive_part(z[i])), n,
-          OW_EACH(mul_add(n[i], bend[i], Vec<T>::broadcast(gelu_fit::kSlope)))};
+  return {OW_EACH(positive_part(z[i])), n, OW_EACH(above[i] / below[i])};
 }
 
 template <int N>
 OW_INLINE Group<float, N> end_gelu(const Begun<N>& begun) {
-  return add_power_of_two(begun.positive, begun.n, begun.n, begun.slope, gelu_fit::kHalfPower);
+  using T = float;
+  auto n = OW_EACH(begun.n[i]);
+  // log2(2 cdf(n)) / n
+  auto slope = OW_EACH(mul_add(n[i], begun.bend[i], Vec<T>::broadcast(gelu_fit::kSlope)));
+  return add_power_of_two(begun.positive, n, n, slope, gelu_fit::kHalfPower);
 }
 
 template <int N>
@@ -104,19 +106,21 @@ OW_INLINE Group<double, N> gelu(const Group<double, N>& z) {
 // How many vectors go through GELU together.
 inline constexpr int kGeluGroup = 2;
 
-// put(gelu(next())), `count` times. Where GELU has halves, reading runs one group ahead of writing:
-// the whole chain is too long for the processor to overlap with the next by itself.
+// put(gelu(next())), `count` times. Where GELU has halves, each runs over a batch in a loop of its
+// own: the whole chain is too long for the processor to overlap with the next, and its constants
+// too many for the registers.
 template <class Next, class Put>
 OW_INLINE void gelu_of_each(int64_t count, const Next& next, const Put& put) {
   if constexpr (requires { begin_gelu(next()); }) {
-    if (count == 0) return;
-    auto begun = begin_gelu(next());
-    while (--count > 0) {
-      auto following = begin_gelu(next());
-      put(end_gelu(begun));
-      begun = following;
+    constexpr int kBatch = 32;
+    decltype(begin_gelu(next())) begun[kBatch];
+    for (; count > 0; count -= kBatch) {
+      const int batch = count < kBatch ? count : kBatch;
+      OW_NOT_UNROLLED
+      for (int i = 0; i < batch; ++i) begun[i] = begin_gelu(next());
+      OW_NOT_UNROLLED
+      for (int i = 0; i < batch; ++i) put(end_gelu(begun[i]));
     }
-    put(end_gelu(begun));
   } else {
     while (count-- > 0) put(gelu(next()));
   }
