@@ -111,8 +111,8 @@ def test_an_unknown_topic_lists_the_known():
 def test_the_schema_explorer_reaches_every_operator():
     explorer = lab.schema_explorer()
     for row in ow.operators():
-        schema, [inventory] = choose(explorer, domain=row.domain, operator=row.op_type)
-        assert (schema.op_type, inventory) == (row.op_type, row)
+        schema, facts = choose(explorer, domain=row.domain, operator=row.op_type)
+        assert (schema.op_type, facts.where(support="fusions")[0].has) == (row.op_type, row.fusions)
     with pytest.raises(ValueError, match="'Nope' of domain"):
         lab.schema_explorer("Nope")
 

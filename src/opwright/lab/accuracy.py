@@ -121,7 +121,9 @@ def _cdist_view(offset: float, dtype: str, features: int, metric: str) -> Iterat
 
 
 def _gelu_explorer() -> Explorer:
-    inputs = widgets.FloatRangeSlider(value=(-7, 4), min=-12, max=12, step=0.5, readout_format="g")
+    inputs = widgets.FloatRangeSlider(
+        value=(-7, 4), min=-12, max=12, step=0.5, readout_format=".1f"
+    )
     controls = {"inputs": inputs, "dtype": _type_menu(gelu_arrays.DTYPES)}
     return Explorer("GELU's error", _gelu_view, controls)
 

@@ -188,9 +188,8 @@ def _as_widget(part: Any) -> Any:
         return widgets.Image(value=render(part, "png"), format="png", layout=layout)
     html = part._repr_html_() if hasattr(part, "_repr_html_") else f"<p>{html_text(part)}</p>"
     # These classes give tables the look that they have in a cell's output.
-    return widgets.HTML(
-        f'<div class="jp-RenderedHTMLCommon rendered_html" style="line-height:1.4">{html}</div>'
-    )
+    classes, style = "jp-RenderedHTMLCommon rendered_html", "line-height:1.4;width:fit-content"
+    return widgets.HTML(f'<div class="{classes}" style="{style}">{html}</div>')
 
 
 def _sentence(error: Exception) -> str:

@@ -106,7 +106,8 @@ def _view(report: str, case: str, threads: int, isa: str, **chosen: Any) -> Iter
     if report.strip():
         saved = load_report(Path(report.strip()).expanduser())
         if case == _EVERY_CASE:
-            yield from (saved.plot(), saved.summary() or None, *saved.failures())
+            yield from (saved.plot(), saved.summary() or None)
+            yield from (f"--enforce fails on {failure}." for failure in saved.failures())
             return
         row = next(row for row in saved.rows if row.label == case)
     else:

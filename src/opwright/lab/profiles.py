@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,9 +49,11 @@ class NodeTime:
     kernel: str | None
     calls: int
     """Per run: more than one inside a Loop or Scan."""
-    seconds: float
+    seconds: float = field(repr=False)
     """Per run, without the time of the nodes in its subgraphs."""
-    share: float
+    share: float = field(repr=False)
+    time: str
+    """Those two, to read."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -212,7 +214,8 @@ def _table(events: list[dict[str, Any]], routes: Iterable[Route], runs: int) -> 
     for (node, op_type), taken in microseconds.most_common():
         route, kernel = routed.get(node, (ONNXRUNTIME, None))
         count, seconds = round(calls[node, op_type] / runs), taken * 1e-6 / runs
-        rows.append(NodeTime(node, op_type, route, kernel, count, seconds, taken / total))
+        time = f"{duration(seconds)} ({taken / total:.0%})"
+        rows.append(NodeTime(node, op_type, route, kernel, count, seconds, taken / total, time))
     return Table(NodeTime, rows)
 
 

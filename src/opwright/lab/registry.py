@@ -3,6 +3,7 @@
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,8 +21,19 @@ from opwright.registry.backends import OnnxRuntimeBackend
 from opwright.registry.inventory import operators
 from opwright.registry.lookup import schema
 from opwright.runtime.session import Session
+from opwright.tables import Table
 
 _MOST_ROUTES_LISTED = 12
+_INVENTORY = (
+    *("kernels", "dtypes", "tuning", "fusions"),
+    *("shapes", "memory", "gradient", "decomposition", "cases"),
+)
+
+
+@dataclass(frozen=True)
+class _Fact:
+    support: str
+    has: object
 
 
 def schema_explorer(op_type: str = "CDist", domain: str = "com.microsoft") -> Explorer:
@@ -35,7 +47,9 @@ def schema_explorer(op_type: str = "CDist", domain: str = "com.microsoft") -> Ex
         offer(controls["operator"], sorted(row.op_type for row in in_domain))
 
     def view(domain: str, operator: str) -> tuple[Any, ...]:
-        return schema(operator, domain), operators().where(domain=domain, op_type=operator)
+        [row] = operators().where(domain=domain, op_type=operator)
+        facts = (_Fact(name, getattr(row, name)) for name in _INVENTORY)
+        return schema(operator, domain), Table(_Fact, facts)
 
     domains = sorted({row.domain for row in rows})
     controls = {
