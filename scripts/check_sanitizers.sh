@@ -3,7 +3,10 @@
 # ThreadSanitizer.
 source "$(dirname "$0")/native.sh"
 
-build address -DOPWRIGHT_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_RELEASE=-O1
+# Instrumented kernels are slow to compile, so leave out those that this CPU cannot run.
+isas=()
+if [[ $(uname -m) == x86_64 ]] && ! grep -q avx512bw /proc/cpuinfo; then isas=(-DOPWRIGHT_ISAS=avx2); fi
+build address -DOPWRIGHT_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_RELEASE=-O1 "${isas[@]}"
 run_tests address
 
 TARGET=test_runtime build thread -DOPWRIGHT_SANITIZE=thread -DOPWRIGHT_ISAS= -DCMAKE_CXX_FLAGS_RELEASE=-O1
