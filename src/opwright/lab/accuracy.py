@@ -165,7 +165,7 @@ def _types_explorer() -> Explorer:
     controls = {
         "rows": widgets.SelectionSlider(options=[1, 4, 14, 64, 256], value=14),
         "inputs": choice(widths, 1024),
-        "outputs": choice(widths, 2048),
+        "outputs": choice(widths, 1024),
     }
     return Explorer("Latency against error, by type", _types_view, controls)
 

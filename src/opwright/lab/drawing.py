@@ -133,7 +133,8 @@ def _value_box(value: ir.Value) -> _Box:
 def _node_box(node: ir.Node, marked: Collection[str]) -> _Box:
     facts = [a.value for a in node.attributes.values() if a.type == ir.AttributeType.STRING]
     facts += [_constant_text(v) for v in node.inputs if v and constant_tensor(v) is not None]
-    facts += [" ".join(inner.op_type for inner in part) for part in subgraphs(node)]
+    for part in subgraphs(node):
+        facts.append(" ".join(inner.op_type for inner in part if inner.op_type != "Identity"))
     detail = ", ".join(map(str, facts))
     if node.outputs and node.outputs[0].shape is not None:
         detail = f"{detail} → {shape_text(node.outputs[0])}".strip()
@@ -143,7 +144,7 @@ def _node_box(node: ir.Node, marked: Collection[str]) -> _Box:
         kind = "custom operator"
     else:
         kind = "backward node" if (node.name or "").startswith("grad/") else "standard operator"
-    return _Box(literal(node.op_type, 28), literal(detail, 48), kind)
+    return _Box(literal(node.op_type, 28), literal(detail, 52), kind)
 
 
 def _constant_text(value: ir.Value) -> str:
