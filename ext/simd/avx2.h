@@ -2,6 +2,8 @@
 
 #include <immintrin.h>
 
+#include <cstdint>
+
 #include "simd/inline.h"
 
 namespace ow::OW_ISA {
@@ -20,7 +22,16 @@ struct Vec<float> {
   OW_INLINE static Vec broadcast(float x) { return {_mm256_set1_ps(x)}; }
   OW_INLINE static Vec load(const float* p) { return {_mm256_loadu_ps(p)}; }
   OW_INLINE static Vec load_partial(const float* p, int n) {
-    return {_mm256_maskload_ps(p, first(n))};
+    const uintptr_t start = reinterpret_cast<uintptr_t>(p), end = start + n * sizeof(float);
+    if (((end - 1) ^ (start + 31)) < 4096) [[likely]]
+      return {_mm256_maskload_ps(p, first(n))};
+    // Masked-off lanes can fault, as they do under qemu. So where they would reach
+    // into the next page, load the vector that ends with these elements and rotate it.
+    const __m256i mask = _mm256_xor_si256(first(lanes - n), _mm256_set1_epi32(-1));
+    const __m256i order =
+        _mm256_sub_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), _mm256_set1_epi32(n));
+    return {_mm256_permutevar8x32_ps(
+        _mm256_maskload_ps(reinterpret_cast<const float*>(end - 32), mask), order)};
   }
   OW_INLINE void store(float* p) const { _mm256_storeu_ps(p, raw); }
   OW_INLINE void store_partial(float* p, int n) const {
@@ -68,7 +79,8 @@ struct Vec<double> {
   OW_INLINE static Vec broadcast(double x) { return {_mm256_set1_pd(x)}; }
   OW_INLINE static Vec load(const double* p) { return {_mm256_loadu_pd(p)}; }
   OW_INLINE static Vec load_partial(const double* p, int n) {
-    return {_mm256_maskload_pd(p, Vec<float>::first(2 * n))};
+    return {
+        _mm256_castps_pd(Vec<float>::load_partial(reinterpret_cast<const float*>(p), 2 * n).raw)};
   }
   OW_INLINE void store(double* p) const { _mm256_storeu_pd(p, raw); }
   OW_INLINE void store_partial(double* p, int n) const {
