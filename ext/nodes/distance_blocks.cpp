@@ -65,6 +65,11 @@ DistanceBlocks<T>::DistanceBlocks(const DistanceSettings& settings, const Tensor
       whole_steps(std::min(tuning_.block_size / kSize / depth_, kMostBlockColumns), column_step());
   width_ = std::min(width_, divide_up(b_.count, column_step()) * column_step());
   height_ = whole_steps(kStripBytes / kSize / std::max(width_, depth_), row_step());
+  if (!packs_ && !metric_.unit_rows) {
+    // Nothing is copied, so only the distances need room, and long blocks stream best.
+    width_ = std::min(kMostBlockColumns, divide_up(b_.count, column_step()) * column_step());
+    height_ = whole_steps(2 * kStripBytes / kSize / width_, row_step());
+  }
 }
 
 template <class T>

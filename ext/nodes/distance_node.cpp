@@ -17,7 +17,7 @@ std::array<TuningParameter, 3> parameters(const char* family, DType dtype) {
       {family, dtype, "parallel_threshold", threshold, 0, std::numeric_limits<int64_t>::max(),
        "Threads are used when M*K*N >= this, for inputs of shapes [M, N] and [K, N]."},
       {family, dtype, "block_size", kLargestDistanceBlock, 1 << 10, kLargestDistanceBlock,
-       "Bytes of B that a worker keeps in its cache while the rows of A pass by."},
+       "Bytes of B that a worker packs at once, and keeps while the rows of A pass by."},
       {family, dtype, "max_workers", kMostThreads, 1, kMostThreads,
        "The most threads that one call uses."},
   }};

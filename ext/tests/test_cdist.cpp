@@ -93,7 +93,7 @@ void every_edge() {
     }
   }
   for (int64_t k = 1; k <= 130; ++k) {
-    for (Size size : {Size{1, k, 17}, Size{k, 2, 17}, Size{13, k, 3}}) check_size<T>(squares, size);
+    for (Size size : {Size{1, k, 33}, Size{k, 2, 33}, Size{13, k, 3}}) check_size<T>(squares, size);
   }
   for (int64_t n = 1; n <= 66; ++n) {
     for (const MetricCase& metric : kMetrics) {
@@ -103,6 +103,7 @@ void every_edge() {
     check_size<T>(squares, {23, 31, n});
   }
   for (int64_t n : {1024, 1025}) check_size<T>(squares, {23, 31, n});
+  check_size<T>(squares, {1, 49, 8193});
   for (int64_t n : {8192, 8193}) check_size<T>(squares, {3, 2, n});
   for (int64_t k : {2047, 2048, 2049}) check_size<T>(squares, {7, k, 2});
   for (int64_t m : {1019, 1020, 1021, 1024, 1025}) check_size<T>(squares, {m, 9, 2});
@@ -201,7 +202,7 @@ void test_type() {
   threads_follow_the_tuning<T>();
   for (Isa isa : distance_isas()) {
     for (const MetricCase& metric : kMetrics) {
-      for (Size size : {Size{29, 150, 7}, Size{1, 300, 21}, Size{300, 2, 21}, Size{3, 9, 1100}}) {
+      for (Size size : {Size{29, 150, 7}, Size{1, 300, 37}, Size{300, 2, 37}, Size{3, 9, 1100}}) {
         same_bits_however_cut<T>(isa, metric, size);
       }
     }

@@ -59,7 +59,7 @@ void every_edge() {
   check_search({"sqeuclidean"}, a, b, {2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 65, 699});
   for (const MetricCase& metric : kMetrics) {
     for (Size size :
-         {Size{0, 5, 2}, Size{1, 500, 19}, Size{13, 200, 3}, Size{40, 2, 19}, Size{2, 9, 1030}}) {
+         {Size{0, 5, 2}, Size{1, 500, 37}, Size{13, 200, 3}, Size{40, 2, 19}, Size{2, 9, 1030}}) {
       check_search<T>(metric, {size.m, size.n}, {size.k, size.n}, {2, 5});
     }
   }

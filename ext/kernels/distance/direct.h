@@ -51,36 +51,54 @@ OW_INLINE void store_strided(Vec<T> value, T* target, int64_t step, int count) {
   for (int i = 0; i < count; ++i) target[i * step] = lanes[i];
 }
 
+// The distances from each of `few` to the first kGroup of `many`, whose results lie `many_step`
+// apart.
+template <Term kTerm, class T>
+OW_INLINE void group(const DistanceBlock<T>& block, Rows<T> few, int64_t few_step, Rows<T> many,
+                     int64_t many_step, T* results, int64_t ahead) {
+  using V = Vec<T>;
+  const Terms<kTerm, T> terms{block.twice_p};
+  const T* rows[kGroup<T>];
+  locate_rows(many, 0, rows);
+  for (int64_t row = 0; row < few.count; ++row) {
+    V sums[kGroup<T>] = {};
+    OW_UNROLL
+    for (int i = 0; i < kGroup<T>; i += kChains) {
+      add_rows(terms, few.data + row * few.stride, rows + i, block.features, row ? 0 : ahead,
+               sums + i);
+    }
+    OW_UNROLL
+    for (int i = 0; i < kGroup<T>; i += V::lanes) {
+      const int count = at_most(many.count - i, V::lanes);
+      if (count <= 0) break;
+      T* out = results + row * few_step + i * many_step;
+      V sum = fold_each(sums + i, [](V x, V y) { return Terms<kTerm, T>::merge(x, y); });
+      if (block.resume) sum = terms.merge(sum, load_strided(out, many_step, count));
+      store_strided(finished(sum, block.finish), out, many_step, count);
+    }
+  }
+}
+
 // A distance is the same either way round, so the groups come from whichever side is longer.
 template <Term kTerm, class T>
 void direct(const DistanceBlock<T>& block) {
-  using V = Vec<T>;
-  const Terms<kTerm, T> terms{block.twice_p};
   const bool swapped = block.a.count > block.b.count;
   const Rows<T> few = swapped ? block.b : block.a, many = swapped ? block.a : block.b;
   const int64_t few_step = swapped ? 1 : block.out_stride;
   const int64_t many_step = swapped ? block.out_stride : 1;
   const int64_t ahead = prefetch_distance(many, block.features, kGroup<T>);
-  for (int64_t first = 0; first < many.count; first += kGroup<T>) {
-    const T* rows[kGroup<T>];
-    locate_rows(many, first, rows);
-    for (int64_t row = 0; row < few.count; ++row) {
-      V sums[kGroup<T>] = {};
-      OW_UNROLL
-      for (int i = 0; i < kGroup<T>; i += kChains) {
-        add_rows(terms, few.data + row * few.stride, rows + i, block.features, row ? 0 : ahead,
-                 sums + i);
-      }
-      OW_UNROLL
-      for (int i = 0; i < kGroup<T>; i += V::lanes) {
-        const int count = at_most(many.count - first - i, V::lanes);
-        if (count <= 0) break;
-        T* out = block.out + row * few_step + (first + i) * many_step;
-        V sum = fold_each(sums + i, [](V x, V y) { return Terms<kTerm, T>::merge(x, y); });
-        if (block.resume) sum = terms.merge(sum, load_strided(out, many_step, count));
-        store_strided(finished(sum, block.finish), out, many_step, count);
-      }
-    }
+
+  // Memory serves several distant streams faster than one. So where the rows are long enough to
+  // repay scattering the results, a group takes one from each of kGroup runs of rows.
+  int64_t run = block.features * sizeof(T) >= 128 ? many.count / kGroup<T> : 0;
+  if (run > 1) run = (run - 1) | 1;  // odd, so that the runs fall in different cache sets
+  for (int64_t first = 0; first < many.count;) {
+    const bool spread = first < run;
+    const int64_t gap = spread ? run : 1;
+    group<kTerm, T>(block, few, few_step,
+                    {many.data + first * many.stride, many.count - first, gap * many.stride},
+                    gap * many_step, block.out + first * many_step, spread ? 0 : ahead);
+    first = !spread ? first + kGroup<T> : first + 1 < run ? first + 1 : run * kGroup<T>;
   }
 }
 
