@@ -6,6 +6,9 @@ import pytest
 
 # Tests, and the notebooks' kernels that they start, send nothing anywhere.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# A first download's progress bar, or its retries without a network, would be a cell's output.
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+os.environ.setdefault("HF_HUB_VERBOSITY", "error")
 
 
 def pytest_configure(config):

@@ -110,7 +110,9 @@ def main() -> None:
     parser.add_argument("notebooks", nargs="*", type=Path, help="by default, all of them")
     parser.add_argument("--index-only", action="store_true", help="use the saved outputs")
     arguments = parser.parse_args()
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    os.environ.update(
+        ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_VERBOSITY="error"
+    )
     everything = [*sorted(ROOT.glob("notebooks/*.ipynb")), *sorted(GALLERY.glob("*.ipynb"))]
     for path in () if arguments.index_only else arguments.notebooks or everything:
         start = time.monotonic()
