@@ -26,7 +26,8 @@ bool packing_pays(int64_t m, int64_t k, int64_t n, int64_t lanes, int64_t group)
   const double transposing = vectors * (1.5 * chunks * lanes + 2 * n);
   const double packed = transposing + m * (n * std::max(0.6 * vectors, 0.85) + 2 * vectors + 3);
   const double pairs = 1.0 * std::min(m, k) * divide_up(std::max(m, k), group) * group;
-  const double direct = pairs * (0.8 * chunks + (m > k ? 3 : 2.3));
+  const double per_chunk = chunks > 128 ? 1.4 : 0.8;  // a group then outgrows the first-level cache
+  const double direct = pairs * (per_chunk * chunks + (m > k ? 3 : 2.3));
   return packed < direct;
 }
 
