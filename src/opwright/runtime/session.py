@@ -118,7 +118,9 @@ class Session:
         """A row per node: what runs it, and why."""
         for warning in self._warnings:
             warnings.warn(warning, stacklevel=2)
-        notes = [_PLAN_NOTES[self.plan], *(f"Warning: {warning}." for warning in self._warnings)]
+        native = any(row.route == "native" for row in self._routes)
+        plan = _PLAN_NOTES[self.plan] if native else "Plan: ONNX Runtime runs the whole graph."
+        notes = [plan, *(f"Warning: {warning}." for warning in self._warnings)]
         return Table(Route, self._routes, notes)
 
     def end_profiling(self) -> str | None:
