@@ -134,10 +134,19 @@ def _hand_over(node: ir.Node, settings: Settings) -> _core.PreparedHandle:
 
 
 def _widen_bfloat16_outputs(model: ir.Model) -> dict[str, ir.Value]:
-    """``run`` cannot return bfloat16, so those outputs come back as float32, which is exact."""
+    """``run`` cannot return bfloat16, so those outputs come as float32 and are narrowed here."""
     widened = {}
     for index, value in enumerate(model.graph.outputs):
         if dtype_name(value) == "bfloat16":
-            wide = edit.insert_cast(model, value, ir.DataType.FLOAT)
+            wide = _before_rounding(value) or edit.insert_cast(model, value, ir.DataType.FLOAT)
             model.graph.outputs[index] = widened[value.name or ""] = wide
+            edit.prune(edit.release(value))
     return widened
+
+
+def _before_rounding(value: ir.Value) -> ir.Value | None:
+    """The float32 result that a Cast rounds to this value. Narrowing it here rounds alike."""
+    cast = value.producer()
+    source = cast.inputs[0] if cast and cast.op_identifier() == ("", "Cast", "") else None
+    private = source is not None and source.producer() and not source.is_graph_output()
+    return source if private and dtype_name(source) == "float32" else None
