@@ -50,7 +50,7 @@ def test_array_kernels_load_nothing_heavy():
     script = "import sys, opwright; opwright.cdist([[1]], [[2]]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "opwright._core" in loaded
-    assert not {"onnx", "onnxruntime", "onnx_ir", "matplotlib", "tqdm"} & set(loaded)
+    assert not {"ml_dtypes", "onnx", "onnxruntime", "onnx_ir", "matplotlib", "tqdm"} & set(loaded)
 
 
 def test_the_package_is_typed_and_the_stub_matches_the_extension():

@@ -10,8 +10,17 @@
 namespace ow::python {
 namespace {
 
-// Indexed like kDTypes. The references are held for the life of the process.
-PyArray_Descr* descriptors[std::size(kDTypes)];
+// Each is looked up on first use, since ml_dtypes is slow to import, and held from then on.
+PyArray_Descr* descriptor_of(DType dtype) {
+  static PyArray_Descr* known[static_cast<int>(DType::bf16) + 1];
+  PyArray_Descr*& descriptor = known[static_cast<int>(dtype)];
+  if (!descriptor) {
+    if (dtype == DType::bf16) nb::module_::import_("ml_dtypes");  // teaches NumPy the name
+    nb::object found = nb::module_::import_("numpy").attr("dtype")(long_name(dtype));
+    descriptor = reinterpret_cast<PyArray_Descr*>(found.release().ptr());
+  }
+  return descriptor;
+}
 
 PyArrayObject* as_array(nb::handle object) {
   return reinterpret_cast<PyArrayObject*>(object.ptr());
@@ -25,19 +34,14 @@ bool same_type(PyArray_Descr* a, PyArray_Descr* b) {
 
 void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
-  nb::module_::import_("ml_dtypes");  // teaches NumPy the name "bfloat16"
-  const nb::object dtype = nb::module_::import_("numpy").attr("dtype");
-  for (size_t i = 0; i < std::size(kDTypes); ++i) {
-    descriptors[i] = reinterpret_cast<PyArray_Descr*>(dtype(long_name(kDTypes[i])).release().ptr());
-  }
 }
 
 void view(nb::handle object, Tensor& tensor) {
   PyArrayObject* array = as_array(object);
   if (PyArray_Check(object.ptr()) && PyArray_ISCARRAY_RO(array)) {
-    for (size_t i = 0; i < std::size(kDTypes); ++i) {
-      if (!same_type(PyArray_DESCR(array), descriptors[i])) continue;
-      tensor.dtype = kDTypes[i];
+    for (DType dtype : kDTypes) {
+      if (!same_type(PyArray_DESCR(array), descriptor_of(dtype))) continue;
+      tensor.dtype = dtype;
       tensor.shape.assign(PyArray_DIMS(array), PyArray_NDIM(array));
       tensor.data = PyArray_DATA(array);
       return;
@@ -49,8 +53,7 @@ void view(nb::handle object, Tensor& tensor) {
 nb::object to_array(const Tensor& tensor, CachedBuffer buffer) {
   npy_intp dims[Shape::kMaxRank];
   std::copy(tensor.shape.begin(), tensor.shape.end(), dims);
-  PyArray_Descr* descriptor =
-      descriptors[std::find(std::begin(kDTypes), std::end(kDTypes), tensor.dtype) - kDTypes];
+  PyArray_Descr* descriptor = descriptor_of(tensor.dtype);
   Py_INCREF(reinterpret_cast<PyObject*>(descriptor));
   nb::object array = nb::steal(
       PyArray_NewFromDescr(&PyArray_Type, descriptor, static_cast<int>(tensor.shape.rank()), dims,

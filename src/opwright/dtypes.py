@@ -1,16 +1,25 @@
 """The element types that kernels take, by NumPy's names."""
 
-from typing import Any, TypeAlias
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
 Array: TypeAlias = npt.NDArray[Any]
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+BFLOAT16: np.dtype[Any]
+"""Made on first use, since importing ml_dtypes takes several times as long as all the rest."""
 HALF_TYPES = ("float16", "bfloat16")
 SHORT_NAMES = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name != "BFLOAT16":
+            raise AttributeError(name)
+        return np.dtype(import_module("ml_dtypes").bfloat16)
 
 
 def usage_name(family: str, dtype: str, target: str) -> str:
@@ -20,7 +29,7 @@ def usage_name(family: str, dtype: str, target: str) -> str:
 
 def epsilon(dtype: npt.DTypeLike) -> float:
     """The gap between 1 and the next value. NumPy's own finfo does not know bfloat16."""
-    return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call,unused-ignore]
+    return float(import_module("ml_dtypes").finfo(dtype).eps)
 
 
 def kernel_ready(array: Array, dtype: npt.DTypeLike | None = None) -> Array:

@@ -27,6 +27,11 @@ def to_array(name: str, value: Any) -> Array:
     return np.array(array.tolist()) if array.dtype == object and array.size else array
 
 
+@lru_cache
+def _name(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # NumPy takes longer over this than a small kernel takes
+
+
 @lru_cache(maxsize=256)
 def _node(op_type: str, label: str, attributes: tuple[tuple[str, Any], ...]) -> _core.Node:
     return _core.Node(op_type, dict(attributes), label)
@@ -36,7 +41,7 @@ class ArrayKernel:
     def __init__(self, label: str, op_type: str, dtypes: tuple[str, ...]) -> None:
         self._label = label
         self._op_type = op_type
-        self._dtypes = tuple(map(np.dtype, dtypes))
+        self._dtypes = dtypes
 
     def __call__(
         self,
@@ -64,17 +69,17 @@ class ArrayKernel:
             dtype = np.result_type(*[v if type(v) in (int, float) else a for v, a in pairs])
         except TypeError:
             dtype = np.dtype(object)
-        if dtype in self._dtypes:
+        if _name(dtype) in self._dtypes:
             return dtype
         # Plain lists have no type of their own to follow.
         if dtype.kind in "iuf" and all(
             type(v) in (list, tuple, int, float) for v in inputs.values()
         ):
-            return np.dtype(np.float64 if np.dtype(np.float64) in self._dtypes else np.float32)
+            return np.dtype(np.float64 if "float64" in self._dtypes else np.float32)
         given = ", ".join(f"{n} is {a.dtype.name}" for n, a in zip(inputs, arrays, strict=True))
         raise TypeError(
             f"{self._label}: {given}, which do not promote to a supported type "
-            f"({', '.join(d.name for d in self._dtypes)}); convert them with astype"
+            f"({', '.join(self._dtypes)}); convert them with astype"
         )
 
     def _check_out(self, out: object, dtype: np.dtype[Any]) -> None:
