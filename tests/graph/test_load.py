@@ -1,5 +1,7 @@
 """Models as they come."""
 
+import gc
+
 import numpy as np
 import onnx
 import pytest
@@ -257,3 +259,11 @@ def test_a_function_at_another_opset_is_inlined_where_that_means_the_same():
         Far (p, q) => (d) { n = Neg(q) r = Neg(n) d = com.microsoft.CDist(p, r) }"""
     graph = "g (float[m, 8] a) => (float[m, k] y) { y = local.Far(a, b) }"
     assert_right_on_our_kernel(parse(graph, opset=18, functions=function, b=B))
+
+
+@pytest.mark.parametrize("function", [ow.Session, ow.fuse])
+def test_the_cycle_collector_runs_again_after_a_load_even_a_failed_one(function):
+    function(parse(DIRECT, b=B))
+    with pytest.raises(ValueError, match="empty"):
+        function(b"")
+    assert gc.isenabled()

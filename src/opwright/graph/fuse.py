@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from opwright.graph import edit, shapes
+from opwright.graph.collector import collector_paused
 from opwright.graph.expand import expand_node
 from opwright.graph.fusion_report import FusionRow, Report
 from opwright.graph.load import fix_names, load, to_proto
@@ -37,6 +38,7 @@ class Fused:
         return self.report._repr_html_()
 
 
+@collector_paused()
 def fuse(model: ModelLike, target: str = "opwright", *, disable: Iterable[str] = ()) -> Fused:
     """Rewrite what exporters spell out into com.microsoft nodes, and report why or why not."""
     if target not in ("opwright", "onnxruntime"):

@@ -12,6 +12,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from opwright import _core
+from opwright.graph.collector import collector_paused
 from opwright.graph.load import UnrepresentableModel, from_proto
 from opwright.graph.lower import Route, lower, runs_directly
 from opwright.graph.source import ModelLike, Source, read_source
@@ -136,6 +137,7 @@ class Session:
         rebuild = partial(Session, backend=self._options.backend, configure=self._configure)
         return rebuild, (self._keepsake.source(), *self._arguments)
 
+    @collector_paused()
     def _build(self, source: Source) -> None:
         proto = source.parse()
         folder = locate_weights(proto, source)
