@@ -42,13 +42,13 @@ class Lowered:
 def runs_directly(graph: ir.Graph, native: Collection[ir.Node]) -> bool:
     """Can kernels alone, with no ONNX Runtime, turn the inputs into the outputs?"""
     return (
-        all(node in native or _is_constant(node) for node in graph)
+        all(node in native or is_constant_node(node) for node in graph)
         and all(value.producer() in native for value in graph.outputs)
         and all(dtype_name(v) and v.uses() and not v.is_initializer() for v in graph.inputs)
     )
 
 
-def _is_constant(node: ir.Node) -> bool:
+def is_constant_node(node: ir.Node) -> bool:
     return (
         node.op_identifier() == ("", "Constant", "")
         and constant_tensor(node.outputs[0]) is not None
@@ -87,7 +87,7 @@ def lower(model: ir.Model, options: Options, *, portable: bool = False) -> Lower
         elif node in promoted:
             reason = f"{choice.reason}; ONNX Runtime computes it in float32"
             routes.append(Route(node.name or "", node.op_type, "promoted", None, reason))
-        elif not _is_constant(node):
+        elif not is_constant_node(node):
             routes.append(Route(node.name or "", node.op_type, "onnxruntime", None, choice.reason))
     warnings = {
         c.backend.warning: None for c in choices.values() if c.backend and c.backend.warning

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opwright.dtypes import Array, kernel_ready
-from opwright.graph.lower import Lowered
+from opwright.graph.lower import Lowered, is_constant_node
 from opwright.machine import count_python_call
 from opwright.registry import store
 from opwright.registry.backends import PythonBackend
@@ -114,6 +114,7 @@ class StagedPlan:
                 plan = plan_part(_part(model, nodes, list(reads), outputs))
             passed += inputs
             self._stages.append(_Stage(plan, _names(inputs), _names(outputs)))
+        self._last_use = {name: stage for stage in self._stages for name in stage.inputs}
         self._defaults: dict[str, Array] = {
             value.name or "": kernel_ready(tensor.numpy().copy())
             for value in passed
@@ -123,13 +124,12 @@ class StagedPlan:
     def run(self, names: list[str] | None, feeds: dict[str, Any], run_options: Any) -> list[Any]:
         given = {**self._defaults, **feeds}
         values = dict(given)
-        last_use = {name: stage for stage in self._stages for name in stage.inputs}
         wanted = names or self._outputs
         for stage in self._stages:
             results = stage.plan.run(None, {n: values[n] for n in stage.inputs}, run_options)
             values.update(zip(stage.outputs, results, strict=True))
             for name in stage.inputs:
-                if last_use[name] is stage and name not in wanted:
+                if self._last_use[name] is stage and name not in wanted:
                     del values[name]
         return [values[name].copy() if name in given else values[name] for name in wanted]
 
@@ -139,7 +139,7 @@ def _cut(graph: ir.Graph, lowered: Lowered) -> list[list[ir.Node]]:
     depth: dict[ir.Node | None, int] = {}
     levels: defaultdict[int, list[ir.Node]] = defaultdict(list)
     for node in graph:
-        if node.op_type == "Constant" and constant_tensor(node.outputs[0]) is not None:
+        if is_constant_node(node):
             continue
         level = max((depth.get(value.producer(), 0) for value in _reads(node)), default=0)
         levels[level].append(node)
