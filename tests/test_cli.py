@@ -188,7 +188,7 @@ def test_enforce_passes_a_good_report_and_fails_an_empty_one(opwright, monkeypat
         ("compare m.onnx --inputs text", 1, "not an .npz"),
         ("compare m.onnx --inputs objects.npz", 1, "Python objects"),
         ("compare m.onnx --inputs unnamed.npz", 1, "missing inputs ['x']"),
-        ("compare m.onnx --inputs wide.npz", 1, "float64"),
+        ("compare m.onnx --inputs huge.npz", 1, "holds 16777217"),
         ("compare m.onnx --json absent/r.json", 1, "folder does not exist"),
         ("compare m.onnx --json .", 1, "names a folder"),
         ("compare m.onnx --json w.data", 1, "would overwrite"),
@@ -225,6 +225,7 @@ def test_a_mistake_is_one_line_before_any_work(opwright, folder, line, status, m
     np.savez("objects.npz", x=np.array([None]))
     np.savez("unnamed.npz", X)
     np.savez("wide.npz", x=X.astype("float64"))
+    np.savez("huge.npz", x=np.full(X.shape, 2**24 + 1))
     before, usage = contents(folder), ow.kernel_usage()
     assert message in opwright(line, status)
     assert (contents(folder), ow.kernel_usage()) == (before, usage)

@@ -92,7 +92,9 @@ double DistanceBlocks<T>::cycles_per_distance() const {
   constexpr double kPow = 60;
   const double vectors = (features_ + 8.0) / kernels_.lanes;
   if (metric_.term != Term::power) return packs_ ? vectors / 2 : 2 * vectors;
-  return kPow + (metric_.twice_p ? 6 * vectors : kPow * features_);
+  // Any distance may overflow and start again in scalar code, and an interrupt must not wait for
+  // it.
+  return kPow + (metric_.twice_p ? kPow / 2 : kPow) * features_;
 }
 
 // Those features of those rows: in place, or for the cosine metric a normalised copy.
@@ -113,7 +115,7 @@ void DistanceBlocks<T>::finish_minkowski(Range rows, Range columns, T* values,
   for (int64_t row = rows.first; row < rows.end(); ++row, values += stride) {
     for (int64_t i = 0; i < columns.count; ++i) {
       values[i] = minkowski(metric_.twice_p ? values[i] : 0, a_.data + row * features_,
-                            b_.data + (columns.first + i) * features_, features_, metric_.p);
+                            b_.data + (columns.first + i) * features_, features_, metric_);
     }
   }
 }

@@ -20,6 +20,22 @@ double checked_p(const Attributes& attributes) {
   throw ValueError(message);
 }
 
+// pow magnifies the rounding of 1 / p by the logarithm of the sum, so that part is put back.
+double root(double sum, double p) {
+  const double exponent = 1 / p, result = std::pow(sum, exponent);
+  const double lost = std::fma(-exponent, p, 1) * exponent;
+  return std::isinf(result) ? result : result + result * (lost * std::log(sum));
+}
+
+double power(double base, const Metric& metric) {
+  if (!metric.twice_p) return std::pow(base, metric.p);
+  double result = metric.twice_p & 1 ? std::sqrt(base) : 1;
+  for (int whole = metric.twice_p >> 1; whole > 0; whole >>= 1, base *= base) {
+    if (whole & 1) result *= base;
+  }
+  return result;
+}
+
 }  // namespace
 
 Metric::Metric(const Attributes& attributes, const char* default_name) {
@@ -52,10 +68,11 @@ Metric::Metric(const Attributes& attributes, const char* default_name) {
 }
 
 template <class T>
-T minkowski(T sum, const T* a, const T* b, int64_t features, double p) {
+T minkowski(T sum, const T* a, const T* b, int64_t features, const Metric& metric) {
   using Limits = std::numeric_limits<T>;
   if (sum >= Limits::min() / Limits::epsilon() && sum <= Limits::max()) {
-    return static_cast<T>(std::pow(static_cast<double>(sum), 1 / p));
+    if constexpr (sizeof(T) == sizeof(double)) return root(sum, metric.p);
+    return static_cast<T>(std::pow(static_cast<double>(sum), 1 / metric.p));
   }
   const auto gap = [&](int64_t n) { return std::abs(static_cast<double>(a[n]) - b[n]); };
   double largest = 0;
@@ -65,11 +82,11 @@ T minkowski(T sum, const T* a, const T* b, int64_t features, double p) {
   }
   if (largest == 0 || std::isinf(largest)) return static_cast<T>(largest);
   double scaled = 0;
-  for (int64_t n = 0; n < features; ++n) scaled += std::pow(gap(n) / largest, p);
-  return static_cast<T>(largest * std::pow(scaled, 1 / p));
+  for (int64_t n = 0; n < features; ++n) scaled += power(gap(n) / largest, metric);
+  return static_cast<T>(largest * root(scaled, metric.p));
 }
 
-template float minkowski(float, const float*, const float*, int64_t, double);
-template double minkowski(double, const double*, const double*, int64_t, double);
+template float minkowski(float, const float*, const float*, int64_t, const Metric&);
+template double minkowski(double, const double*, const double*, int64_t, const Metric&);
 
 }  // namespace ow

@@ -20,6 +20,6 @@ struct Metric {
 // The Minkowski distance from its sum of powers. Where that sum has left the range of T, or is 0
 // because no kernel computed it, this starts again from the rows.
 template <class T>
-T minkowski(T sum, const T* a, const T* b, int64_t features, double p);
+T minkowski(T sum, const T* a, const T* b, int64_t features, const Metric& metric);
 
 }  // namespace ow

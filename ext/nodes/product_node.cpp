@@ -4,6 +4,7 @@
 
 #include "runtime/errors.h"
 #include "runtime/pool.h"
+#include "runtime/shared_buffer.h"
 #include "runtime/usage.h"
 
 namespace ow::gemm {
@@ -123,7 +124,7 @@ bool ProductNode::absorb(size_t index, const Tensor& constant) {
       std::memcpy(static_cast<char*>(buffer.data()) + i * size, from(b, i / depth, i % depth).data,
                   size);
     }
-    weights_ = {shape, b.dtype, std::move(buffer), 0};
+    weights_ = {shape, b.dtype, share_equal(std::move(buffer)), 0};
     return true;
   }
 
@@ -141,7 +142,7 @@ bool ProductNode::absorb(size_t index, const Tensor& constant) {
               widens_weights_ ? DType::f32
               : pairs         ? DType::bf16
                               : b.dtype,
-              std::move(buffer), bytes};
+              share_equal(std::move(buffer)), bytes};
   return true;
 }
 
@@ -193,10 +194,10 @@ Product ProductNode::product_of(Inputs inputs, const Tensor& y, Batch& batch) co
                          formula_.transposed_b);
   } else if (weights_->panel_bytes == 0) {
     product.b =
-        lines_of(weights_->buffer.data(), weights_->dtype, product.columns, product.depth, true);
+        lines_of(weights_->buffer->data(), weights_->dtype, product.columns, product.depth, true);
   } else {
     product.b = {nullptr, weights_->dtype, 0, 0};
-    product.panels = {static_cast<const char*>(weights_->buffer.data()), weights_->panel_bytes};
+    product.panels = {static_cast<const char*>(weights_->buffer->data()), weights_->panel_bytes};
   }
   return product;
 }

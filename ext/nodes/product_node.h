@@ -47,7 +47,7 @@ class ProductNode : public Node {
   struct Weights {
     Shape shape;
     DType dtype;  // as they are kept
-    Buffer buffer;
+    std::shared_ptr<const Buffer> buffer;
     int64_t panel_bytes;  // 0 where they are kept as contiguous columns instead
   };
 

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <mutex>
+#include <random>
 
 #include "runtime/errors.h"
 
@@ -13,7 +14,6 @@ namespace {
 struct Table {
   std::mutex mutex;
   std::map<int64_t, Prepared> entries;
-  int64_t last_id = 0;
 };
 
 // Never destroyed: handles may be dropped while the process exits.
@@ -26,9 +26,13 @@ Table* const table = [] {
 }  // namespace
 
 PreparedHandle::PreparedHandle(Prepared prepared) {
+  // Random, so that an id in a model from anywhere else finds nothing.
+  std::random_device entropy;
+  std::uniform_int_distribution<int64_t> any_id(int64_t{1} << 32);
   const std::lock_guard lock(table->mutex);
-  id_ = ++table->last_id;
-  table->entries.emplace(id_, std::move(prepared));
+  do {
+    id_ = any_id(entropy);
+  } while (!table->entries.try_emplace(id_, std::move(prepared)).second);
 }
 
 PreparedHandle::~PreparedHandle() {

@@ -68,7 +68,8 @@ nb::object to_array(const Tensor& tensor, CachedBuffer buffer) {
 
 bool is_writable(nb::handle array) { return PyArray_ISWRITEABLE(as_array(array)); }
 
-bool conforms(nb::handle object, nb::handle dtype, const DeclaredShape& shape) {
+bool conforms(nb::handle object, nb::handle dtype, const DeclaredShape& shape,
+              SharedSizes& shared) {
   PyArrayObject* array = as_array(object);
   if (!PyArray_CheckExact(object.ptr()) || !PyArray_ISCARRAY_RO(array) ||
       !PyArray_DescrCheck(dtype.ptr()) ||
@@ -77,8 +78,14 @@ bool conforms(nb::handle object, nb::handle dtype, const DeclaredShape& shape) {
   }
   if (!shape) return true;
   const npy_intp* dims = PyArray_DIMS(array);
-  return std::equal(shape->begin(), shape->end(), dims, dims + PyArray_NDIM(array),
-                    [](int64_t declared, npy_intp dim) { return declared < 0 || declared == dim; });
+  const auto agrees = [&](int64_t declared, npy_intp dim) {
+    if (declared >= -1) return declared == -1 || declared == dim;
+    const size_t symbol = -2 - declared;
+    if (symbol >= shared.size()) return false;
+    if (shared[symbol] < 0) shared[symbol] = dim;
+    return shared[symbol] == dim;
+  };
+  return std::equal(shape->begin(), shape->end(), dims, dims + PyArray_NDIM(array), agrees);
 }
 
 }  // namespace ow::python

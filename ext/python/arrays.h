@@ -4,6 +4,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -24,10 +25,13 @@ nb::object to_array(const Tensor& tensor, CachedBuffer buffer);
 
 bool is_writable(nb::handle array);
 
-// A negative entry allows any size; no entries at all, any rank.
+// -1 allows any size, and so does a symbol, counted down from -2. No entries at all allow any rank.
 using DeclaredShape = std::optional<std::vector<int64_t>>;
 
+// The size that each symbol has had so far, or -1.
+using SharedSizes = std::array<int64_t, 16>;
+
 // Is this exactly an ndarray, ready to be read as it is, of that type and shape?
-bool conforms(nb::handle object, nb::handle dtype, const DeclaredShape& shape);
+bool conforms(nb::handle object, nb::handle dtype, const DeclaredShape& shape, SharedSizes& shared);
 
 }  // namespace ow::python

@@ -22,9 +22,11 @@ class FeedCheck {
   bool accepts(nb::handle feeds) const {
     if (!PyDict_CheckExact(feeds.ptr()) || PyDict_Size(feeds.ptr()) != std::ssize(inputs_))
       return false;
+    SharedSizes shared;
+    shared.fill(-1);
     for (const auto& [name, dtype, shape] : inputs_) {
       PyObject* value = PyDict_GetItem(feeds.ptr(), name.ptr());
-      if (!value || !conforms(value, dtype, shape)) return false;
+      if (!value || !conforms(value, dtype, shape, shared)) return false;
     }
     return true;
   }
@@ -63,16 +65,17 @@ class DirectPlan {
     schedule_releases();
   }
 
-  nb::list run(nb::handle names, const nb::dict& feeds, nb::handle /*run_options*/) const {
+  nb::list run(nb::handle names, const nb::dict& feeds, nb::handle run_options) const {
     std::vector<Slot> slots(slot_count_);
     auto next = slots.begin();
     // Each slot holds its array: another thread may change the dict while we compute.
     for (const nb::str& name : feeds_) (next++)->hold(feeds[name]);
     for (const nb::object& constant : constants_) (next++)->hold(constant);
 
-    compute(threads_, [&](const Parallel& parallel) {
+    const auto all_steps = [&](const Parallel& parallel) {
       for (const Step& step : steps_) execute(step, slots, parallel);
-    });
+    };
+    compute(threads_, all_steps, run_options);
 
     nb::list results;
     if (names.is_none()) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <string>
 
 namespace ow {
 
@@ -11,14 +10,5 @@ int default_threads();
 
 // Physical memory, capped by the cgroup's limit.
 size_t memory_limit();
-
-struct CgroupLimits {
-  double cpus;    // infinite where there is no limit
-  double memory;  // bytes
-};
-
-// The tightest limits on the process's cgroup and its ancestors, version 1 or 2.
-CgroupLimits read_cgroup_limits(const std::string& membership_file = "/proc/self/cgroup",
-                                const std::string& mount = "/sys/fs/cgroup");
 
 }  // namespace ow

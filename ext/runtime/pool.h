@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <exception>
+#include <functional>
 
 #include "runtime/parallel.h"
 
@@ -17,8 +18,8 @@ struct Interrupted : std::exception {};
 class PoolParallel final : public Parallel {
  public:
   // threads = 0 means default_threads(). The calling thread polls `interrupted` between tasks.
-  explicit PoolParallel(int threads, bool (*interrupted)() = nullptr)
-      : threads_(threads), interrupted_(interrupted) {}
+  explicit PoolParallel(int threads, std::function<bool()> interrupted = {})
+      : threads_(threads), interrupted_(std::move(interrupted)) {}
 
   int workers() const override;
 
@@ -27,7 +28,7 @@ class PoolParallel final : public Parallel {
   void poll() const;
 
   mutable int threads_;
-  bool (*interrupted_)();
+  std::function<bool()> interrupted_;
   mutable bool started_ = false;
   mutable std::chrono::steady_clock::time_point last_poll_{};
 };

@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <cstring>
@@ -11,9 +12,11 @@
 #include <vector>
 
 #include "runtime/buffer.h"
+#include "runtime/cgroups.h"
 #include "runtime/errors.h"
 #include "runtime/machine.h"
 #include "runtime/pool.h"
+#include "runtime/shared_buffer.h"
 #include "tests/support.h"
 
 namespace ow::test {
@@ -97,22 +100,56 @@ void test_cgroups() {
     fs::create_directories((root / name).parent_path());
     std::ofstream(root / name) << text;
   };
-  const auto limits = [&](const char* membership) {
+  // A mount is the cgroup that it shows, its folder, its type and its options.
+  const auto limits = [&](const char* membership, std::vector<std::array<std::string, 4>> mounts) {
+    std::string lines = "20 1 8:1 / / rw - ext4 /dev/sda1 rw\n";
+    for (const auto& [shown, folder, type, options] : mounts) {
+      lines += "30 20 0:26 " + shown + " " + (root / folder).string() + " rw shared:9 - " + type +
+               " cgroup " + options + "\n";
+    }
     write("membership", membership);
-    return read_cgroup_limits(root / "membership", root);
+    write("mounts", lines.c_str());
+    return read_cgroup_limits(root / "membership", root / "mounts");
   };
-  write("pod/cpu.max", "150000 100000\n");
-  write("pod/box/cpu.max", "max 100000\n");
-  write("pod/box/memory.max", "4096\n");
+  write("unified/pod/cpu.max", "150000 100000\n");
+  write("unified/pod/box/cpu.max", "max 100000\n");
+  write("unified/pod/box/memory.max", "4096\n");
   write("cpu,cpuacct/cpu.cfs_quota_us", "300000\n");
   write("cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  write("cpu,cpuacct/job/cpu.cfs_quota_us", "200000\n");
+  write("cpu,cpuacct/job/cpu.cfs_period_us", "100000\n");
+  write("my memory/memory.limit_in_bytes", "8192\n");
   write("cpu/cpu.cfs_quota_us", "-1\n");
   write("cpu/cpu.cfs_period_us", "100000\n");
-  OW_CHECK(limits("0::/pod/box\n").cpus == 1.5, "an ancestor's quota");
-  OW_CHECK(limits("0::/pod/box\n").memory == 4096, "memory");
-  OW_CHECK(limits("4:cpu,cpuacct:/docker/1\n").cpus == 3, "version 1, mounted at the container");
-  OW_CHECK(std::isinf(limits("4:cpu:/\n0::/\n").cpus), "no quota");
+  const std::array<std::string, 4> unified{"/", "unified", "cgroup2", "rw"},
+      container{"/docker/1", "cpu,cpuacct", "cgroup", "rw,cpu,cpuacct"},
+      memory{"/", "my\\040memory", "cgroup", "rw,memory"}, bare{"/", "cpu", "cgroup", "rw,cpu"};
+  OW_CHECK(limits("0::/pod/box\n", {unified}).cpus == 1.5, "an ancestor's quota");
+  OW_CHECK(limits("0::/pod/box\n", {unified}).memory == 4096, "memory");
+  OW_CHECK(limits("4:cpu,cpuacct:/docker/1\n", {container}).cpus == 3, "mounted at the container");
+  OW_CHECK(limits("4:cpu,cpuacct:/docker/1/job\n", {container}).cpus == 2, "a child group in it");
+  OW_CHECK(limits("4:cpuacct,cpu:/docker/1\n", {container}).cpus == 3, "another order");
+  OW_CHECK(limits("4:cpu,cpuacct:/docker/12/job\n", {container}).cpus == 3, "out of sight");
+  OW_CHECK(limits("4:cpu:/\n0::/pod/box\n", {bare, unified}).cpus == 1.5, "both versions");
+  OW_CHECK(limits("5:memory:/\n", {container, memory}).memory == 8192, "a space in the folder");
+  OW_CHECK(std::isinf(limits("5:memory:/\n", {container, memory}).cpus), "another controller");
+  OW_CHECK(std::isinf(limits("4:cpu:/\n0::/\n", {bare, unified}).cpus), "no quota");
   fs::remove_all(root);
+}
+
+void test_equal_buffers_are_shared() {
+  const auto filled = [](char last) {
+    Buffer buffer(1 << 16);
+    std::memset(buffer.data(), 7, buffer.bytes());
+    static_cast<char*>(buffer.data())[buffer.bytes() - 1] = last;
+    return share_equal(std::move(buffer));
+  };
+  auto first = filled(1);
+  OW_CHECK(filled(1) == first, "equal bytes");
+  OW_CHECK(filled(2) != first, "a difference that the fingerprint does not see");
+  const std::weak_ptr<const Buffer> watched = first;
+  first.reset();
+  OW_CHECK(watched.expired(), "the table keeps nothing alive");
 }
 
 void test_sizes() {
@@ -133,6 +170,7 @@ int main(int argc, char** argv) {
   // ThreadSanitizer and qemu cannot start threads in a forked child.
   if (argc < 2 || std::strcmp(argv[1], "--no-fork") != 0) test_fork();
   test_cgroups();
+  test_equal_buffers_are_shared();
   test_sizes();
   return finish();
 }

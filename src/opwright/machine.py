@@ -1,5 +1,6 @@
 """This machine and this build, and which kernels have run on them."""
 
+import os
 import platform
 import threading
 from collections import Counter
@@ -11,6 +12,11 @@ from opwright import _core
 
 _python_calls: Counter[str] = Counter()
 _python_calls_lock = threading.Lock()
+os.register_at_fork(
+    before=_python_calls_lock.acquire,
+    after_in_parent=_python_calls_lock.release,
+    after_in_child=_python_calls_lock.release,
+)
 
 
 @dataclass(frozen=True)

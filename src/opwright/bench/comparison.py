@@ -149,15 +149,17 @@ def compare(
     check_counts(repeat, warmup)
     source = read_source(model)
     graph_name, ready, notes = prepare_feeds(source, feeds, dims, expected or {}, seed)
-    session = Session(source.path or source.data, threads, isa, precision, disable, tuning)
+    session = Session(source, threads, isa, precision, disable, tuning)
     runs: dict[str, Run] = {OURS: partial(session.run, None, ready)}
     try:
         answers = {OURS: runs[OURS]()}
     except ValueError as error:
         if feeds is not None:
             raise
+        shapes = ", ".join(f"{n} {list(v.shape)}" for n, v in ready.items() if hasattr(v, "shape"))
         raise ValueError(
-            f"the model fails on made-up inputs, so give it real ones or other sizes: {error}"
+            f"the model fails on made-up inputs ({shapes}), so give it real ones or other sizes: "
+            f"{error}"
         ) from None
     try:
         runs[ONNXRUNTIME] = stock_run(open_stock(source, session.threads, session.plan), ready)
@@ -200,7 +202,7 @@ def prepare_feeds(
     seed: int,
 ) -> tuple[str, dict[str, Any], list[str]]:
     """The graph's name, feeds that both runtimes read rightly, and what to say about them."""
-    proto = source.parse()
+    proto = source.outline()
     interface, notes = Interface(proto), []
     interface.output_names(list(expected))
     if feeds is None:

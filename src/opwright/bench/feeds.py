@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from opwright.runtime.interface import Interface, describe
 
 _BATCH, _CHANNELS, _IMAGE_SIDE, _OTHER_SIZE = 8, 3, 224, 16
 _SEQUENCE_LENGTH = 3
+_CACHE = "past|cache"
 _WORDS = ("the", "quick", "search", "finds", "near", "points", "in", "town")
 _VOCABULARIES = ("cats_strings", "keys_strings", "pool_strings", "string_vocabulary")
 _KEEPS_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
@@ -32,6 +33,7 @@ def make_feeds(
     maker = _Maker(model.graph, given, np.random.default_rng(seed))
     required = {a.name for a in Interface(model).inputs if not a.type.startswith("optional")}
     feeds = {i.name: maker.value(i.name, i.type) for i in model.graph.input if i.name in required}
+    maker.cover_the_cache(feeds, model.graph.input)
     if unknown := [name for name in given if name not in maker.sizes]:
         known = ", ".join(map(repr, maker.sizes)) or "none"
         raise ValueError(f"the model has no dimension {unknown[0]!r}; its free ones are: {known}")
@@ -62,6 +64,27 @@ class _Maker:
                 return {key: self._rng.standard_normal() for key in keys}
         raise ValueError(f"cannot make up a value for input {name!r}; pass the feeds")
 
+    def cover_the_cache(self, feeds: dict[str, Any], inputs: Iterable[onnx.ValueInfoProto]) -> None:
+        """A decoder's mask is as long as its past and new tokens together."""
+
+        def length(pattern: str, ranks: tuple[int, ...], axis: int) -> int | None:
+            own = (v for n, v in feeds.items() if re.search(pattern, n) and "encoder" not in n)
+            return next((v.shape[axis] for v in own if getattr(v, "ndim", 0) in ranks), None)
+
+        past, new = length(_CACHE, (3, 4, 5), -2), length("input_ids|embeds|tokens", (2, 3), 1)
+        args = list(map(describe, inputs))
+        for arg in args if past is not None and new is not None else ():
+            name = arg.name
+            if "mask" not in name or "encoder" in name or len(arg.shape) < 2 or name not in feeds:
+                continue
+            dim = arg.shape[-1] or f"{name}.{len(arg.shape) - 1}"
+            shared = any(dim in other.shape for other in args if other is not arg)
+            if isinstance(dim, str) and (shared or dim not in self._given):
+                total = (past or 0) + (new or 0)
+                feeds[name] = np.ones((*feeds[name].shape[:-1], total), feeds[name].dtype)
+                if not shared:
+                    self.sizes[dim] = total
+
     def _tensor(self, name: str, kind: onnx.TypeProto) -> Any:
         arg = describe(onnx.ValueInfoProto(name=name, type=kind))
         declared = arg.shape if arg.ranked else [None, None]
@@ -84,7 +107,7 @@ class _Maker:
                 size = self._given[name]
             elif len(terms) > 1:  # as in a decoder's "past_length + 1"
                 size = sum(int(t) if t.isdecimal() else self._size(t, axis, 0) for t in terms)
-            elif re.search("seq|len|tok", name, re.IGNORECASE):
+            elif re.search("seq|len|tok|past|cache", name, re.IGNORECASE):
                 size = _OTHER_SIZE
             elif axis == 0:
                 size = _BATCH

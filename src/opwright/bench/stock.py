@@ -1,6 +1,5 @@
 """ONNX Runtime as its users have it, under the same policies as a Session."""
 
-import ctypes
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
@@ -10,14 +9,14 @@ import onnx
 import onnxruntime as ort
 
 from opwright.dtypes import BFLOAT16
+from opwright.graph.host import FATAL_ONLY, ORT_ERRORS, plain_message
 from opwright.graph.source import Source
-from opwright.runtime.hosted import ORT_ERRORS, plain_message
+from opwright.runtime.interface import array_of
 
 OURS, ONNXRUNTIME = "opwright", "onnxruntime"
 
 Run: TypeAlias = Callable[[], list[Any]]
 
-_FATAL_ONLY = 4
 _OUR_SPIN_MICROSECONDS = 100  # as in ext/runtime/pool.cpp
 _BFLOAT16_TENSOR = "tensor(bfloat16)"
 
@@ -42,14 +41,14 @@ def open_stock(
     """The model untouched and without our library, to be timed beside a Session with that plan."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = _FATAL_ONLY
+    options.log_severity_level = FATAL_ONLY
     for key, value in spinning_like(plan).items():
         options.add_session_config_entry(key, value)
     if trace_prefix:
         options.enable_profiling, options.profile_file_prefix = True, trace_prefix
     try:
         return ort.InferenceSession(
-            source.path or source.data, options, ["CPUExecutionProvider"], enable_fallback=0
+            source.for_onnxruntime, options, ["CPUExecutionProvider"], enable_fallback=0
         )
     except ORT_ERRORS as error:
         message = plain_message(error).removeprefix(f"Load model from {source.path} failed:")
@@ -73,7 +72,7 @@ def stock_run(session: ort.InferenceSession, feeds: Mapping[str, Any]) -> Run:
 
 def _run_on_ort_values(session: ort.InferenceSession, values: dict[str, ort.OrtValue]) -> list[Any]:
     """Plain ``run`` neither takes nor returns bfloat16."""
-    return [_to_array(value) for value in session.run_with_ort_values(None, values)]
+    return list(map(array_of, session.run_with_ort_values(None, values)))
 
 
 def _to_ort_value(array: Any) -> ort.OrtValue:
@@ -82,10 +81,3 @@ def _to_ort_value(array: Any) -> ort.OrtValue:
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
         array.view(np.uint16), onnx.TensorProto.BFLOAT16
     )
-
-
-def _to_array(value: ort.OrtValue) -> Any:
-    if value.data_type() != _BFLOAT16_TENSOR:
-        return value.numpy()
-    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return np.frombuffer(content, BFLOAT16).reshape(value.shape())

@@ -1,5 +1,6 @@
 """One function per command. Each checks its files before it starts the long work."""
 
+import dataclasses
 import warnings
 from argparse import Namespace
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from opwright.bench import comparison, load_report, run, workloads
 from opwright.bench.demo import demo as demo_comparisons
 from opwright.bench.environment import describe_environment
 from opwright.bench.files import PathLike, check_writable
-from opwright.cli.inputs import read_inputs
+from opwright.cli.inputs import input_files, read_inputs
 from opwright.cli.model_files import check_destination, files_of, save_model
 from opwright.cli.parser import UsageError
 from opwright.graph.optimize import lower_for_saving
@@ -48,11 +49,15 @@ def info(options: Namespace) -> None:
 
 
 def compare(options: Namespace) -> None:
-    read = [*files_of(options.model), options.inputs]
+    read = [
+        *files_of(options.model),
+        *([] if options.inputs is None else input_files(options.inputs)),
+    ]
     _check_outputs(options.plot, options.json, keep=read)
+    notes: list[str] = []
     result = comparison.compare(
         options.model,
-        None if options.inputs is None else read_inputs(options.inputs, options.model),
+        None if options.inputs is None else read_inputs(options.inputs, options.model, notes),
         dims=dict(options.dim),
         threads=options.threads,
         repeat=options.repeat,
@@ -60,6 +65,7 @@ def compare(options: Namespace) -> None:
         seed=options.seed,
         **_routing(options),
     )
+    result = dataclasses.replace(result, notes=(*notes, *result.notes))
     if options.json:
         result.save(options.json)
     if options.plot:

@@ -1,15 +1,16 @@
 """The files that a model is made of, and saving one without harm to another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import onnx
 import onnx_ir as ir
-from google.protobuf.message import Message
 
 from opwright.bench.files import check_writable, is_stream, real_path, scratch_beside, write_whole
 from opwright.graph.load import fix_names, serialize, to_proto
+from opwright.graph.outline import OWN_BYTES
+from opwright.graph.protos import all_tensors
 from opwright.graph.source import read_source
+from opwright.graph.weights import place_of
 
 # Protobuf stops at 2 GiB, and the graph itself needs some of that.
 MOST_EMBEDDED_BYTES = 2_000_000_000
@@ -17,23 +18,9 @@ MOST_EMBEDDED_BYTES = 2_000_000_000
 
 def files_of(model: str) -> list[Path]:
     """The model's own file, and those with its external data."""
-    locations = {
-        entry.value
-        for tensor in _tensors(read_source(model).parse())
-        for entry in tensor.external_data
-        if entry.key == "location"
-    }
+    tensors = (tensor for tensor, _ in all_tensors(read_source(model).outline()))
+    locations = {place_of(tensor).get("location", OWN_BYTES) for tensor in tensors} - {OWN_BYTES}
     return [Path(model), *(Path(model).parent / location for location in sorted(locations))]
-
-
-def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    if isinstance(message, onnx.TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for child in [value] if isinstance(value, Message) else value:
-                yield from _tensors(child)
 
 
 def check_destination(path: str, keep: Sequence[Path]) -> None:

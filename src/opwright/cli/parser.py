@@ -70,7 +70,11 @@ def _add_sampling(command: argparse.ArgumentParser) -> None:
 def _add_compare(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     _add_model(command)
-    add("--inputs", metavar="FILE.npz", help="an array per input (default: made-up ones)")
+    add(
+        "--inputs",
+        metavar="FILE",
+        help=".npz, .npy, .pb or a folder of .pb (default: made-up ones)",
+    )
     add("--dim", type=_dimension, **_repeatable("NAME=N", "a dimension of the made-up inputs"))
     _add_threads(command, None)
     _add_sampling(command)

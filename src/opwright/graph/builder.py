@@ -1,7 +1,7 @@
 """Builds a model node by node, checking each as it is added."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
-from opwright.graph import edit, shapes
+from opwright.graph import edit, host, shapes
 from opwright.graph.load import serialize
 from opwright.graph.shape_report import ShapeRow, graph_table
 from opwright.registry import lookup
@@ -40,10 +40,10 @@ class GraphBuilder(Emitter):
 
     def __init__(self, opset: int = 21, name: str = "graph") -> None:
         super().__init__(whole_number("opset", opset))
-        if opset < _OLDEST_OPSET or not _onnxruntime_loads(opset):
+        if opset < _OLDEST_OPSET or not host.loads_opset(opset):
             raise ValueError(
-                f"ONNX Runtime {ort.__version__} loads opsets {_OLDEST_OPSET} to {newest_opset()}, "
-                f"not {opset}"
+                f"ONNX Runtime {ort.__version__} loads opsets {_OLDEST_OPSET} to "
+                f"{host.newest_opset()}, not {opset}"
             )
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name=text("name", name))
         self._values: dict[str, ir.Value] = {}
@@ -82,7 +82,7 @@ class GraphBuilder(Emitter):
         **attributes: Any,
     ) -> Sequence[ir.Value]:
         """Add a node and return its outputs: by default, those that its schema requires."""
-        schema = self._schema(op_type, _home(op_type) if domain is None else domain)
+        schema = self._schema(op_type, _home(op_type, self.opset) if domain is None else domain)
         for value in inputs:
             if isinstance(value, ir.Value):
                 self._require_own(value)
@@ -146,7 +146,8 @@ class GraphBuilder(Emitter):
         """The model as it stands. The builder can go on."""
         if not self._graph.outputs:
             raise ValueError("the graph has no outputs; mark one with output(value, name)")
-        model = ir.Model(self._graph, ir_version=_ir_version(self.opset), producer_name="opwright")
+        version = host.ir_version_for(self.opset)
+        model = ir.Model(self._graph, ir_version=version, producer_name="opwright")
         shapes.infer(model)  # follows shapes that the graph itself computes
         return serialize(model)
 
@@ -186,8 +187,10 @@ def _dimension(dim: Dim) -> Dim:
     return size
 
 
-def _home(op_type: str) -> str:
+def _home(op_type: str, opset: int) -> str:
     domains = [domain for domain in lookup.domains_of(op_type) if domain != DOMAIN]
+    if len(domains) > 1 and not onnx.defs.has(op_type, opset, ""):
+        domains = list(filter(None, domains))  # a standard one that came later is out of reach
     if len(domains) > 1 and "" not in domains:
         raise ValueError(f"{op_type} is in the domains {', '.join(domains)}; pass domain=")
     return domains[0] if domains else ""
@@ -209,28 +212,3 @@ def _typed(attributes: dict[str, Any], schema: Schema) -> dict[str, Any]:
             value = np.asarray(value, float).tolist()
         typed[name] = value
     return typed
-
-
-def newest_opset() -> int:
-    """The last that the installed ONNX Runtime loads, which may be behind onnx's."""
-    return next(filter(_onnxruntime_loads, range(onnx.defs.onnx_opset_version(), 0, -1)))
-
-
-def _ir_version(opset: int) -> int:
-    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
-    return max(needed, 4)  # before 4, initializers had to be inputs
-
-
-@cache
-def _onnxruntime_loads(opset: int) -> bool:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    try:
-        probe = onnx.parser.parse_model(
-            f'<ir_version: {_ir_version(opset)}, opset_import: ["" : {opset}]>'
-            "probe (float[1] x) => (float[1] y) { y = Neg(x) }"
-        )
-        ort.InferenceSession(probe.SerializeToString(), options, ["CPUExecutionProvider"])
-    except Exception:  # its errors share no narrower base
-        return False
-    return True

@@ -7,9 +7,11 @@ import onnx_ir as ir
 from opwright.graph.shapes import infer_node
 from opwright.registry import store
 from opwright.registry.emitter import Emitter
-from opwright.registry.values import subgraphs
+from opwright.registry.values import reads, subgraphs
 
 _ORIGINS = "opwright.origins"
+_SUCCESSOR = "opwright.successor"
+_OUR_CAST = "opwright.changes_width"
 
 
 def new_emitter(model: ir.Model) -> Emitter:
@@ -61,8 +63,6 @@ def replace(
 ) -> None:
     """Put the emitter's nodes where the first of ``old_nodes``, the graph's last of them, is."""
     last = old_nodes[0]
-    graph = last.graph
-    assert graph is not None
     made = set(emitter.nodes)
     # A value that exists already cannot take over an output's name.
     new_values = [v if v.producer() in made else emitter.Identity(v) for v in new_values]
@@ -73,14 +73,67 @@ def replace(
         new.name = old.name
         new.type = old.type or new.type
         new.shape = old.shape if new.shape is None else new.shape
-        if old.is_graph_output():  # keeps what the model declares
-            new.shape, new.doc_string = old.shape, old.doc_string
-            new.metadata_props.update(old.metadata_props)
-        while old.is_graph_output():
-            graph.outputs[graph.outputs.index(old)] = new
-        old.replace_all_uses_with(new)
-    graph.insert_after(last, emitter.nodes)
+        redirect(old, new)
+    assert last.graph is not None
+    last.graph.insert_after(last, emitter.nodes)
     prune(old_nodes)
+
+
+def copy_description(old: ir.Value, new: ir.Value) -> None:
+    new.shape, new.doc_string = old.shape, old.doc_string
+    new.metadata_props.update(old.metadata_props)
+    new.meta.update(old.meta)
+
+
+def redirect(old: ir.Value, new: ir.Value) -> None:
+    """Let ``new`` serve wherever ``old`` did. An output keeps its name and declaration."""
+    if old.is_graph_output():
+        assert old.graph is not None
+        new.name = old.name
+        copy_description(old, new)
+        outputs = old.graph.outputs
+        while old.is_graph_output():
+            outputs[outputs.index(old)] = new
+    for reader, index in old.uses():
+        reader.replace_input_with(index, new)
+    old.meta[_SUCCESSOR] = new
+
+
+def successor(value: ir.Value) -> ir.Value | None:
+    """What holds a value of the user's model after every rewrite. None if nothing does."""
+    while _SUCCESSOR in value.meta:
+        value = value.meta[_SUCCESSOR]
+    producer = value.producer()
+    exists = producer.graph is not None if producer else value.graph is not None
+    return value if exists else None
+
+
+def bypass(node: ir.Node, source: ir.Value) -> None:
+    """Remove a node whose result is ``source``, unless an output needs it for its name."""
+    result, producer = node.outputs[0], source.producer()
+    if result.is_graph_output():
+        takes_name = producer and producer.graph is node.graph and not source.is_graph_output()
+        if not takes_name:
+            return
+    source.type = source.type or result.type
+    redirect(result, source)
+    prune([node])
+
+
+def new_constant(graph: ir.Graph, tensor: ir.TensorProtocol, name: str) -> ir.Value:
+    shape = ir.Shape(tensor.shape.numpy())
+    while name in graph.initializers:
+        name += "'"
+    value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=shape, const_value=tensor)
+    graph.register_initializer(value)
+    return value
+
+
+def make_constant(value: ir.Value, tensor: ir.TensorProtocol) -> None:
+    """Put an initializer in the place of a node's result."""
+    assert value.graph is not None and not value.is_graph_output()
+    redirect(value, new_constant(value.graph, tensor, value.name or "constant"))
+    prune(filter(None, [value.producer()]))
 
 
 def _pass_on_identity(old_nodes: Sequence[ir.Node], new_nodes: Sequence[ir.Node]) -> None:
@@ -108,14 +161,11 @@ def prune(nodes: Iterable[ir.Node]) -> None:
         node = pending.pop()
         if node.graph is None or any(is_read(value) for value in node.outputs):
             continue
-        read = [
-            *node.inputs,
-            *(v for g in subgraphs(node) for n in g.all_nodes() for v in n.inputs),
-        ]
+        read = list(reads(node))
         discard([node])
         node.graph._nodes.remove(node)  # Graph.remove would walk all the graph's outputs each time
         node.graph = None
-        for value in filter(None, read):
+        for value in read:
             pending.extend(release(value))
 
 
@@ -125,6 +175,11 @@ def readers(value: ir.Value) -> Collection[tuple[ir.Node, int]]:
 
 def is_read(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(readers(value))
+
+
+def values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:
+    made = (value for node in graph for value in node.outputs)
+    return {v.name: v for v in (*graph.inputs, *graph.initializers.values(), *made) if v.name}
 
 
 def release(value: ir.Value) -> list[ir.Node]:
@@ -142,6 +197,7 @@ def insert_cast(model: ir.Model, value: ir.Value, dtype: ir.DataType) -> ir.Valu
     name = f"{value.name}/{dtype.short_name()}"
     result = ir.Value(name=name, type=ir.TensorType(dtype), shape=value.shape)
     cast = ir.node("Cast", [value], {"to": int(dtype)}, outputs=[result], name=name)
+    cast.meta[_OUR_CAST] = True
     graph, producer = value.graph, value.producer()
     assert graph is not None
     if producer is not None:
@@ -151,3 +207,7 @@ def insert_cast(model: ir.Model, value: ir.Value, dtype: ir.DataType) -> ir.Valu
     else:
         graph.append(cast)
     return result
+
+
+def is_inserted_cast(node: ir.Node) -> bool:
+    return node.op_type == "Cast" and _OUR_CAST in node.meta

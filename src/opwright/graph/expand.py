@@ -4,7 +4,7 @@ import onnx
 import onnx_ir as ir
 
 from opwright.graph import edit, shapes
-from opwright.graph.load import fix_names, load, to_proto
+from opwright.graph.load import load, to_proto
 from opwright.graph.saved_format import FORMAT_KEY
 from opwright.graph.source import ModelLike
 from opwright.registry import store
@@ -16,7 +16,6 @@ from opwright.registry.values import node_label
 def expand(model: ModelLike) -> onnx.ModelProto:
     """The same model in standard nodes only, for any runtime."""
     graph = load(model)
-    fix_names(graph)
     shapes.infer(graph)
     for node in graph.graph.all_nodes():
         if node.graph is None or onnx.defs.has(node.op_type, node.domain):

@@ -2,23 +2,24 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import onnx
 import onnx_ir as ir
 
-from opwright.graph import edit, shapes
-from opwright.graph.collector import collector_paused
+from opwright.graph import edit, hazards, shapes
 from opwright.graph.expand import expand_node
 from opwright.graph.fusion_report import FusionRow, Report
-from opwright.graph.load import fix_names, load, to_proto
-from opwright.graph.source import ModelLike
+from opwright.graph.load import load, to_proto
+from opwright.graph.normalise import normalise
+from opwright.graph.promote import promote_after_fusions
+from opwright.graph.source import ModelLike, read_source
 from opwright.registry import store
 from opwright.registry.backends import OnnxRuntimeBackend
 from opwright.registry.fusion import Fusion, Match, Refusal, Unrelated
-from opwright.registry.values import dtype_name, node_label
+from opwright.registry.values import dtype_name, node_label, reads
 from opwright.registry.view import make_options
 from opwright.tables import Table
 
@@ -38,18 +39,28 @@ class Fused:
         return self.report._repr_html_()
 
 
-@collector_paused()
 def fuse(model: ModelLike, target: str = "opwright", *, disable: Iterable[str] = ()) -> Fused:
     """Rewrite what exporters spell out into com.microsoft nodes, and report why or why not."""
     if target not in ("opwright", "onnxruntime"):
         raise ValueError(f"unknown target {target!r}; the known ones are opwright, onnxruntime")
     fusions = enabled_fusions(make_options(disable=disable).disable, lowering=False)
-    graph = load(model)
-    fix_names(graph)
+    stock, source = target == "onnxruntime", read_source(model)
+    veto = _require_stock_nodes if stock else None
+    graph = load(source)
     declared = [(value.type, value.shape) for value in graph.graph.outputs]
+    # The report is clearest about the nodes as the user wrote them, so those are tried first.
+    report = Report()
     shapes.infer(graph)
-    stock = target == "onnxruntime"
-    rows = apply_fusions(graph, fusions, _require_stock_nodes if stock else None)
+    apply_fusions(graph, fusions, veto, report)
+    normalise(graph, shapes.infer(graph, shapes.NO_TRUST), weights=False)
+    shapes.infer(graph)
+    rows = apply_fusions(graph, fusions, veto, report)
+    if any(row.fused for row in rows):
+        promote_after_fusions(graph)
+        hazards.defuse(graph)
+    else:  # the model goes back as it came
+        graph = load(source)
+        shapes.infer(graph)
     caveats = _leave_stock_nodes(graph) if stock else []
     for caveat in caveats:
         warnings.warn(caveat, stacklevel=2)
@@ -102,20 +113,31 @@ def enabled_fusions(disabled: frozenset[str], *, lowering: bool) -> list[Fusion]
     ]
 
 
-def apply_fusions(model: ir.Model, fusions: Iterable[Fusion], veto: Veto | None) -> list[FusionRow]:
+def apply_users_fusions(
+    model: ir.Model, fusions: Iterable[Fusion], veto: Veto | None, trust: shapes.Trust
+) -> list[FusionRow]:
+    """A first try before normalising, since users write patterns for the nodes that they see."""
+    shipped = (store.built_in_operator(o.domain, o.op_type) for o in store.all_operators())
+    built_in = {id(fusion) for operator in filter(None, shipped) for fusion in operator.fusions}
+    if not (own := [fusion for fusion in fusions if id(fusion) not in built_in]):
+        return []
+    shapes.infer(model, trust)
+    return apply_fusions(model, own, veto)
+
+
+def apply_fusions(
+    model: ir.Model, fusions: Iterable[Fusion], veto: Veto | None, report: Report | None = None
+) -> list[FusionRow]:
     """One pass in graph order. New nodes are visited too, so fusions build on one another."""
-    by_last_operator = defaultdict(list)
-    for fusion in fusions:
-        for op_type in fusion.finder.by_last_operator:
-            by_last_operator[op_type].append(fusion)
-    report = Report()
+    by_last_operator = _by_last_operator(fusions)
+    report = report or Report()
     positions: dict[ir.Node, int] = {}
-    for node in model.graph.all_nodes():
-        positions[node] = len(positions)
+    for position, node in enumerate(model.graph.all_nodes()):
+        positions[node] = position
         for fusion, found in _matches(node, by_last_operator[node.op_type]):
             match = replace(found, nodes=sorted(found.nodes, key=lambda n: -positions[n]))
             try:
-                new_nodes = _apply(model, fusion, match, veto)
+                new_nodes = _apply(model, fusion, match, veto, positions)
             except Unrelated:
                 continue
             except Refusal as refusal:
@@ -126,14 +148,48 @@ def apply_fusions(model: ir.Model, fusions: Iterable[Fusion], veto: Veto | None)
     return report.rows()
 
 
+def _by_last_operator(fusions: Iterable[Fusion]) -> defaultdict[str, list[Fusion]]:
+    grouped = defaultdict(list)
+    for fusion in fusions:
+        for op_type in fusion.finder.by_last_operator:
+            grouped[op_type].append(fusion)
+    return grouped
+
+
+def alternatives(
+    model: ir.Model, fusions: Iterable[Fusion]
+) -> Iterator[tuple[Match, Sequence[ir.Node], ir.Value]]:
+    """Each match of one result, with the nodes and the value that could replace it.
+
+    Nothing is replaced: the caller puts the nodes in the graph, or discards them.
+    """
+    by_last_operator = _by_last_operator(fusions)
+    for node in list(model.graph):
+        for fusion, match in _matches(node, by_last_operator[node.op_type]):
+            emitter = edit.new_emitter(model)
+            try:
+                fusion.check(match)
+                result = fusion.rewrite(emitter, match)
+                edit.annotate(model, emitter)
+            except (Refusal, ValueError):
+                edit.discard(emitter.nodes)
+                continue
+            assert isinstance(result, ir.Value)
+            yield match, emitter.nodes, result
+            break
+
+
 def _matches(node: ir.Node, fusions: Sequence[Fusion]) -> Iterator[tuple[Fusion, Match]]:
     for fusion in fusions if node.graph is not None else ():
         for match in fusion.finder.ending_at(node):
             yield fusion, match
 
 
-def _apply(model: ir.Model, fusion: Fusion, match: Match, veto: Veto | None) -> list[ir.Node]:
+def _apply(
+    model: ir.Model, fusion: Fusion, match: Match, veto: Veto | None, visited: Collection[ir.Node]
+) -> list[ir.Node]:
     fusion.check(match)
+    early = _early_readers(match, visited)
     emitter = edit.new_emitter(model)
     try:
         outputs = fusion.rewrite(emitter, match)
@@ -148,8 +204,30 @@ def _apply(model: ir.Model, fusion: Fusion, match: Match, veto: Veto | None) -> 
         edit.discard(emitter.nodes)
         raise
     new_values = [outputs] if isinstance(outputs, ir.Value) else outputs
+    graph = match.nodes[0].graph
+    assert graph is not None
+    graph.insert_after(match.nodes[0], early)
     edit.replace(model, match.nodes, match.outputs, emitter, new_values)
     return emitter.nodes
+
+
+def _early_readers(match: Match, visited: Collection[ir.Node]) -> list[ir.Node]:
+    """The nodes that need one of the results before the match's last node, and so must move."""
+    last, inside = match.nodes[0], set(match.nodes)
+    results = (value for value in match.outputs if value.producer() is not last)
+    if all(n in inside or n not in visited for value in results for n in value.consumers()):
+        return []
+    needed, early = set(match.outputs), []
+    for node in last.graph or ():
+        if node in inside:
+            if through := [v for v in reads(node) if v in needed and v.producer() not in inside]:
+                raise Refusal(f"its input {through[0].name!r} is computed from one of its results")
+            if node is last:
+                break
+        elif not needed.isdisjoint(reads(node)):
+            needed.update(node.outputs)
+            early.append(node)
+    return early
 
 
 def _require_private_intermediates(

@@ -25,6 +25,7 @@ class Report:
         self._rows: list[tuple[ir.Node, FusionRow] | None] = []
         self._near_misses: dict[tuple[str, ir.Node], int] = {}
         self._made: dict[ir.Node, int] = {}
+        self._taken: set[ir.Node] = set()
 
     def _add(self, node: ir.Node, row: FusionRow) -> int:
         self._rows.append((node, row))
@@ -41,6 +42,7 @@ class Report:
         self._near_misses[fusion, last] = self._add(last, row)
 
     def fused(self, fusion: str, nodes: Sequence[ir.Node], new_nodes: Sequence[ir.Node]) -> None:
+        self._taken.update(node for node in nodes if node.graph is None)
         results = [node for node in new_nodes if node.domain] or new_nodes
         before = ", ".join(edit.history(reversed(nodes)))
         after = ", ".join(node.op_type for node in new_nodes if node.op_type not in _GLUE)
@@ -56,6 +58,5 @@ class Report:
 
     def rows(self) -> list[FusionRow]:
         """Without the near misses whose nodes a larger fusion then took."""
-        return [
-            row for node, row in filter(None, self._rows) if row.fused or node.graph is not None
-        ]
+        entries = filter(None, self._rows)
+        return [row for node, row in entries if row.fused or node not in self._taken]

@@ -1,7 +1,7 @@
 """Reverse-mode differentiation: walks the graph backwards, and asks each operator for its rule."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import takewhile
 
@@ -10,11 +10,12 @@ import onnx_ir as ir
 
 from opwright.dtypes import HALF_TYPES
 from opwright.graph import edit, shapes
-from opwright.graph.load import fix_names, load, to_proto
+from opwright.graph.fuse import alternatives, enabled_fusions
+from opwright.graph.load import load, to_proto
 from opwright.graph.source import ModelLike
 from opwright.registry import store
 from opwright.registry.backward import Backward
-from opwright.registry.values import dtype_name, shape_of, shape_text, subgraphs
+from opwright.registry.values import dtype_name, reads, shape_of, shape_text
 
 _OLDEST_OPSET = 13  # Softmax meant something else before, and axes could not be computed
 _FLOATS = ("float32", "float64", *HALF_TYPES)
@@ -46,9 +47,8 @@ def gradient(
             f"gradients need opset {_OLDEST_OPSET} or later, but the model has {opset}; "
             "export it again, or use onnx.version_converter.convert_version"
         )
-    fix_names(loaded)
-    shapes.infer(loaded)
-    values = _values_by_name(graph)
+    shapes.infer(loaded, shapes.Trust(hints="ranks"))
+    values = edit.values_by_name(graph)
     target = _float_value(values, "of", _only_output(graph) if of is None else of)
     sources = [_float_value(values, "wrt", n) for n in ([wrt] if isinstance(wrt, str) else wrt)]
     if not sources:
@@ -58,7 +58,7 @@ def gradient(
     _free_names(names, values, fixed=[*graph.inputs, *kept])
 
     seed = ir.Value(name=names[0], type=target.type, shape=target.shape)
-    sweep = _Sweep(graph, opset)
+    sweep = _Sweep(graph, opset, _steadier_forms(loaded, sources))
     results = sweep.run(sources, target, seed)
     for result, name in zip(results, names[1:], strict=True):
         result.name = name
@@ -71,11 +71,6 @@ def gradient(
         operator = store.find_operator(node.domain, node.op_type)
         loaded.opset_imports.setdefault(node.domain, operator.since if operator else 1)
     return to_proto(loaded)
-
-
-def _values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:
-    made = (value for node in graph for value in node.outputs)
-    return {v.name: v for v in (*graph.inputs, *graph.initializers.values(), *made) if v.name}
 
 
 def _only_output(graph: ir.Graph) -> str:
@@ -112,26 +107,41 @@ def _free_names(names: list[str], values: dict[str, ir.Value], fixed: list[ir.Va
             holder.name, values[name] = name, holder
 
 
-def _reads(node: ir.Node) -> Iterator[ir.Value | None]:
-    yield from node.inputs
-    for graph in subgraphs(node):
-        yield from (value for inner in graph.all_nodes() for value in inner.inputs)
-
-
 def _dependents(graph: ir.Graph, sources: Sequence[ir.Value]) -> set[ir.Value]:
     """The values that change smoothly with the sources: no index, shape or mask does."""
     found = set(sources)
     for node in graph:
-        if not found.isdisjoint(_reads(node)):
+        if not found.isdisjoint(reads(node)):
             found.update(v for v in node.outputs if "float" in (dtype_name(v) or "float"))
     return found
+
+
+def _steadier_forms(model: ir.Model, sources: list[ir.Value]) -> dict[ir.Value, ir.Value]:
+    """Fused nodes, added beside the patterns that cancel, through which their gradients flow."""
+    fusions = [fusion for fusion in enabled_fusions(frozenset(), lowering=False) if fusion.cancels]
+    dependents, forms = _dependents(model.graph, sources), {}
+    for match, nodes, result in alternatives(model, fusions):
+        inner = {value for node in match.nodes for value in node.outputs}
+        read = {value for node in nodes for value in node.inputs}
+        bypassed = {value for node in match.nodes for value in node.inputs} - inner - read
+        ruled = (store.find_operator(n.domain, n.op_type) for n in nodes if n.inputs)
+        if (
+            bypassed.isdisjoint(dependents)
+            and inner.isdisjoint(sources)
+            and all(operator and operator.gradient for operator in ruled)
+        ):
+            model.graph.insert_before(match.nodes[0], nodes)
+            forms[match.outputs[0]] = result
+        else:
+            edit.discard(nodes)
+    return forms
 
 
 class _Sweep:
     """Half-precision values are widened, so that rules and sums see only float32 and float64."""
 
-    def __init__(self, graph: ir.Graph, opset: int) -> None:
-        self._graph = graph
+    def __init__(self, graph: ir.Graph, opset: int, forms: Mapping[ir.Value, ir.Value]) -> None:
+        self._graph, self._forms = graph, forms
         self.g = Backward(opset, shapes.annotating(opset))
         self._terms: defaultdict[ir.Value, list[ir.Value]] = defaultdict(list)
         self._widened: dict[ir.Value, ir.Value] = {}
@@ -140,8 +150,10 @@ class _Sweep:
         self._terms[target].append(self._wide(seed))
         dependents = _dependents(self._graph, sources)
         for node in reversed(self._graph):
-            if any(self._terms[v] for v in node.outputs) and not dependents.isdisjoint(
-                _reads(node)
+            if node.outputs and (form := self._forms.get(node.outputs[0])):
+                self._terms[form] = self._terms.pop(node.outputs[0], [])
+            elif any(self._terms[v] for v in node.outputs) and not dependents.isdisjoint(
+                reads(node)
             ):
                 with shapes.naming(node):
                     self._differentiate(node, dependents)

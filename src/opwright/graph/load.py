@@ -1,59 +1,81 @@
 """From a user's model to onnx-ir, and back."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from opwright.graph import protos, saved_format
-from opwright.graph.source import ModelLike, Source, read_source
-from opwright.graph.weights import check_inline_weights, locate_weights
+from opwright.graph import host, protos, saved_format
+from opwright.graph.source import ModelLike, read_source
+from opwright.graph.weights import Blobs, attach_weights, locate_weights
 
 
 class UnrepresentableModel(ValueError):
     """onnx-ir cannot hold this model, though ONNX Runtime may well run it."""
 
 
-def load(model: ModelLike | Source) -> ir.Model:
-    """A private, sorted copy with its local functions inlined. External data stays on disk."""
+def load(model: ModelLike) -> ir.Model:
+    """A private, sorted copy with its local functions inlined. The weights stay where they are."""
     source = read_source(model)
-    proto = source.parse()
-    return from_proto(proto, source, locate_weights(proto, source))
+    if source.is_ort_format:
+        raise ValueError(
+            f"{source.label} is in ONNX Runtime's own format, which a Session can run but "
+            "nothing can analyse; pass the .onnx file that it was made from"
+        )
+    proto = source.outline()
+    return from_proto(proto, source.label, locate_weights(proto, source))
 
 
-def from_proto(proto: onnx.ModelProto, source: Source, weights_folder: Path | None) -> ir.Model:
-    """Takes the proto over."""
-    check_inline_weights(proto, source)
+def from_proto(proto: onnx.ModelProto, label: str, blobs: Blobs) -> ir.Model:
+    """Takes over an outline whose weights have been located."""
+    protos.require_definitions(proto.graph, label)
     try:
+        protos.merge_standard_imports(proto)
         protos.set_maps_aside(proto)
         protos.densify(proto)
         model = ir.serde.deserialize_model(proto)
-        if "ai.onnx" in model.opset_imports:
-            model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
         if model.functions:
             _align_function_opsets(model)
             InlinePass()(model)
-        model.graph.sort()
+        if not _is_sorted(model.graph):
+            model.graph.sort()
     except Exception as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
-        raise UnrepresentableModel(f"{source.label} cannot be analysed: {cause}") from error
+        raise UnrepresentableModel(f"{label} cannot be analysed: {cause}") from error
     if model.ir_version < 4:
         # Before version 4 every initializer had to be listed as an input, and none could be fed.
-        fed = [value for value in model.graph.inputs if not value.is_initializer()]
-        model.graph.inputs.clear()
-        model.graph.inputs.extend(fed)
+        for graph in model.graphs():
+            fed = [value for value in graph.inputs if not value.is_initializer()]
+            graph.inputs.clear()
+            graph.inputs.extend(fed)
         model.ir_version = 4
-    saved_format.reopen(model, source.label)
-    if weights_folder:
-        ir.external_data.set_base_dir(model.graph, weights_folder)
+    attach_weights(model, blobs)
+    saved_format.reopen(model, label)
+    if "" not in model.opset_imports and any(not node.domain for node in model.graph.all_nodes()):
+        model.opset_imports[""] = host.newest_opset()  # as ONNX Runtime assumes
+    for node in model.graph.all_nodes():
+        if node.domain and node.domain not in model.opset_imports:
+            versions = (
+                s.since_version for s in onnx.defs.get_all_schemas() if s.domain == node.domain
+            )
+            model.opset_imports[node.domain] = max(versions, default=1)
+    fix_names(model)
     return model
+
+
+def _is_sorted(graph: ir.Graph) -> bool:
+    seen: set[ir.Node | None] = {None}
+    for node in graph.all_nodes():
+        if not seen.issuperset(value.producer() for value in node.inputs if value is not None):
+            return False
+        seen.add(node)
+    return True
 
 
 def _align_function_opsets(model: ir.Model) -> None:
@@ -74,7 +96,6 @@ def _align_function_opsets(model: ir.Model) -> None:
 
 
 def serialize(model: ir.Model) -> onnx.ModelProto:
-    """As it stands: external tensors stay references, relative to the source's folder."""
     proto = ir.serde.serialize_model(model)
     protos.restore_maps(proto)
     return proto
@@ -97,19 +118,23 @@ def fix_names(model: ir.Model) -> None:
 
 
 def _make_unique(wanted: dict[Any, str]) -> None:
-    reserved, given = set(wanted.values()), set()
+    for item, name in zip(wanted, unique_names(wanted.values()), strict=True):
+        if item.name != name:
+            item.name = name
+
+
+def unique_names(wanted: Collection[str]) -> Iterator[str]:
+    reserved, given = set(wanted), set()
     suffixes: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))
-    for item, name in wanted.items():
+    for name in wanted:
         if name in given:
             candidates = (f"{name}_{suffix}" for suffix in suffixes[name])
             name = next(free for free in candidates if free not in reserved and free not in given)
         given.add(name)
-        if item.name != name:
-            item.name = name
+        yield name
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
     """A self-contained ModelProto, to hand to the user."""
     fix_names(model)
-    ir.external_data.load_to_model(model)
     return serialize(model)

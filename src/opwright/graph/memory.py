@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from opwright.graph import shapes
-from opwright.graph.load import fix_names, load
+from opwright.graph.load import load
 from opwright.graph.source import ModelLike
 from opwright.registry import store
 from opwright.registry.arguments import whole_number
 from opwright.registry.operator import Memory
-from opwright.registry.values import dtype_name, shape_of, shape_text, subgraphs
+from opwright.registry.values import dtype_name, reads, shape_of, shape_text, subgraphs
 from opwright.tables import Table
 
 
@@ -59,9 +59,8 @@ def peak_memory(
     For the model that a Session runs, pass ``fuse(model).model``.
     """
     loaded = load(model)
-    fix_names(loaded)
     _bind(loaded, {} if dims is None else dims)
-    shapes.infer(loaded, strict=True)
+    shapes.infer(loaded, shapes.Trust(hints="sizes", outputs=False), strict=True)
     graph, sizes = loaded.graph, _Sizes()
     weights = sizes.total(
         [
@@ -154,8 +153,7 @@ def _rows(graph: ir.Graph, held: int, sizes: _Sizes) -> Iterator[MemoryRow]:
     nodes = [node for node in graph if not _is_constant(node)]
     last_use = {value: node for node in nodes for value in node.outputs}
     for node in nodes:
-        inner = (v for part in subgraphs(node) for n in part.all_nodes() for v in n.inputs)
-        last_use.update({v: node for v in (*node.inputs, *inner) if v in last_use})
+        last_use.update({value: node for value in reads(node) if value in last_use})
     freed = dict.fromkeys(nodes, 0)
     for value, node in last_use.items():
         freed[node] += 0 if value.is_graph_output() else sizes.total([value])

@@ -15,6 +15,8 @@ from opwright.registry.options import Options
 from opwright.registry.values import dtype_name
 from opwright.registry.view import registered_backends
 
+NO_KERNEL = "opwright has no kernel for this operator"
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -39,7 +41,7 @@ def choose(
     """``graph`` says where a node that is in none yet would go."""
     operator = store.find_operator(node.domain, node.op_type)
     if operator is None or not operator.backends:
-        return Choice("opwright has no kernel for this operator")
+        return Choice(NO_KERNEL)
     opset = model.opset_imports.get(node.domain, operator.since)
     if operator.schema is None and not operator.since <= opset <= operator.until:
         return Choice(f"the kernels cover opsets {operator.since} to {operator.until}, not {opset}")

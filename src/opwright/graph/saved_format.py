@@ -39,7 +39,13 @@ def reopen(model: ir.Model, label: str) -> None:
     for node in model.graph.all_nodes():
         if node.domain != DOMAIN:
             continue
-        node.attributes.pop(_NODE_KEY, None)
+        if "prepared" in node.attributes:
+            raise ValueError(
+                f"{label} was saved from inside a Session, and {node_label(node)} has lost its "
+                "weights; save the original model with opwright.optimize"
+            )
+        for name in (_NODE_KEY, "isa", *_core.tuning_parameters()):  # the last Session's choices
+            node.attributes.pop(name, None)
         home = store.find_operator(DOMAIN, node.op_type) or homes.get(node.op_type)
         if home is None:
             raise ValueError(f"{node_label(node)} is unknown to this release; upgrade opwright")

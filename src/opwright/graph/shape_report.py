@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from opwright.graph import shapes
-from opwright.graph.load import fix_names, load, to_proto
+from opwright.graph.load import load, to_proto
 from opwright.graph.source import ModelLike
 from opwright.registry.shape_rule import Dim
 from opwright.registry.values import dtype_name, shape_of, shape_text
@@ -58,8 +58,7 @@ def graph_table(graph: ir.Graph, constraints: Iterable[shapes.Constraint]) -> Ta
 
 def _inferred(model: ModelLike) -> tuple[ir.Model, list[shapes.Constraint]]:
     graph = load(model)
-    fix_names(graph)
-    return graph, shapes.infer(graph, strict=True)
+    return graph, list(shapes.infer(graph, shapes.Trust(hints="sizes"), strict=True).constraints)
 
 
 def _constraint_text(constraint: shapes.Constraint) -> str:

@@ -121,7 +121,7 @@ def profile(
     at_least("runs", runs, 1)
     source = read_source(model)
     _, ready, notes = prepare_feeds(source, feeds, dims, {}, 0)
-    session = Session(source.path or source.data, threads)
+    session = Session(source, threads)
     calls: dict[str, Run] = {OURS: partial(session.run, None, ready)}
     calls[OURS]()
     nodes = {OURS: _our_nodes(source, session, ready, runs)}
@@ -139,7 +139,7 @@ def profile(
 def _our_nodes(
     source: Source, session: Session, feeds: Mapping[str, Any], runs: int
 ) -> Table[NodeTime]:
-    model, routes = source.path or source.data, list(session.explain())
+    model, routes = source, list(session.explain())
     if session.plan == "hosted":
 
         def open_traced(prefix: str) -> tuple[Any, Run]:

@@ -69,7 +69,7 @@ def route_explorer(
     """Switch backends off, and see each node's route, its reason and the model's latency change."""
     source = read_source(model)
     _, ready, notes = prepare_feeds(source, feeds, dims, {}, 0)
-    session = partial(Session, source.path or source.data, threads)
+    session = partial(Session, source, threads)
     default = session()
     fixed: dict[str, Run] = {f"{OURS} by default": partial(default.run, None, ready)}
     try:

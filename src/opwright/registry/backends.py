@@ -82,9 +82,9 @@ class NativeBackend(Backend):
     def kernel_name(self, dtype: str, options: Options) -> str:
         return usage_name(self.family, dtype, self.isa(dtype, options))
 
-    def configure(self, node: ir.Node, dtype: str, options: Options) -> tuple[str, str | None]:
-        """Add this Session's attributes to a node; return the type it computes in, and a remark."""
-        return dtype, None
+    def configure(self, node: ir.Node, dtype: str, options: Options) -> tuple[str, str, str | None]:
+        """Add this Session's attributes to a node; return its type and ISA, and a remark."""
+        return dtype, options.isa, None
 
     def obstacle(self, dtype: str, options: Options) -> str | None:
         if self.vectorised and options.isa == "scalar":

@@ -16,6 +16,14 @@ from opwright.registry.values import dtype_name, onnx_type
 Operand: TypeAlias = ir.Value | npt.ArrayLike | None
 
 
+_NOMINAL = "opwright.nominal_cast"
+
+
+def is_nominal_cast(node: ir.Node) -> bool:
+    """A Cast that the model itself wrote is not: it has to keep its place, and so its rounding."""
+    return node.op_type == "Cast" and _NOMINAL in node.meta
+
+
 def as_tensor(value: npt.ArrayLike, dtype: npt.DTypeLike | None) -> ir.TensorProtocol:
     """A copy. Rounding to a narrower float is expected; losing a fraction is an error."""
     given = np.asarray(value)
@@ -103,6 +111,13 @@ class Emitter:
             return value
         result = self.Cast(value, to=int(onnx_type(dtype)))
         result.dtype = onnx_type(dtype)
+        return result
+
+    def nominal_cast(self, value: ir.Value, dtype: str) -> ir.Value:
+        """Back to the model's half type, which rounds only if the value leaves the graph."""
+        result = self.cast(value, dtype)
+        if result is not value:
+            self.nodes[-1].meta[_NOMINAL] = True
         return result
 
     def with_axes(

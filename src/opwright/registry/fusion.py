@@ -35,6 +35,8 @@ class Fusion:
     """Writes ai.opwright nodes, so it runs only for a Session or ``optimize``."""
     shareable: Collection[str] = ()
     """Operators of the pattern that are cheap enough to stay behind for other readers."""
+    cancels: bool = False
+    """The pattern's own gradient would lose its digits, so the fused node's rule is used."""
 
     @cached_property
     def finder(self) -> Patterns:

@@ -1,6 +1,6 @@
 """Finds onnxscript patterns in a graph, with operands in either order."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -17,6 +17,8 @@ class Match:
     nodes: Sequence[ir.Node]
     """The last node comes first."""
     outputs: Sequence[ir.Value]
+    named_attributes: Mapping[ir.Node, Collection[str]] = field(default_factory=dict)
+    """Those that the pattern says something about."""
 
     def __getitem__(self, name: str) -> ir.Value:
         value: ir.Value = self.bindings[name]
@@ -84,6 +86,15 @@ class Patterns:
             graphs.setdefault(graph.output_node.op_type, []).append(graph)
         return graphs
 
+    @cached_property
+    def _operator_sets(self) -> set[frozenset[str]]:
+        graphs = (graph for graphs in self.by_last_operator.values() for graph in graphs)
+        return {frozenset(node.op_type for node in graph) for graph in graphs}
+
+    def could_match(self, op_types: set[str]) -> bool:
+        """In a graph that has only these operators."""
+        return any(needed <= op_types for needed in self._operator_sets)
+
     def _sieve(self, op_type: str) -> _Sieve:
         if op_type not in self._sieves:
             sieve, graphs = _Sieve(), self.by_last_operator.get(op_type, ())
@@ -97,4 +108,5 @@ class Patterns:
             # A matcher keeps its last graph, so a shared one would pin weights and mix up threads.
             matcher: Any = Pattern(variant)
             if found := matcher.match(None, node.graph, node, check_nodes_are_removable=False):
-                yield Match(found.bindings, list(dict.fromkeys(found.nodes)), found.outputs)
+                named = {own: part.attributes for part, own in found.node_bindings.items()}
+                yield Match(found.bindings, list(dict.fromkeys(found.nodes)), found.outputs, named)

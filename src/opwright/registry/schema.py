@@ -98,23 +98,23 @@ class Schema:
                     f"input {parameter.name} is {dtype} but {name} is {other}; cast one of them"
                 )
 
-    def check_attributes(self, node: ir.Node, *, allow_others: bool = False) -> None:
+    def check_attributes(self, node: ir.Node) -> None:
         for attribute in self.attributes:
             if attribute.name in node.attributes:
                 attribute.check(node.attributes[attribute.name])
             elif attribute.required:
                 raise ValueError(f"attribute {attribute.name!r} is required")
         known = [attribute.name for attribute in self.attributes]
-        for name in () if allow_others else node.attributes:
+        for name in node.attributes:
             if name not in known:
                 raise ValueError(
                     f"unknown attribute {name!r}; it takes {', '.join(known) or 'none'}"
                 )
 
-    def check(self, node: ir.Node, *, allow_other_attributes: bool = False) -> None:
+    def check(self, node: ir.Node) -> None:
         self.check_arity(node)
         self.check_types(node)
-        self.check_attributes(node, allow_others=allow_other_attributes)
+        self.check_attributes(node)
 
     @property
     def signature(self) -> str:

@@ -1,17 +1,18 @@
 """Turns the strings, dicts and lambdas of a notebook cell into a schema and fusions."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import Constant, Var
 
+from opwright.registry import lookup
 from opwright.registry.emitter import Emitter
 from opwright.registry.fusion import Fusion, Match, Refusal, require_scalar
 from opwright.registry.schema import Attribute, Parameter, Schema
-from opwright.registry.values import constant, dtype_name, shape_of
+from opwright.registry.values import constant, dtype_name, node_label, shape_of
 
 _ATTRIBUTE_TYPES = ("int", "float", "string", "ints", "floats", "strings")
 
@@ -122,6 +123,8 @@ def make_fusion(name: str, given: Any, schema: Schema) -> Fusion:
             raise Refusal(reason)
 
     def rewrite(g: Emitter, match: Match) -> Sequence[ir.Value]:
+        for node, named in match.named_attributes.items():
+            _require_defaults(node, named, g.opset)
         inputs = (match[variable] for variable in variables)
         return g.node(
             schema.op_type, *inputs, domain=schema.domain, outputs=len(schema.outputs), **attributes
@@ -141,6 +144,36 @@ def _check_replacement(
         schema.check(ir.node(schema.op_type, values, attributes, num_outputs=len(schema.outputs)))
     except (TypeError, ValueError) as error:
         raise type(error)(f"{what} would write a node that breaks the schema: {error}") from None
+
+
+def _require_defaults(node: ir.Node, named: Collection[str], opset: int) -> None:
+    """An attribute that a pattern leaves out means its default, as in the latest opset."""
+    if node.domain not in lookup.domains_of(node.op_type):
+        if others := sorted(set(node.attributes) - set(named)):
+            raise Refusal(f"{node_label(node)} has {others[0]}, and the pattern does not")
+        return
+    latest = {a.name: a for a in lookup.schema(node.op_type, node.domain).attributes}
+    rank = len(shape_of(node.inputs[0]) or ()) if node.inputs else 0
+
+    def meaning(name: str, value: Any) -> Any:
+        if name == "axis" and rank and value is not None:
+            return value % rank
+        if name == "perm" and value is None and rank:
+            return tuple(range(rank))[::-1]
+        if isinstance(value, float):
+            return np.float32(value)
+        return tuple(value) if isinstance(value, list) else value
+
+    for own in lookup.schema(node.op_type, node.domain, None if node.domain else opset).attributes:
+        expected = latest.get(own.name, own)
+        if own.name in named or expected.required:
+            continue
+        given = node.attributes.get(own.name)
+        found = own.default if given is None else given.value
+        if meaning(own.name, found) != meaning(own.name, expected.default):
+            raise Refusal(
+                f"{node_label(node)} has {own.name}={found!r}, where the pattern has the default"
+            )
 
 
 def _require_types(schema: Schema, inputs: Sequence[ir.Value]) -> None:

@@ -1,16 +1,26 @@
 """The operators that this process knows."""
 
+import os
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
     from opwright.registry.operator import Operator
 
+Operators: TypeAlias = Mapping[tuple[str, str], "Operator"]
+
 _operators: dict[tuple[str, str], "Operator"] = {}
 _built_in: dict[tuple[str, str], "Operator"] = {}
 _pending: list[Callable[[], None]] = []
+_in_view: ContextVar[Operators | None] = ContextVar("operators", default=None)
 _lock = threading.RLock()
+# A child must inherit neither half a registry nor a lock that another thread holds.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 def load_on_first_use(register: Callable[[], None]) -> None:
@@ -40,8 +50,22 @@ def remove_operator(domain: str, op_type: str) -> None:
     del _loaded()[domain, op_type]
 
 
+def snapshot() -> Operators:
+    return dict(_in_view.get() or _loaded())
+
+
+@contextmanager
+def as_of(operators: Operators) -> Iterator[None]:
+    """Look operators up in a snapshot, in this thread only."""
+    token = _in_view.set(operators)
+    try:
+        yield
+    finally:
+        _in_view.reset(token)
+
+
 def find_operator(domain: str, op_type: str) -> "Operator | None":
-    return _loaded().get((domain, op_type))
+    return (_in_view.get() or _loaded()).get((domain, op_type))
 
 
 def built_in_operator(domain: str, op_type: str) -> "Operator | None":
@@ -51,4 +75,4 @@ def built_in_operator(domain: str, op_type: str) -> "Operator | None":
 
 
 def all_operators() -> list["Operator"]:
-    return [operator for _, operator in sorted(_loaded().items())]
+    return [operator for _, operator in sorted(snapshot().items())]

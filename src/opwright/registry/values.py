@@ -12,6 +12,8 @@ from opwright.dtypes import Array, epsilon
 from opwright.registry.shape_rule import Dim, TensorInfo
 
 _FOLDED = ("Identity", "Cast", "CastLike", "Sqrt", "Reshape", "Unsqueeze")
+_GRAPH_KINDS = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
+_FIXED = "opwright.fixed"
 _DEEPEST_FOLD = 8  # keeps a long chain with many readers linear
 # Between these, NumPy casts as ONNX does.
 _PLAIN_TYPES = ("float64", "float32", "float16", "bfloat16", "int64", "int32")
@@ -21,11 +23,11 @@ def dtype_name(value: ir.Value | None) -> str | None:
     """NumPy's name for a tensor's type. None if it is unknown, or the value is no tensor."""
     if value is None or not isinstance(value.type, ir.TensorType):
         return None
-    return _name_of(value.type.dtype)
+    return name_of_type(value.type.dtype)
 
 
 @cache  # NumPy works a name out anew each time, which took a tenth of loading
-def _name_of(dtype: ir.DataType) -> str | None:
+def name_of_type(dtype: ir.DataType) -> str | None:
     if dtype == ir.DataType.UNDEFINED:
         return None
     return "string" if dtype == ir.DataType.STRING else dtype.numpy().name
@@ -66,6 +68,10 @@ def constant_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
     producer = value.producer()
     if producer is not None and "sparse_value" in producer.attributes:
         return None
+    if producer is None:
+        return value.const_value
+    if producer.op_type != "Constant" or producer.domain or len(producer.attributes) != 1:
+        return None
     return ir.convenience.get_const_tensor(value)
 
 
@@ -96,6 +102,15 @@ def _folded(value: ir.Value | None, largest: float, depth: int) -> Array | None:
         return np.asarray(np.sqrt(source) if node.op_type == "Sqrt" else source).astype(
             dtype, copy=False
         )
+
+
+def mark_fixed(value: ir.Value) -> None:
+    value.meta[_FIXED] = True
+
+
+def is_fixed(value: ir.Value | None) -> bool:
+    """Does it follow from constants alone? It may have been left for ONNX Runtime to work out."""
+    return value is None or _FIXED in value.meta or constant_tensor(value) is not None
 
 
 def scalar(value: ir.Value | None) -> float | None:
@@ -139,6 +154,17 @@ def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
             yield attribute.as_graph()
         elif attribute.type == ir.AttributeType.GRAPHS:
             yield from attribute.as_graphs()
+
+
+def has_subgraphs(node: ir.Node) -> bool:
+    return any(attribute.type in _GRAPH_KINDS for attribute in node.attributes.values())
+
+
+def reads(node: ir.Node) -> Iterator[ir.Value]:
+    """Its inputs, and whatever the nodes in its subgraphs read."""
+    yield from filter(None, node.inputs)
+    for graph in subgraphs(node):
+        yield from (value for inner in graph.all_nodes() for value in filter(None, inner.inputs))
 
 
 def node_label(node: ir.Node) -> str:

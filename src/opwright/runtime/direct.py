@@ -5,18 +5,33 @@ import onnx_ir as ir
 from opwright import _core
 from opwright.dtypes import Array, kernel_ready
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import constant
+from opwright.registry.values import constant, constant_tensor, dtype_name, node_label
 from opwright.runtime.plan import Settings, prepare
 
 _ABSENT = -1
+_CONVERSIONS: dict[str | None, str] = {
+    "float32": "ToFloat32",
+    "float16": "ToFloat16",
+    "bfloat16": "ToBFloat16",
+}
+
+
+def _is_step(node: ir.Node) -> bool:
+    if node.op_type == "Cast":  # that of a constant is read as a constant
+        return constant_tensor(node.inputs[0]) is None
+    return node.domain == DOMAIN
+
+
+def _conversion(cast: ir.Node) -> _core.Node:
+    return _core.Node(_CONVERSIONS[dtype_name(cast.outputs[0])], {}, node_label(cast))
 
 
 def direct_plan(graph: ir.Graph, settings: Settings) -> _core.DirectPlan:
-    nodes = [node for node in graph if node.domain == DOMAIN]
+    nodes = list(filter(_is_step, graph))
     steps = []
     constants: dict[ir.Value, Array] = {}
     for node in nodes:
-        native, absorbed = prepare(node, settings)
+        native, absorbed = prepare(node, settings) if node.domain else (_conversion(node), set())
         inputs = [None if i in absorbed else value for i, value in enumerate(node.inputs)]
         steps.append((native, inputs))
         for value in inputs:
@@ -25,7 +40,7 @@ def direct_plan(graph: ir.Graph, settings: Settings) -> _core.DirectPlan:
                 and value not in constants
                 and (array := constant(value)) is not None
             ):
-                # A view could be of a mapped file, which may change under us.
+                # A view would keep the whole model alive.
                 constants[value] = kernel_ready(array.copy())
     values = (*graph.inputs, *constants, *(value for node in nodes for value in node.outputs))
     slots: dict[ir.Value | None, int] = {None: _ABSENT, **{v: i for i, v in enumerate(values)}}

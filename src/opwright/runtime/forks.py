@@ -3,16 +3,24 @@
 import ctypes
 import os
 import weakref
-from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+import onnxruntime  # noqa: F401  (it decides on its telemetry as it is imported)
 
 from opwright import _core
 
-_callbacks: set[weakref.WeakMethod[Callable[[], None]]] = set()
+
+class ForkAware(Protocol):
+    def _after_fork(self) -> None: ...
 
 
-def call_in_children(method: Callable[[], None]) -> None:
-    """For as long as the method's object lives."""
-    _callbacks.add(weakref.WeakMethod(method, _callbacks.discard))
+_watchers: weakref.WeakSet[ForkAware] = weakref.WeakSet()
+
+
+def tell_in_children(watcher: ForkAware) -> None:
+    """For as long as it lives."""
+    _watchers.add(watcher)
 
 
 def never_free(value: object) -> None:
@@ -20,12 +28,22 @@ def never_free(value: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
+def _telemetry_may_run() -> bool:
+    if os.environ.get("ORT_DISABLE_TELEMETRY", "").lower() not in ("1", "true"):
+        return True
+    # The variable may have been set after an earlier import. The telemetry's database shows that.
+    mappings = Path("/proc/self/maps")
+    return mappings.exists() and b"/.onnxruntime/onnxruntime.db" in mappings.read_bytes()
+
+
+_TELEMETRY = _telemetry_may_run()
+
+
 def _in_child() -> None:
-    for reference in list(_callbacks):
-        if method := reference():
-            method()
-    # ONNX Runtime starts a telemetry thread on import, and waits for it as the process ends.
-    if os.environ.get("ORT_DISABLE_TELEMETRY") != "1":
+    for watcher in list(_watchers):
+        watcher._after_fork()
+    # ONNX Runtime waits for its telemetry thread as the process ends.
+    if _TELEMETRY:
         _core.exit_without_destructors()
 
 

@@ -1,82 +1,43 @@
 """The plan in which ONNX Runtime hosts the graph, and our nodes run inside it."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime as ort
-from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 
 from opwright import _core
 from opwright.dtypes import BFLOAT16
-from opwright.graph import edit
-from opwright.graph.load import fix_names, serialize
+from opwright.graph import edit, saved_format
+from opwright.graph.host import ORT_ERRORS, open_session, plain_message
+from opwright.graph.load import fix_names
+from opwright.graph.weights import Blobs
 from opwright.machine import library_path
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import dtype_name
+from opwright.runtime.handover import Handover
+from opwright.runtime.host_options import FOLDER_ENTRY, HostOptions
 from opwright.runtime.plan import Settings, prepare
-
-ORT_ERRORS: tuple[type[Exception], ...] = (
-    RuntimeError,
-    *(
-        error
-        for error in vars(ort_state).values()
-        if isinstance(error, type) and issubclass(error, Exception)
-    ),
-)
-_FATAL_ONLY = 4  # its errors reach the user as exceptions, so the log would only repeat them
-
-
-def plain_message(error: Exception) -> str:
-    """ONNX Runtime's message on one line, without its status code and C++ source position."""
-    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
-    text = re.sub(r"\S+\.(cc|h):\d+ .*?\)( const)? (?=[A-Z\[a-z])", "", text)
-    return " ".join(text.split())
-
-
-def _open(model: bytes, settings: Settings, with_library: bool) -> ort.InferenceSession:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = settings.threads
-    options.log_severity_level = _FATAL_ONLY
-    # Threads spin between the nodes of a run, but not between runs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    if settings.weights_folder:
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", str(settings.weights_folder)
-        )
-    if with_library:
-        options.register_custom_ops_library(library_path())
-    if settings.configure:
-        settings.configure(options)
-    try:
-        session = ort.InferenceSession(
-            model, options, providers=["CPUExecutionProvider"], enable_fallback=0
-        )
-    except ORT_ERRORS as error:
-        message = plain_message(error)
-        if re.search(r"under development|Unsupported model IR version", message):
-            message = (
-                f"it is newer than ONNX Runtime {ort.__version__} supports; export it with an "
-                f"older opset, or upgrade onnxruntime ({message})"
-            )
-        raise ValueError(f"ONNX Runtime cannot load {settings.label}: {message}") from None
-    session._model_bytes = None  # kept only to change providers, at the cost of all the weights
-    return session
 
 
 class HostedPlan:
     def __init__(
         self,
         model: bytes,
-        settings: Settings,
-        handles: Sequence[_core.PreparedHandle] = (),
+        options: HostOptions,
+        label: str,
+        weights_folder: Path | None = None,
         widened_outputs: Mapping[str, str] | None = None,
     ) -> None:
-        self.session = _open(model, settings, with_library=bool(handles))
-        self._handles = handles
+        if weights_folder:
+            options.add_session_config_entry(FOLDER_ENTRY, str(weights_folder))
+        self.session = open_session(model, options, label)
+        # Kept only to change providers, which a Session never does.
+        self.session._model_bytes = None
+        self._options = options  # holds the values that configure gave it
         self._outputs = [arg.name for arg in self.session.get_outputs()]
         self._stand_ins = widened_outputs or {}
         self._widened = set(self._stand_ins.values())
@@ -91,7 +52,7 @@ class HostedPlan:
             }
         try:
             results: list[Any] = self.session.run(names, feeds, run_options)
-        except (ort_state.InvalidArgument, ort_state.Fail, ort_state.RuntimeException) as error:
+        except ORT_ERRORS as error:
             raise ValueError(plain_message(error)) from None
         if self._widened:
             return [
@@ -107,16 +68,31 @@ def _ort_bfloat16(array: Any) -> ort.OrtValue:
     )
 
 
+def untouched_plan(outline: onnx.ModelProto, blobs: Blobs, settings: Settings) -> HostedPlan:
+    options = settings.take_host()
+    with Handover(embedded=bool(options.optimized_model_filepath)) as handover:
+        data, folder = handover.of_outline(outline, blobs)
+        return HostedPlan(data, options, settings.label, folder)
+
+
 def hosted_plan(model: ir.Model, settings: Settings) -> HostedPlan:
-    handles = [
-        _hand_over(node, settings)
-        for node in list(model.graph.all_nodes())
-        if node.domain == DOMAIN
-    ]
+    options = settings.take_host()
+    # A model that ONNX Runtime saves must stand alone, so its nodes pack their own weights.
+    saved = bool(options.optimized_model_filepath)
+    ours = [node for node in model.graph.all_nodes() if node.domain == DOMAIN]
+    if ours:
+        options.register_custom_ops_library(library_path())
+    if saved:
+        for node in ours:
+            node.attributes.update({k: ir.AttrInt64(k, v) for k, v in settings.tuning.items()})
+        saved_format.mark(model)
+    _handles = [] if saved else [_hand_over(node, settings) for node in ours]  # until it has loaded
     widened = _widen_bfloat16_outputs(model)
     fix_names(model)
     stand_ins = {name: value.name or "" for name, value in widened.items()}
-    return HostedPlan(serialize(model).SerializeToString(), settings, handles, stand_ins)
+    with Handover(embedded=saved) as handover:
+        data, folder = handover.of_graph(model)
+        return HostedPlan(data, options, settings.label, folder, stand_ins)
 
 
 def _hand_over(node: ir.Node, settings: Settings) -> _core.PreparedHandle:

@@ -1,6 +1,8 @@
 """A model's inputs and outputs, and the checks on what is fed to them."""
 
-from collections.abc import Mapping, Sequence
+import ctypes
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +12,7 @@ import onnx
 from opwright import _core
 from opwright.dtypes import BFLOAT16, Array, kernel_ready
 from opwright.registry.array_kernel import to_array
+from opwright.registry.shape_rule import Dim
 
 
 @dataclass(frozen=True)
@@ -71,16 +74,7 @@ class Interface:
         self.outputs = [describe(info) for info in graph.output]
         self._feedable = {arg.name: arg for arg in (*self.inputs, *self.overridable)}
         self._output_names = {arg.name for arg in self.outputs}
-        self.accepts = _core.FeedCheck(
-            [
-                (
-                    arg.name,
-                    arg.dtype,
-                    [d if isinstance(d, int) else -1 for d in arg.shape] if arg.ranked else None,
-                )
-                for arg in self.inputs
-            ]
-        ).accepts
+        self.accepts = _core.FeedCheck(list(_quick_checks(self.inputs))).accepts
         """The quick test: can these feeds be used just as they are?"""
 
     def output_names(self, names: Sequence[str]) -> list[str] | None:
@@ -93,6 +87,13 @@ class Interface:
                 f"unknown outputs {unknown}; the model has {[arg.name for arg in self.outputs]}"
             )
         return listed or None
+
+    def promises(self, feeds: Mapping[str, Any]) -> list[tuple[Sequence[Dim], Sequence[int]]]:
+        """Each fed tensor's declared shape, beside its own."""
+        args = ((self._feedable[name], value) for name, value in feeds.items())
+        return [
+            (arg.shape, value.shape) for arg, value in args if arg.ranked and hasattr(value, "ndim")
+        ]
 
     def conform(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The same values as kernels need them, or an error that says what is wrong."""
@@ -111,15 +112,51 @@ class Interface:
                 if names
             ]
             raise ValueError(f"{' and '.join(problems)}; the model takes {list(self._feedable)}")
-        return {name: _conform(self._feedable[name], value) for name, value in feeds.items()}
+        defaults = {arg.name for arg in self.overridable}
+        return {
+            name: _conform(self._feedable[name], value)
+            for name, value in feeds.items()
+            if value is not None or name not in defaults
+        }
+
+
+def _quick_checks(inputs: Sequence[NodeArg]) -> Iterator[tuple[str, object, list[int] | None]]:
+    names = Counter(dim for arg in inputs for dim in arg.shape if isinstance(dim, str))
+    shared = {name: -2 - i for i, name in enumerate(n for n, count in names.items() if count > 1)}
+    for arg in inputs:
+        sizes = [dim if isinstance(dim, int) else shared.get(dim or "", -1) for dim in arg.shape]
+        yield arg.name, arg.dtype, sizes if arg.ranked else None
+
+
+def are_kept(promises: Iterable[tuple[Sequence[Dim], Sequence[int]]]) -> bool:
+    """Is each shape as declared, with one size to each name?"""
+    sizes: dict[str, int] = {}
+    return all(
+        len(declared) == len(found)
+        and all(
+            dim is None or size == (sizes.setdefault(dim, size) if isinstance(dim, str) else dim)
+            for dim, size in zip(declared, found, strict=True)
+        )
+        for declared, found in promises
+    )
+
+
+def array_of(value: Any) -> Array:
+    """An OrtValue's tensor. Its own ``numpy`` lacks bfloat16."""
+    if value.data_type() != "tensor(bfloat16)":
+        return np.asarray(value.numpy())
+    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(content, BFLOAT16).reshape(value.shape())
 
 
 def _conform(arg: NodeArg, value: Any) -> Any:
     if arg.dtype is None:
         return _native_order(value)
     label = f"input {arg.name!r}"
+    if value is None:
+        raise TypeError(f"{label} is None, but the model has no default for it")
     if type(value).__name__ == "OrtValue":
-        value = value.numpy()
+        value = array_of(value)
     array = to_array(label, value)
     if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
         array = _typed(label, array, arg.dtype)
@@ -129,7 +166,7 @@ def _conform(arg: NodeArg, value: Any) -> Any:
             f"{label} is {array.dtype} but the model takes {arg.dtype}; "
             f"convert it with .astype('{arg.dtype}')"
         )
-    if arg.ranked:
+    if arg.shape:  # ONNX Runtime takes any shape for a scalar
         wanted = f"the model takes {arg.shape}"
         if array.ndim != len(arg.shape):
             raise ValueError(

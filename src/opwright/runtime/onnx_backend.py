@@ -9,7 +9,8 @@ import onnx_ir as ir
 from onnx import version_converter
 from onnx.backend import base
 
-from opwright.graph.builder import GraphBuilder, newest_opset
+from opwright.graph.builder import GraphBuilder
+from opwright.graph.host import newest_opset
 from opwright.runtime.session import Session
 
 

@@ -1,16 +1,14 @@
 """What every way of running a lowered graph has in common."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import onnx_ir as ir
-import onnxruntime as ort
 
 from opwright import _core
 from opwright.dtypes import kernel_ready
 from opwright.registry.values import attribute_values, constant, node_label
+from opwright.runtime.host_options import Configure, HostOptions
 
 
 class Plan(Protocol):
@@ -19,14 +17,20 @@ class Plan(Protocol):
     ) -> list[Any]: ...
 
 
-@dataclass(frozen=True)
 class Settings:
-    label: str
-    """What to call the model in an error."""
-    weights_folder: Path | None
-    threads: int
-    tuning: Mapping[str, int]
-    configure: Callable[[ort.SessionOptions], None] | None
+    def __init__(
+        self, label: str, threads: int, tuning: Mapping[str, int], configure: Configure | None
+    ) -> None:
+        self.label = label
+        """What to call the model in an error."""
+        self.threads, self.tuning, self._configure = threads, tuning, configure
+        self.first_host = HostOptions(threads, configure)
+        """Made before any plan, since ``configure`` may change the weights."""
+        self._unused = [self.first_host]
+
+    def take_host(self) -> HostOptions:
+        """Options for one session of ONNX Runtime."""
+        return self._unused.pop() if self._unused else HostOptions(self.threads, self._configure)
 
 
 def prepare(node: ir.Node, settings: Settings) -> tuple[_core.Node, set[int]]:

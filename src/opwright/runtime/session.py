@@ -1,37 +1,32 @@
 """The drop-in for ``onnxruntime.InferenceSession``."""
 
-import dataclasses
-import gc
+import pickle
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
-import onnx_ir as ir
 import onnxruntime as ort
 
 from opwright import _core
-from opwright.graph.collector import collector_paused
-from opwright.graph.load import UnrepresentableModel, from_proto
-from opwright.graph.lower import Route, lower, runs_directly
-from opwright.graph.source import ModelLike, Source, read_source
-from opwright.graph.weights import locate_weights
+from opwright.graph.lower import Route
+from opwright.graph.source import ModelLike, read_source
+from opwright.registry import store
 from opwright.registry.arguments import thread_count
-from opwright.registry.backends import DOMAIN
 from opwright.registry.tuning import Tuning
-from opwright.registry.values import dtype_name, shape_of
 from opwright.registry.view import make_options
 from opwright.runtime import forks
-from opwright.runtime.direct import direct_plan
-from opwright.runtime.hosted import HostedPlan, hosted_plan
-from opwright.runtime.interface import Interface, NodeArg
-from opwright.runtime.keepsake import Keepsake
-from opwright.runtime.plan import Plan, Settings
-from opwright.runtime.staged import StagedPlan
+from opwright.runtime.building import Built, build
+from opwright.runtime.hosted import HostedPlan
+from opwright.runtime.interface import NodeArg, are_kept
+from opwright.runtime.plan import Settings
 from opwright.tables import Table
 
-_LARGE_MODEL_BYTES = 1 << 20
+_Run: TypeAlias = Callable[[list[str] | None, dict[str, Any], Any], list[Any]]
+
+_LARGE_MODEL_BYTES = 16 << 20
 _PLAN_NOTES = {
     "direct": "Plan: every node has a kernel, so they are called directly.",
     "hosted": "Plan: ONNX Runtime hosts the graph, and the native nodes run inside it.",
@@ -50,7 +45,7 @@ class Session:
         disable: Names of backends, kernels and fusions to leave out of this Session.
         tuning: Values for ``tuning_parameters()``, by key.
         backend: A backend to try first, such as ``"portable"``.
-        configure: Called with the ``SessionOptions`` of ONNX Runtime, where that hosts the graph.
+        configure: Called with the ``SessionOptions`` that ONNX Runtime would host the graph with.
     """
 
     plan: str
@@ -82,15 +77,9 @@ class Session:
             tuple(self._options.disable),
             self._options.tuning,
         )
-        source = read_source(model)
-        self._keepsake = Keepsake(source)
-        self._build(source)
-        if len(source.data) > _LARGE_MODEL_BYTES:
-            del source
-            gc.collect()  # the graph is full of cycles, and holds the weights
-            _core.trim_heap()
-        if self.plan != "direct":
-            forks.call_in_children(self._after_fork)
+        # A fork or a copy builds anew, whatever has become of the file and the registry.
+        self._source, self._operators = read_source(model).private_copy(), store.snapshot()
+        self._start()
 
     def run(
         self,
@@ -100,11 +89,14 @@ class Session:
     ) -> list[Any]:
         """The named outputs, or all of them for None. Safe to call from many threads at once."""
         feeds: Any = input_feed
+        run = self._run
         if not self._accepts(feeds):
             feeds = self._interface.conform(feeds)
+            if not are_kept(self._interface.promises(feeds)):
+                run = self._run_cautiously
         if output_names is None:
-            return self._run(None, feeds, run_options)
-        return self._run(self._interface.output_names(output_names), feeds, run_options)
+            return run(None, feeds, run_options)
+        return run(self._interface.output_names(output_names), feeds, run_options)
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._interface.inputs)
@@ -117,82 +109,115 @@ class Session:
 
     def explain(self) -> Table[Route]:
         """A row per node: what runs it, and why."""
-        for warning in self._warnings:
+        built = self._built
+        for warning in built.warnings:
             warnings.warn(warning, stacklevel=2)
-        native = any(row.route == "native" for row in self._routes)
+        native = any(row.route == "native" for row in built.routes)
         plan = _PLAN_NOTES[self.plan] if native else "Plan: ONNX Runtime runs the whole graph."
-        notes = [plan, *(f"Warning: {warning}." for warning in self._warnings)]
-        return Table(Route, self._routes, notes)
+        notes = [plan, *built.notes, *(f"Warning: {warning}." for warning in built.warnings)]
+        return Table(Route, built.routes, notes)
 
     def end_profiling(self) -> str | None:
         """The file with ONNX Runtime's trace, if it is the host and ``configure`` asked for one."""
-        hosted = isinstance(self._plan, HostedPlan) and self._plan.session.end_profiling()
-        return hosted or None
+        plan = self._built.plan
+        return (isinstance(plan, HostedPlan) and plan.session.end_profiling()) or None
 
     def __repr__(self) -> str:
-        native = sum(row.route == "native" for row in self._routes)
-        return f"<opwright.Session: {native} of {len(self._routes)} nodes native, {self.plan} plan>"
+        routes = self._built.routes
+        native = sum(row.route == "native" for row in routes)
+        return f"<opwright.Session: {native} of {len(routes)} nodes native, {self.plan} plan>"
+
+    def __copy__(self) -> "Session":
+        rebuild, arguments = self._recipe()
+        with store.as_of(self._operators):
+            return rebuild(*arguments)
+
+    def __deepcopy__(self, memo: object) -> "Session":
+        return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rebuild = partial(Session, backend=self._options.backend, configure=self._configure)
-        return rebuild, (self._keepsake.source(), *self._arguments)
+        needed = []
+        for domain, op_type, backend in self._built.backends:
+            operator = store.find_operator(domain, op_type)
+            if operator is None or backend not in operator.backends:
+                raise pickle.PicklingError(
+                    f"this Session runs {op_type} on the backend {backend.name!r}, which is no "
+                    "longer registered, and a pickle does not carry it"
+                )
+            needed.append((domain, op_type, backend.name))
+        rebuild, arguments = self._recipe()
+        return (partial(_with_backends, sorted(needed), rebuild) if needed else rebuild), arguments
 
-    @collector_paused()
-    def _build(self, source: Source) -> None:
-        proto = source.parse()
-        folder = locate_weights(proto, source)
-        settings = Settings(
-            source.label, folder, self.threads, self._options.tuning, self._configure
-        )
-        # The weights' locations may have been rewritten.
-        untouched = source.data if folder is None else proto.SerializeToString()
-        interface = Interface(proto)
-        self._warnings: list[str] = []
-        self._plan: Plan
-        try:
-            lowered = lower(from_proto(proto, source, folder), self._options)
-        except UnrepresentableModel as error:
-            reason = f"the model goes to ONNX Runtime untouched: {error}"
-            nodes = source.parse().graph.node
-            self._routes = [Route(n.name, n.op_type, "onnxruntime", None, reason) for n in nodes]
-            self._plan = HostedPlan(untouched, settings)
-        else:
-            self._routes, self._warnings = lowered.routes, lowered.warnings
-            outputs = lowered.model.graph.outputs
-            interface.outputs = list(map(_with_inferred_shape, interface.outputs, outputs))
-            if lowered.python_nodes:
-                self._plan = StagedPlan(lowered, partial(_plan_graph, settings=settings))
-            elif lowered.changed or any(dtype_name(value) == "bfloat16" for value in outputs):
-                self._plan = _plan_graph(lowered.model, settings)
-            else:
-                self._plan = HostedPlan(untouched, settings)
-        kinds: dict[type, str] = {HostedPlan: "hosted", StagedPlan: "staged"}
-        self.plan = kinds.get(type(self._plan), "direct")
-        self._interface, self._accepts = interface, interface.accepts
-        self._run: Callable[[list[str] | None, dict[str, Any], Any], list[Any]] = self._plan.run
+    def _recipe(self) -> tuple[Callable[..., "Session"], tuple[Any, ...]]:
+        rebuild = partial(Session, backend=self._options.backend, configure=self._configure)
+        return rebuild, (self._source, *self._arguments)
+
+    def _build(self, *, trusting: bool) -> Built:
+        settings = Settings(self._source.label, self.threads, self._options.tuning, self._configure)
+        with store.as_of(self._operators):
+            built = build(self._source, self._options, settings, trusting=trusting)
+        if self._source.blob.size > _LARGE_MODEL_BYTES:
+            _core.trim_heap()
+        if built.kind != "direct":
+            forks.tell_in_children(self)
+        return built
+
+    def _start(self) -> None:
+        built = self._build(trusting=True)
+        self._cautious: Built | None = None
+        self._lock = threading.Lock()
+        self._built, self.plan = built, built.kind
+        self._interface, self._accepts = built.interface, built.interface.accepts
+        self._run: _Run = self._run_and_check if built.hints else built.plan.run
+
+    def _run_and_check(
+        self, names: list[str] | None, feeds: dict[str, Any], options: Any
+    ) -> list[Any]:
+        """For a plan that took declared shapes for facts."""
+        built = self._built
+        wanted = names or [arg.name for arg in self._interface.outputs]
+        with suppress(ValueError):  # the cautious plan repeats any error that no hint caused
+            results = built.plan.run([*wanted, *built.hints], feeds, options)
+            found = (shape.tolist() for shape in results[len(wanted) :])
+            hinted = zip(built.hints.values(), found, strict=True)
+            if are_kept([*self._interface.promises(feeds), *hinted]):
+                return results[: len(wanted)]
+        results = self._run_cautiously(names, feeds, options)
+        self._run = self._run_cautiously
+        return results
+
+    def _run_cautiously(
+        self, names: list[str] | None, feeds: dict[str, Any], options: Any
+    ) -> list[Any]:
+        """For shapes that are not as the model declares, though ONNX Runtime accepts them."""
+        with self._lock:
+            if self._cautious is None:
+                self._cautious = self._build(trusting=False)
+        return self._cautious.plan.run(names, feeds, options)
 
     def _after_fork(self) -> None:
         """ONNX Runtime's threads are gone in a child, so its session is built anew on first use."""
-        forks.never_free(self._plan)
-        stale, lock = self._plan, threading.Lock()
+        forks.never_free((self._built, self._cautious))
+        stale, lock = self._built, threading.Lock()
+        self._cautious, self._lock = None, threading.Lock()
 
         def rebuild_and_run(*arguments: Any) -> list[Any]:
             with lock:
-                if self._plan is stale:
-                    self._build(self._keepsake.source())
-            return self._plan.run(*arguments)
+                if self._built is stale:
+                    self._start()
+            return self._run(*arguments)
 
         self._run = rebuild_and_run
 
 
-def _plan_graph(model: ir.Model, settings: Settings) -> Plan:
-    if runs_directly(model.graph, {node for node in model.graph if node.domain == DOMAIN}):
-        return direct_plan(model.graph, settings)
-    return hosted_plan(model, settings)
-
-
-def _with_inferred_shape(arg: NodeArg, value: ir.Value) -> NodeArg:
-    shape = shape_of(value)
-    if shape is None or not dtype_name(value):
-        return arg
-    return dataclasses.replace(arg, shape=list(shape), ranked=True)
+def _with_backends(
+    needed: Sequence[tuple[str, str, str]], rebuild: Callable[..., Session], *arguments: Any
+) -> Session:
+    """Pickles name this function."""
+    for domain, op_type, name in needed:
+        operator = store.find_operator(domain, op_type)
+        if operator is None or all(backend.name != name for backend in operator.backends):
+            raise pickle.UnpicklingError(
+                f"this Session runs {op_type} on the backend {name!r}; register that first"
+            )
+    return rebuild(*arguments)

@@ -17,7 +17,7 @@ from opwright.registry.values import (
     attribute_values,
     constant_tensor,
     node_label,
-    subgraphs,
+    reads,
     tensor_info,
 )
 from opwright.runtime.plan import Plan
@@ -83,8 +83,7 @@ class _Stage:
 
 def _reads(node: ir.Node) -> Iterator[ir.Value]:
     """Including what its subgraphs take from the node's own graph."""
-    inner = (v for graph in subgraphs(node) for n in graph.all_nodes() for v in n.inputs)
-    return (v for v in (*node.inputs, *inner) if v is not None and v.graph is node.graph)
+    return (value for value in reads(node) if value.graph is node.graph)
 
 
 def _names(values: list[ir.Value]) -> list[str]:
@@ -99,19 +98,19 @@ class StagedPlan:
         passed = list(graph.outputs)  # the values that this plan holds, rather than a part
         for nodes in _cut(graph, lowered):
             members = set(nodes)
-            reads = dict.fromkeys(
+            needed = dict.fromkeys(
                 v for n in nodes for v in _reads(n) if v.producer() not in members
             )
             plan: Plan
             if nodes[0] in lowered.python_nodes:
-                inputs, outputs = list(reads), list(nodes[0].outputs)
+                inputs, outputs = list(needed), list(nodes[0].outputs)
                 plan = _PythonNode(nodes[0], *lowered.python_nodes[nodes[0]])
             else:
-                inputs = [value for value in reads if constant_tensor(value) is None]
+                inputs = [value for value in needed if constant_tensor(value) is None]
                 outputs = [v for n in nodes for v in n.outputs if _leaves(v, members)]
                 if not outputs:
                     continue
-                plan = plan_part(_part(model, nodes, list(reads), outputs))
+                plan = plan_part(_part(model, nodes, list(needed), outputs))
             passed += inputs
             self._stages.append(_Stage(plan, _names(inputs), _names(outputs)))
         self._last_use = {name: stage for stage in self._stages for name in stage.inputs}
@@ -126,6 +125,8 @@ class StagedPlan:
         values = dict(given)
         wanted = names or self._outputs
         for stage in self._stages:
+            if run_options is not None and run_options.terminate:
+                raise ValueError("Exiting due to terminate flag being set to true.")
             results = stage.plan.run(None, {n: values[n] for n in stage.inputs}, run_options)
             values.update(zip(stage.outputs, results, strict=True))
             for name in stage.inputs:
@@ -156,20 +157,20 @@ def _leaves(value: ir.Value, members: set[ir.Node]) -> bool:
 
 
 def _part(
-    model: ir.Model, nodes: list[ir.Node], reads: list[ir.Value], outputs: list[ir.Value]
+    model: ir.Model, nodes: list[ir.Node], needed: list[ir.Value], outputs: list[ir.Value]
 ) -> ir.Model:
-    for value in reads:
+    for value in needed:
         if value.type is None:
             raise ValueError(
                 f"the graph must be cut at {value.name!r} for a Python backend, but that value's "
                 "type is unknown; declare it in the model's value_info"
             )
     view = ir.GraphView(
-        reads, outputs, nodes=nodes, opset_imports=dict(model.opset_imports), name="part"
+        needed, outputs, nodes=nodes, opset_imports=dict(model.opset_imports), name="part"
     )
     graph = view.clone()
     fed = []
-    for original, copy in zip(reads, list(graph.inputs), strict=True):
+    for original, copy in zip(needed, list(graph.inputs), strict=True):
         copy.const_value = constant_tensor(original)
         if copy.const_value is None:
             fed.append(copy)

@@ -1,8 +1,10 @@
-"""CDist's gradient as matrix products, so that no [M, K, N] tensor exists.
+"""CDist's gradient as matrix products, so that no [M, K, N] tensor exists where that can be.
 
 Row i of A gets the sum over j of W[i, j] * (A[i] - B[j]), which is rowsum(W) * A - W @ B. That
 difference cancels wherever the points are close compared with their size, so it is done in float64.
 """
+
+import math
 
 import onnx_ir as ir
 
@@ -13,22 +15,33 @@ from opwright.registry.values import dtype_name
 def gradient(
     g: Backward, dy: ir.Value, a: ir.Value, b: ir.Value, metric: str, p: float
 ) -> list[ir.Value]:
+    if metric in ("cityblock", "manhattan") or (metric == "minkowski" and p != 2):
+        return _minkowski(g, dy, a, b, p if metric == "minkowski" else 1)
     wide_a, wide_b, weights = (g.cast(value, "float64") for value in (a, b, dy))
     if metric == "cosine":
         return _cosine(g, weights, wide_a, wide_b)
     if metric == "sqeuclidean":
         weights = g.Mul(weights, 2)
-    elif metric == "euclidean" or (metric == "minkowski" and p == 2):
+    else:
         distances = g.cast(g.output, "float64")
         weights = g.Where(g.Equal(distances, 0), 0, g.Div(weights, distances))
-    else:
-        raise ValueError(
-            f"the {metric} metric has no gradient rule; apply expand first, "
-            "at the cost of an [M, K, N] tensor"
-        )
     if dtype_name(a) == "float64":
         wide_a, wide_b = _towards_origin(g, wide_a, wide_b)
     return _weighted_differences(g, weights, wide_a, wide_b)
+
+
+def _minkowski(g: Backward, dy: ir.Value, a: ir.Value, b: ir.Value, p: float) -> list[ir.Value]:
+    """No product expresses these, so they hold the [M, K, N] differences."""
+    differences = g.Sub(g.Unsqueeze(a, [1]), g.Unsqueeze(b, [0]))
+    slopes, sizes = g.Sign(differences), g.Abs(differences)
+    if math.isinf(p):  # features that tie share it equally
+        hits = g.cast_like(g.Equal(sizes, g.with_axes("ReduceMax", sizes, [2])), dy)
+        slopes = g.Mul(slopes, g.Div(hits, g.ReduceSum(hits, [2])))
+    elif p != 1:
+        shares = g.Pow(g.Div(sizes, g.Unsqueeze(g.output, [2])), p - 1)
+        slopes = g.Where(g.Equal(sizes, 0), 0, g.Mul(slopes, shares))
+    pulls = g.Mul(slopes, g.Unsqueeze(dy, [2]))
+    return [g.ReduceSum(pulls, [1], keepdims=0), g.Neg(g.ReduceSum(pulls, [0], keepdims=0))]
 
 
 def _weighted_differences(g: Backward, w: ir.Value, a: ir.Value, b: ir.Value) -> list[ir.Value]:

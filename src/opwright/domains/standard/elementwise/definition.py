@@ -28,11 +28,30 @@ def _div(g: Backward, dy: ir.Value, a: ir.Value, b: ir.Value) -> list[ir.Value]:
     return [da, g.Neg(g.Mul(da, g.output))]
 
 
+def _has_a_kink_at_zero(x: ir.Value | None) -> bool:
+    """Is it a size or a sum of powers, of which 0 is the least value and not a crossing?"""
+    node = None if x is None else x.producer()
+    if node is None:
+        return False
+    if node.op_type in ("Cast", "Div", "Identity", "ReduceMean", "ReduceSum", "Transpose"):
+        return _has_a_kink_at_zero(node.inputs[0])
+    if node.op_type == "Mul":
+        return node.inputs[0] is node.inputs[1]
+    return node.op_type in ("Abs", "CDist", "Clip", "Max", "Pow", "ReduceSumSquare")
+
+
+def _root_slope(g: Backward, x: ir.Value, dx: ir.Value) -> ir.Value:
+    """A norm's gradient at 0 is taken to be 0, where the chain rule gives infinity times 0."""
+    return g.Where(g.Equal(x, 0), 0, dx) if _has_a_kink_at_zero(x) else dx
+
+
 def _pow(g: Backward, dy: ir.Value, x: ir.Value, p: ir.Value) -> list[ir.Value]:
     fixed, p = scalar(p), g.cast_like(p, x)
     # x ** 0 does not depend on x, nor 0 ** p on p, though the formulas give NaN there.
     lowered = g.Sub(p, 1) if fixed else g.Where(g.Equal(p, 0), 0, g.Sub(p, 1))
     dx = g.Mul(dy, g.Mul(p, x if fixed == 2 else g.Pow(x, lowered)))
+    if fixed is not None and 0 < fixed < 1:
+        dx = _root_slope(g, x, dx)
     return [dx, g.Mul(dy, g.Where(g.Equal(x, 0), 0, g.Mul(g.output, g.Log(x))))]
 
 
@@ -81,7 +100,7 @@ _RULES: dict[str, GradientRule] = {
     "Reciprocal": lambda g, dy, x: g.Neg(g.Mul(g.Mul(dy, g.output), g.output)),
     "Relu": lambda g, dy, x: g.Where(g.Greater(g.output, 0), dy, 0),
     "Sigmoid": lambda g, dy, x: g.Mul(dy, g.Mul(g.output, g.Sub(1, g.output))),
-    "Sqrt": lambda g, dy, x: g.Div(dy, g.Mul(g.output, 2)),
+    "Sqrt": lambda g, dy, x: _root_slope(g, x, g.Div(dy, g.Mul(g.output, 2))),
     "Sub": _broadcasting(lambda g, dy, a, b: [dy, g.Neg(dy)]),
     "Sum": _broadcasting(lambda g, dy, *inputs: [dy] * len(inputs)),
     "Tanh": lambda g, dy, x: g.Mul(dy, g.Sub(1, g.Mul(g.output, g.output))),

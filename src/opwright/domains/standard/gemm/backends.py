@@ -8,7 +8,7 @@ import onnx_ir as ir
 from opwright.domains.standard.gemm.arrays import DTYPES
 from opwright.registry.backends import Backend, NativeBackend, OnnxRuntimeBackend
 from opwright.registry.options import Options
-from opwright.registry.values import constant_tensor, dtype_name, shape_of
+from opwright.registry.values import constant_tensor, dtype_name, is_fixed, shape_of
 
 _WEIGHTS = 1
 _FEW_ROWS = 64
@@ -20,19 +20,28 @@ class _ProductBackend(NativeBackend):
     def isa(self, dtype: str, options: Options) -> str:
         return options.isa if dtype == "bfloat16" else super().isa(dtype, options)
 
-    def configure(self, node: ir.Node, dtype: str, options: Options) -> tuple[str, str | None]:
-        in_hardware = options.isa == "avx512_bf16"
-        # A bfloat16 model's activations may be rounded again after promotion has widened them.
-        if dtype == "bfloat16":
-            node.attributes["precision"] = ir.AttrString("precision", "bf16")
-            return dtype, None
+    def configure(self, node: ir.Node, dtype: str, options: Options) -> tuple[str, str, str | None]:
+        isa, in_hardware = options.isa, options.isa == "avx512_bf16"
         asked = "bf16" in (options.precision, node.attributes.get_string("precision", "exact"))
+        if dtype == "bfloat16":
+            if not asked and not _is_bfloat16(node.inputs[0]):
+                remark = "A stays float32; precision='bf16' would round it, and be faster"
+                return dtype, isa.removesuffix("_bf16"), remark if in_hardware else None
+            node.attributes["precision"] = ir.AttrString("precision", "bf16")
+            return dtype, isa, None
         if dtype != "float32" or not asked:
-            return dtype, None
+            return dtype, isa, None
         if not in_hardware:
-            return dtype, f"precision='bf16' is not used: on {options.isa} it would be no faster"
+            return dtype, isa, f"precision='bf16' is not used: on {isa} it would be no faster"
         node.attributes["precision"] = ir.AttrString("precision", "bf16")
-        return "bfloat16", "precision='bf16' rounds its operands to bfloat16"
+        return "bfloat16", isa, "precision='bf16' rounds its operands to bfloat16"
+
+
+def _is_bfloat16(value: ir.Value | None) -> bool:
+    """Or only widened from it, so that rounding it again loses nothing."""
+    cast = None if value is None else value.producer()
+    source = cast.inputs[0] if cast and cast.op_identifier() == ("", "Cast", "") else None
+    return "bfloat16" in (dtype_name(value), dtype_name(source))
 
 
 def _better_in_onnxruntime(node: ir.Node) -> str | None:
@@ -42,8 +51,15 @@ def _better_in_onnxruntime(node: ir.Node) -> str | None:
         return None  # new in opset 29, and ONNX Runtime lacks it
     if node.op_type == "MatMul" and (shape is None or len(shape) != 2):
         return "B is not known to be one matrix, and ONNX Runtime does batched products as well"
-    if dtype_name(weights) == "float32" and constant_tensor(weights) is None:
-        return "B is float32 and is not constant, so there is nothing to gain by packing it"
+    if all(map(is_fixed, node.inputs)):
+        return "its inputs are constant, so ONNX Runtime computes it once, at load"
+    if constant_tensor(weights) is None:
+        if is_fixed(weights) or _is_dequantised(weights):
+            return (
+                "B is computed from stored weights, which ONNX Runtime folds or reads as they are"
+            )
+        if dtype_name(weights) == "float32":
+            return "B is float32 and is not constant, so there is nothing to gain by packing it"
     if shape is None or len(shape) != 2 or _has_few_rows(node):
         return None
     depth, width = shape[:: -1 if node.attributes.get_int("transB", 0) else 1]
@@ -54,6 +70,11 @@ def _better_in_onnxruntime(node: ir.Node) -> str | None:
     ):
         return f"ONNX Runtime is faster on many rows when B is only {depth} by {width}"
     return None
+
+
+def _is_dequantised(value: ir.Value | None) -> bool:
+    producer = None if value is None else value.producer()
+    return producer is not None and producer.op_type == "DequantizeLinear"
 
 
 def _has_few_rows(node: ir.Node) -> bool:

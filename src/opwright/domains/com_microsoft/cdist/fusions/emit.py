@@ -10,7 +10,6 @@ from opwright.registry.fusion import Refusal
 from opwright.registry.values import dtype_name, last_dim, shape_of, shape_text
 
 _HALVES = ("float16", "bfloat16")
-_OUR_NARROWING = "opwright.narrows_distances"
 
 
 def require_matrix(points: ir.Value) -> None:
@@ -44,19 +43,7 @@ def emit_cdist(
         a, b = g.Pad(a, one_more), g.Pad(b, one_more)
     distances = g.CDist(a, b, domain="com.microsoft", **metric)
     distances.type = computed_in
-    return narrowed(g, distances, dtype_name(result) or dtype)
-
-
-def narrowed(g: Emitter, distances: ir.Value, dtype: str) -> ir.Value:
-    result = g.cast(distances, dtype)
-    if result is not distances:
-        g.nodes[-1].meta[_OUR_NARROWING] = True
-    return result
-
-
-def is_our_narrowing(cast: ir.Node) -> bool:
-    """A Cast that the model itself wrote has to keep its place, and so its rounding."""
-    return _OUR_NARROWING in cast.meta
+    return g.nominal_cast(distances, dtype_name(result) or dtype)
 
 
 def _feature_count(points: ir.Value) -> int | None:

@@ -209,5 +209,6 @@ FUSIONS = (
         ],
         _from_torch,
         shareable=_CHEAP,
+        cancels=True,
     ),
 )

@@ -6,8 +6,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import Var
 
-from opwright.domains.com_microsoft.cdist.fusions.emit import is_our_narrowing, narrowed
-from opwright.registry.emitter import Emitter
+from opwright.registry.emitter import Emitter, is_nominal_cast
 from opwright.registry.fusion import Fusion, Match, Unrelated, require_scalar
 from opwright.registry.patterns import PatternFunction
 from opwright.registry.values import attribute_values, dtype_name, scalar, shape_of
@@ -32,11 +31,11 @@ def _again(g: Emitter, match: Match, a: str = "a", b: str = "b", **changes: str)
     distances.type = cdist.outputs[0].type
     if not match.has("Cast"):
         return distances
-    return narrowed(g, distances, str(dtype_name(match.node("Cast").outputs[0])))
+    return g.nominal_cast(distances, str(dtype_name(match.node("Cast").outputs[0])))
 
 
 def _check_cast(match: Match) -> None:
-    if match.has("Cast") and not is_our_narrowing(match.node("Cast")):
+    if match.has("Cast") and not is_nominal_cast(match.node("Cast")):
         raise Unrelated("the model's own Cast comes between")
 
 

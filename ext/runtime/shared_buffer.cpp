@@ -1,0 +1,71 @@
+#include "runtime/shared_buffer.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <mutex>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+namespace ow {
+namespace {
+
+constexpr size_t kSamples = 16, kSampleBytes = 256;
+
+struct Table {
+  std::mutex mutex;
+  std::unordered_multimap<size_t, std::weak_ptr<const Buffer>> buffers;  // by fingerprint
+  size_t next_sweep = 0;
+};
+
+// Never destroyed: nodes may be made while the process exits.
+Table* const table = [] {
+  const auto unlock = [] { table->mutex.unlock(); };
+  pthread_atfork([] { table->mutex.lock(); }, unlock, unlock);
+  return new Table;
+}();
+
+// Only narrows the search, so it need not read everything.
+size_t fingerprint(const Buffer& buffer) {
+  const std::string_view bytes(static_cast<const char*>(buffer.data()), buffer.bytes());
+  size_t hash = bytes.size();
+  for (size_t i = 0; i < kSamples; ++i) {
+    hash = 31 * hash +
+           std::hash<std::string_view>()(bytes.substr(bytes.size() / kSamples * i, kSampleBytes));
+  }
+  return hash;
+}
+
+std::vector<std::shared_ptr<const Buffer>> candidates(size_t key) {
+  const std::lock_guard lock(table->mutex);
+  std::vector<std::shared_ptr<const Buffer>> found;
+  for (auto [entry, end] = table->buffers.equal_range(key); entry != end; ++entry) {
+    if (auto held = entry->second.lock()) found.push_back(std::move(held));
+  }
+  return found;
+}
+
+}  // namespace
+
+std::shared_ptr<const Buffer> share_equal(Buffer buffer) {
+  const size_t key = fingerprint(buffer);
+  for (const auto& held : candidates(key)) {
+    if (held->bytes() == buffer.bytes() &&
+        std::memcmp(held->data(), buffer.data(), buffer.bytes()) == 0) {
+      return held;
+    }
+  }
+  auto shared = std::make_shared<const Buffer>(std::move(buffer));
+  const std::lock_guard lock(table->mutex);
+  if (table->buffers.size() >= table->next_sweep) {
+    std::erase_if(table->buffers, [](const auto& entry) { return entry.second.expired(); });
+    table->next_sweep = 2 * table->buffers.size() + 16;
+  }
+  table->buffers.emplace(key, shared);
+  return shared;
+}
+
+}  // namespace ow

@@ -1,0 +1,38 @@
+"""Brings exporters' many spellings of one computation closer together, before patterns match."""
+
+import onnx_ir as ir
+
+from opwright.graph import edit
+from opwright.graph.normalise.folding import fold_known, fold_weights
+from opwright.graph.normalise.no_ops import passed_through
+from opwright.graph.normalise.views import VIEWS, simplify_view
+from opwright.graph.shapes import Inference
+from opwright.registry import store
+from opwright.registry.backends import PythonBackend
+
+
+def normalise(model: ir.Model, inference: Inference, *, weights: bool = True) -> list[ir.Node]:
+    """Drop no-ops, shorten chains of views, and fold constants, ``weights`` included.
+
+    Returns the nodes that ONNX Runtime computed for that.
+    """
+    # A user's own backend must see its nodes.
+    reserved = {
+        operator.op_type
+        for operator in store.all_operators()
+        if any(isinstance(backend, PythonBackend) for backend in operator.backends)
+    }
+
+    def may_change(node: ir.Node) -> bool:
+        usual = not node.domain and node.op_type not in reserved and node.op_type != "Constant"
+        return usual and node.graph is not None and bool(node.outputs and node.inputs)
+
+    for node in list(model.graph.all_nodes()):
+        if not may_change(node) or inference.fact(node.outputs[0]).fixed is not None:
+            continue
+        if (source := passed_through(node, inference)) is not None:
+            edit.bypass(node, source)
+        elif node.op_type in VIEWS and reserved.isdisjoint(VIEWS):
+            simplify_view(node, inference)
+    fold_known(filter(may_change, list(model.graph.all_nodes())[::-1]), inference, weights)
+    return fold_weights(model, may_change) if weights else []

@@ -1,0 +1,47 @@
+"""Tells from its operators alone that a model has nothing for us, which spares it the analysis."""
+
+import onnx
+
+from opwright.graph import hazards
+from opwright.graph.protos import all_tensors, subgraphs
+from opwright.registry import store
+from opwright.registry.backends import DOMAIN
+
+_HALF = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+# ONNX Runtime's optimiser draws nothing from the declared shapes of these.
+_INDIFFERENT = ("Cast", "Identity")
+
+
+def needs_analysis(model: onnx.ModelProto) -> bool:
+    graph = model.graph
+    if model.functions or any(True for _ in subgraphs(graph)):
+        return True
+    kinds = {("" if node.domain == "ai.onnx" else node.domain, node.op_type) for node in graph.node}
+    names = {op_type for _, op_type in kinds}
+    for domain, op_type in kinds:
+        operator = store.find_operator(domain, op_type)
+        if domain == DOMAIN or (operator and (operator.backends or operator.schema)):
+            return True
+    plain = all(domain == "ai.onnx.ml" or op_type in _INDIFFERENT for domain, op_type in kinds)
+    outputs = {info.name for info in graph.output}
+    read_output = any(not outputs.isdisjoint(node.input) for node in graph.node)
+    if (graph.value_info or read_output) and not plain:
+        return True  # a declared shape may be stale
+    if _has_half(model) or any(names >= trigger for trigger in hazards.TRIGGERS):
+        return True
+    fusions = (fusion for operator in store.all_operators() for fusion in operator.fusions)
+    # Normalising can turn any view into a Reshape.
+    return any(fusion.finder.could_match({*names, "Reshape"}) for fusion in fusions)
+
+
+def _has_half(model: onnx.ModelProto) -> bool:
+    graph = model.graph
+    types = {info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)}
+    types |= {tensor.data_type for tensor, _ in all_tensors(model)}
+    types |= {
+        attribute.i
+        for node in graph.node
+        for attribute in node.attribute
+        if attribute.name in ("to", "dtype", "output_dtype")
+    }
+    return not types.isdisjoint(_HALF)

@@ -1,0 +1,144 @@
+"""From a user's model to the plan that runs it."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeAlias
+
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+
+from opwright.graph.load import UnrepresentableModel, from_proto, unique_names
+from opwright.graph.lower import Lowered, Route, lower, runs_directly
+from opwright.graph.route import NO_KERNEL
+from opwright.graph.shapes import contradict
+from opwright.graph.source import Source
+from opwright.graph.triage import needs_analysis
+from opwright.graph.weights import locate_weights
+from opwright.registry.backends import DOMAIN, PythonBackend
+from opwright.registry.options import Options
+from opwright.registry.shape_rule import Dim
+from opwright.registry.values import dtype_name, shape_of
+from opwright.runtime.direct import direct_plan
+from opwright.runtime.hosted import HostedPlan, hosted_plan, untouched_plan
+from opwright.runtime.interface import Interface, NodeArg, array_of
+from opwright.runtime.plan import Plan, Settings
+from opwright.runtime.staged import StagedPlan
+
+UsedBackend: TypeAlias = tuple[str, str, PythonBackend]
+"""With its operator's domain and name."""
+
+
+@dataclass(frozen=True)
+class Built:
+    plan: Plan
+    interface: Interface
+    routes: list[Route]
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    hints: Mapping[str, tuple[Dim, ...]] = field(default_factory=dict)
+    """The plan's extra outputs, each with the shape that it must turn out to hold."""
+    backends: frozenset[UsedBackend] = frozenset()
+
+    @property
+    def kind(self) -> str:
+        return {HostedPlan: "hosted", StagedPlan: "staged"}.get(type(self.plan), "direct")
+
+
+def build(source: Source, options: Options, settings: Settings, *, trusting: bool) -> Built:
+    """Unless ``trusting``, nothing rests on declarations that ONNX Runtime does not enforce."""
+    proto, host = source.outline(), settings.first_host
+    interface = Interface(proto)
+    if source.is_ort_format:
+        note = "The model is in ONNX Runtime's own format; opwright's kernels need the .onnx file."
+        return Built(
+            HostedPlan(source.data, settings.take_host(), source.label), interface, [], notes=[note]
+        )
+    if host.supplies_external_data:
+        folder = source.path.parent if source.path else None
+        plan = HostedPlan(source.data, settings.take_host(), source.label, folder)
+        reason = "the model goes to ONNX Runtime untouched: configure supplies its external data"
+        return Built(plan, interface, _all_hosted(proto, reason))
+
+    blobs = locate_weights(proto, source, None if source.path else host.weights_folder)
+    if trusting and not host.replaced and not needs_analysis(proto):
+        return Built(
+            untouched_plan(proto, blobs, settings), interface, _all_hosted(proto, NO_KERNEL)
+        )
+
+    def untouched() -> tuple[onnx.ModelProto, HostedPlan]:
+        fresh = source.outline()
+        located = locate_weights(fresh, source, None if source.path else host.weights_folder)
+        return fresh, untouched_plan(fresh, located, settings)
+
+    try:
+        model = from_proto(proto, source.label, blobs)
+    except UnrepresentableModel as error:
+        proto, plan = untouched()
+        reason = f"the model goes to ONNX Runtime untouched: {error}"
+        return Built(plan, interface, _all_hosted(proto, reason))
+    _replace_initializers(model, host.replaced)
+    if not trusting:
+        _forget_promises(model)
+    lowered = lower(model, options, hints=trusting, needed=not trusting or bool(host.replaced))
+    interface.outputs = list(map(_with_inferred_shape, interface.outputs, model.graph.outputs))
+    hints = dict(zip(lowered.hints.outputs, lowered.hints.shapes, strict=True))
+    backends = frozenset((n.domain, n.op_type, b) for n, (b, _) in lowered.python_nodes.items())
+    chosen = _plan(lowered, settings) if lowered.changed else untouched()[1]
+    return Built(
+        chosen, interface, lowered.routes, lowered.warnings, lowered.notes, hints, backends
+    )
+
+
+def _plan(lowered: Lowered, settings: Settings) -> Plan:
+    if lowered.python_nodes:
+        return StagedPlan(lowered, partial(_plan_graph, settings=settings))
+    return _plan_graph(lowered.model, settings)
+
+
+def _plan_graph(model: ir.Model, settings: Settings) -> Plan:
+    if runs_directly(model.graph, {node for node in model.graph if node.domain == DOMAIN}):
+        return direct_plan(model.graph, settings)
+    return hosted_plan(model, settings)
+
+
+def _all_hosted(proto: onnx.ModelProto, reason: str) -> list[Route]:
+    nodes = proto.graph.node
+    names = unique_names([node.name or node.op_type for node in nodes])
+    return [
+        Route(name, node.op_type, "onnxruntime", None, reason)
+        for name, node in zip(names, nodes, strict=True)
+        if node.op_type != "Constant"
+    ]
+
+
+def _replace_initializers(model: ir.Model, replaced: Mapping[str, ort.OrtValue]) -> None:
+    """What ``add_initializer`` gives must be what is folded and packed."""
+    for graph in model.graphs() if replaced else ():
+        for name in replaced.keys() & graph.initializers.keys():
+            value, tensor = graph.initializers[name], ir.tensor(array_of(replaced[name]), name=name)
+            if tensor.dtype != value.dtype:
+                raise TypeError(
+                    f"configure replaces {name!r}, which is {dtype_name(value)}, "
+                    f"by a tensor of {tensor.dtype.numpy().name}"
+                )
+            value.const_value = tensor
+
+
+def _forget_promises(model: ir.Model) -> None:
+    for value in model.graph.inputs:
+        shape = shape_of(value)
+        value.shape = ir.Shape(d if isinstance(d, int) else None for d in shape) if shape else None
+
+
+def _with_inferred_shape(arg: NodeArg, value: ir.Value) -> NodeArg:
+    shape = shape_of(value)
+    if shape is None or not dtype_name(value):
+        return arg
+    if arg.ranked and not contradict(arg.shape, shape):
+        # As ONNX Runtime has it: what the model declares stands, but a number replaces a name.
+        pairs = zip(arg.shape, shape, strict=True)
+        shape = tuple(new if old is None or isinstance(new, int) else old for old, new in pairs)
+    return dataclasses.replace(arg, shape=list(shape), ranked=True)

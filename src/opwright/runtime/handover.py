@@ -1,0 +1,92 @@
+"""Gives ONNX Runtime its weights in a file, which it maps, and not in the model's bytes."""
+
+import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+import onnx
+import onnx_ir as ir
+
+from opwright.graph.blobs import Blob, Region
+from opwright.graph.load import serialize
+from opwright.graph.outline import OWN_BYTES, SMALLEST_WEIGHT
+from opwright.graph.protos import all_tensors
+from opwright.graph.weights import Blobs, StoredTensor, embed, map_tensors, region_of, set_place
+
+_ALIGNMENT = 4096
+_MOST_EMBEDDED = 2_000_000_000  # protobuf stops at 2 GiB
+
+
+class Handover(ExitStack):
+    """The file loses its name as the ``with`` block ends, and lasts for as long as it is mapped."""
+
+    def __init__(self, *, embedded: bool) -> None:
+        """If ``embedded``, weights go into the bytes after all, as far as they fit."""
+        super().__init__()
+        self._embedded = embedded
+        self._file: IO[bytes] | None = None
+        self._blobs: dict[str, Blob] = {}
+
+    def of_graph(self, model: ir.Model) -> tuple[bytes, Path | None]:
+        """As `of_outline`. The graph's tensors are of no use afterwards."""
+        references: dict[int, tuple[ir.TensorProtocol, Region | None]] = {}
+
+        def reference(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+            if id(tensor) not in references:
+                references[id(tensor)] = tensor, self._region(tensor)
+            if (region := references[id(tensor)][1]) is None:
+                return tensor
+            self._blobs[region.location] = region.blob
+            place = region.location, region.offset, region.length
+            shape = ir.Shape(tensor.shape.numpy())
+            return ir.ExternalTensor(*place, tensor.dtype, shape=shape, name=tensor.name or "")
+
+        map_tensors(model, reference)
+        return self.of_outline(serialize(model), self._blobs)
+
+    def of_outline(self, proto: onnx.ModelProto, blobs: Blobs) -> tuple[bytes, Path | None]:
+        """The bytes to load, and the folder that their locations start from."""
+        external = onnx.TensorProto.EXTERNAL
+        tensors = [tensor for tensor, _ in all_tensors(proto) if tensor.data_location == external]
+        regions = [region_of(tensor, blobs) for tensor in tensors]
+        fits = sum(region.length for region in regions) < _MOST_EMBEDDED
+        outside = []
+        for tensor, region in zip(tensors, regions, strict=True):
+            place: Region | None = None if self._embedded and fits else region
+            if place and place.location == OWN_BYTES:
+                place = self._written(place)
+            if place:
+                outside.append((tensor, place))
+            else:
+                embed(tensor, region)
+        folders = {Path(place.location).parent for _, place in outside}
+        folder = Path(os.path.commonpath(folders)) if folders else None
+        for tensor, place in outside:
+            assert folder is not None
+            location = str(Path(place.location).relative_to(folder))
+            set_place(tensor, location, place.offset, place.length)
+        return proto.SerializeToString(), folder
+
+    def _region(self, tensor: ir.TensorProtocol) -> Region | None:
+        if isinstance(tensor, StoredTensor):
+            return tensor.region
+        if self._embedded or tensor.dtype == ir.DataType.STRING or tensor.nbytes < SMALLEST_WEIGHT:
+            return None
+        return self._written(Region(Blob(tensor.tobytes()), OWN_BYTES, 0, tensor.nbytes))
+
+    def _written(self, region: Region) -> Region | None:
+        """None if there is nowhere to write."""
+        try:
+            if self._file is None:
+                file = tempfile.NamedTemporaryFile(prefix="opwright-")  # noqa: SIM115
+                self._file = self.enter_context(file)
+            descriptor = self._file.fileno()
+            offset = -(-os.fstat(descriptor).st_size // _ALIGNMENT) * _ALIGNMENT
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            region.blob.copy_to(descriptor, region.offset, region.length)
+        except OSError:
+            return None
+        path = Path(self._file.name).resolve()
+        return Region(Blob(path), str(path), offset, region.length)
