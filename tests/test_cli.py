@@ -243,3 +243,44 @@ def test_ctrl_c():
     child.send_signal(signal.SIGINT)
     assert child.communicate(timeout=60)[1] == b"opwright: interrupted\n"
     assert child.returncode == 130
+
+
+@pytest.mark.parametrize("file", ["in.npz", "in.npy", "in.pb", "data/input_0.pb"])
+def test_inputs_as_numpy_and_onnx_save_them(opwright, file):
+    Path("data").mkdir()
+    wide = X.astype("float64")
+    if file.endswith(".pb"):
+        onnx.save_tensor(onnx.numpy_helper.from_array(wide), file)
+    else:
+        np.savez(file, x=wide) if file.endswith("z") else np.save(file, wide)
+    given = file.removesuffix("/input_0.pb")
+    np.testing.assert_array_equal(commands.read_inputs(given, "m.onnx")["x"], X, strict=True)
+    printed = opwright(f"compare m.onnx --inputs {given} --repeat 1")
+    assert "'x' was converted from float64 to float32" in printed
+
+
+@pytest.mark.parametrize(
+    ("declared", "stored", "kept"),
+    [
+        ("int64", np.int32([1, -2]), True),
+        ("int32", np.int64([1, -2]), True),
+        ("int64", np.float64([1, -2]), True),
+        ("bool", np.int64([1, 0]), True),
+        ("int32", np.int64([1, 2**31]), False),
+        ("uint64", np.int64([1, -2]), False),
+        ("int64", np.float64([1, 2.5]), False),
+        ("int64", np.float64([1, np.nan]), False),
+        ("bool", np.int64([1, 2]), False),
+    ],
+)
+def test_inputs_are_refused_only_where_an_integer_would_change(opwright, declared, stored, kept):
+    onnx.save(parse(f"g ({declared}[2] i) => ({declared}[2] j) {{ j = Identity(i) }}"), "i.onnx")
+    np.save("i.npy", stored)
+    printed = opwright("compare i.onnx --inputs i.npy --repeat 1", status=int(not kept))
+    assert (f"to {declared}" if kept else f"holds {stored[1]}") in printed
+
+
+def test_a_lone_array_does_not_feed_two_inputs(opwright):
+    onnx.save(parse("g (float[2] a, float[2] b) => (float[2] y) { y = Add(a, b) }"), "two.onnx")
+    np.save("lone.npy", X[0, :2])
+    assert "which of the inputs ['a', 'b']" in opwright("compare two.onnx --inputs lone.npy", 1)

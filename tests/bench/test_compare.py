@@ -2,8 +2,9 @@ from functools import partial
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
-from support import exported
+from support import exported, transformers
 from support.models import parse
 
 from opwright import bench
@@ -143,3 +144,20 @@ def test_saves_and_loads(tmp_path):
     result = compare(parse(NEGATE))
     result.save(tmp_path / "result.json")
     assert bench.Comparison.load(tmp_path / "result.json") == result
+
+
+@pytest.mark.parametrize("name", ["gpt2_cache_sdpa_dynamo_op20", "llama_cache_sdpa_dynamo_op20"])
+@pytest.mark.parametrize("dims", [{}, {"past": 5, "length": 1}])
+def test_a_decoders_made_up_mask_covers_its_cache(name, dims):
+    path = transformers.path_of(name)
+    feeds, sizes = make_feeds(onnx.load(path), dims)
+    assert feeds["attention_mask"].shape[1] == sizes["total"] == sizes["past"] + sizes["length"]
+    assert compare(path, dims=dims).speedup
+
+
+def test_a_failure_on_made_up_inputs_lists_their_sizes():
+    path = transformers.path_of("gpt2_cache_sdpa_dynamo_op20")
+    with pytest.raises(
+        ValueError, match=r"made-up inputs \(input_ids \[8, 16\], attention_mask \[8, 3\]"
+    ):
+        compare(path, dims={"total": 3})

@@ -12,7 +12,7 @@ import opwright as ow
 from opwright import bench
 from opwright.bench import runner
 from opwright.bench.memory import added_memory
-from opwright.bench.suites import chain, minilm, neighbours
+from opwright.bench.suites import chain, load, minilm, neighbours
 from opwright.bench.workload import Workload
 from opwright.domains.ai_opwright.nearest_neighbors.cases import knn_case
 from opwright.domains.com_microsoft.cdist.cases import cdist_case
@@ -230,3 +230,23 @@ assert not [name for name in sys.modules if name.startswith("openvino.tools.ovc"
     if status == 77:
         pytest.skip("openvino is not installed")
     assert status == 0
+
+
+@pytest.mark.parametrize(
+    "make", [partial(load.save_blocks, 2, 64, 100), partial(load.save_forest, 3)]
+)
+def test_the_load_suite_checks_answers_and_fails_on_time_or_memory(make):
+    workload = Workload("load", "minilm", "float32", partial(load.load_contest, make))
+    row = runner._run_workload(workload, bench.Settings(**QUICK))
+    assert not row.faults and row.accuracy.max_difference < 1e-4
+    assert row.memory.keys() == row.timings.keys() or sys.platform != "linux"
+
+    def failures(speedup, ours):
+        changed = dataclasses.replace(
+            row, speedup=speedup, memory={"opwright": ours, "onnxruntime": 100}
+        )
+        return " ".join(bench.Report(None, None, (changed,)).failures())
+
+    assert failures(0.34, 119) == ""
+    assert "time is 3.12 times" in failures(0.32, 119)
+    assert "peak memory is 1.21 times" in failures(0.34, 121)

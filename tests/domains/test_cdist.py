@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.spatial.distance
 from support.contracts import ISAS, assert_meets_contract, default_of, normal
-from support.models import kernels_run
+from support.models import kernels_run, stock_session
 
 import opwright as ow
 from opwright.domains.com_microsoft.cdist.reference import reference
@@ -139,3 +139,31 @@ def test_knn_is_cdist_then_a_stable_sort(isa, dtype, metric, p):
 def test_knn_refuses_k_outside_the_points(k):
     with pytest.raises(ValueError, match=f"k.*{k}"):
         ow.knn(np.ones((2, 3)), np.ones((5, 3)), k)
+
+
+@pytest.mark.parametrize("p", [1.5, 3, 7, 0.7])
+@pytest.mark.parametrize("size", [1e-90, 1e-18, 1e18, 1e30, 1e200])
+def test_float64_minkowski_far_from_one(p, size):
+    np.testing.assert_allclose(
+        ow.cdist([[size]], [[0.0]], "minkowski", p), size, rtol=3 * 2.0**-52 / min(p, 1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("attributes", "a", "b", "expected"),
+    [
+        ({"metric": "minkowski", "p": 10}, [0, 0], [3e4, 4e4], (3**10 + 4**10) ** 0.1 * 1e4),
+        ({"metric": "minkowski", "p": 10}, [0, 0], [3e-9, 4e-9], (3**10 + 4**10) ** 0.1 * 1e-9),
+        ({"metric": "minkowski", "p": 3}, [1, 2], [1, 2], 0),
+        ({"metric": "minkowski", "p": 3}, [1, 2], [1, np.inf], np.inf),
+        ({"metric": "cosine"}, [1e25, 0], [1e25, 1e25], 1 - 0.5**0.5),
+        ({"metric": "cosine"}, [1e-30, 0], [1e-30, 1e-30], 1 - 0.5**0.5),
+        ({"metric": "cosine"}, [0, 0], [1, 1], np.nan),
+    ],
+)
+def test_the_expansion_keeps_the_kernels_range(attributes, a, b, expected):
+    g = ow.GraphBuilder()
+    g.output(g.CDist(*(g.input(name, "float32", [1, 2]) for name in "ab"), **attributes), "y")
+    feeds = {"a": np.float32([a]), "b": np.float32([b])}
+    for session in (ow.Session(g.model()), stock_session(ow.expand(g.model()))):
+        np.testing.assert_allclose(session.run(None, feeds)[0], expected, rtol=1e-6)

@@ -5,6 +5,7 @@ import sys
 import mpmath
 import numpy as np
 import pytest
+from support import exported
 from support.contracts import normal
 from support.gradients import assert_matches_differences, run_gradient
 from support.memory import resident_bytes
@@ -80,13 +81,49 @@ def test_large_point_sets_fit_in_500_mb(metric, tmp_path):
     assert peak < 500e6
 
 
-@pytest.mark.parametrize("attributes", [{"metric": "manhattan"}, {"metric": "minkowski", "p": 3}])
-def test_other_metrics_are_refused_by_name_but_differentiate_once_expanded(attributes):
-    model = cdist_model("float64", **attributes)
-    with pytest.raises(ValueError, match=rf"CDist.*{attributes['metric']} metric.*expand"):
-        ow.gradient(model, ["a"])
+OTHER_METRICS = [{"metric": "minkowski", "p": p} for p in (0.5, 1, 1.5, 3, np.inf)]
+
+
+@pytest.mark.parametrize("attributes", [{"metric": "manhattan"}, *OTHER_METRICS])
+@pytest.mark.parametrize("form", [lambda model: model, ow.expand], ids=["rule", "expanded"])
+def test_the_other_metrics(attributes, form):
+    model = form(cdist_model("float64", **attributes))
     a, b = normal("float64", (3, 4), (2, 4))
-    assert_matches_differences(ow.expand(model), {"a": a, "b": b})
+    # Differences are no reference near the cusp that a p under 1 has at each equal feature.
+    assert_matches_differences(model, {"a": a, "b": b + np.array([6, -6, 6, -6])})
+    for got in run_gradient(model, {"a": a[:1], "b": a[:1]}, np.ones((1, 1))):
+        assert not got.any()
+
+
+@pytest.mark.parametrize("form", [lambda model: model, ow.expand], ids=["rule", "expanded"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_minkowski_at_equal_points(form, dtype):
+    points, slope = np.array([[1, 2], [4, 6]], dtype), np.array([9, 16]) / 91 ** (2 / 3)
+    model = form(cdist_model(dtype, "minkowski", p=3))
+    for got in run_gradient(model, {"a": points, "b": points}, np.ones((2, 2), dtype)):
+        np.testing.assert_allclose(got, [-slope, slope], rtol=2e-6)
+
+
+@pytest.mark.parametrize("name", [n for n in exported.NAMES if "torch_dist" in n and "32" in n])
+def test_exported_distances_at_equal_points_need_no_fusing_first(name):
+    path, feeds = exported.path_of(name), exported.feeds_of(name)
+    a, b = feeds.values()
+    a[:3] = b[:3]
+    [distances] = ow.Session(path).run(None, feeds)
+    squared = not np.allclose(distances[-1, -1], np.linalg.norm(a[-1] - b[-1]), rtol=1e-3)
+    upstream = np.ones_like(distances)
+    expected = by_subtraction(a, b, upstream, "sqeuclidean" if squared else "euclidean")
+    backward = ow.gradient(path, list(feeds))
+    assert {node.domain for node in backward.graph.node} == {""}
+    for got, want in zip(run_gradient(path, feeds, upstream), expected, strict=True):
+        np.testing.assert_allclose(got, want.astype(float), atol=1e-5 * float(abs(want).max()))
+
+
+def test_a_root_whose_argument_can_cross_zero_keeps_its_infinite_slope():
+    g = ow.GraphBuilder()
+    g.output(g.Sqrt(g.input("x", "float32", [2])), "y")
+    [got] = run_gradient(g.model(), {"x": np.float32([0, 4])}, np.ones(2, "float32"))
+    assert got.tolist() == [np.inf, 0.25]
 
 
 def test_float64_bias_gelu_has_float64_constants():

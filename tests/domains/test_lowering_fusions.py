@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from support.contracts import BEST, normal
 from support.fusion import PLACES, Snippet, assert_close, checked_fuse, floats, ints, random
-from support.models import kernels_run, stock_session
+from support.models import kernels_run, parse, stock_session
 from support.snippets import GELU, SCAN, also_returning, followed_by
 
 import opwright as ow
@@ -170,3 +171,35 @@ EPILOGUES = {
 def test_epilogue(name, place):
     snippet, history = EPILOGUES[name]
     assert histories(snippet, place) == ({history} if history else set())
+
+
+@pytest.mark.skipif(BEST == "scalar", reason="this CPU has no vector kernels")
+@pytest.mark.parametrize("shape", [(32, 32), (3, 32, 32)])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "z = Mul(s, x) y = MatMul(z, w)",
+        "p = MatMul(x, w) y = Div(p, s)",
+        "z = Div(x, s) p = MatMul(z, w) y = Mul(p, s)",
+        "z = Transpose<perm = SWAP>(x) y = MatMul(z, w)",
+        "p = MatMul(x, w) y = Add(x, p)",
+    ],
+)
+def test_what_onnxruntime_would_fuse_into_a_product_goes_into_ours(body, shape):
+    x, w = normal("float32", shape, (32, 32))
+    body = body.replace("SWAP", "[1, 0]" if len(shape) == 2 else "[0, 2, 1]")
+    model = parse(f"g (float{list(shape)} x) => (float[] y) {{ {body} }}", w=w, s=np.float32(3))
+    expected = stock_session(model, optimise=False).run(None, {"x": x})
+    session = ow.Session(model)
+    assert session.plan == "direct" and len(session.explain()) == 1
+    for each in (session, stock_session(ow.expand(ow.optimize(model)))):
+        np.testing.assert_allclose(each.run(None, {"x": x}), expected, atol=2e-5)
+
+
+def test_a_tiny_factor_stays_before_the_product():
+    model = parse(
+        "g (float[1, 32] x) => (float[] y) { z = Mul(x, s) y = MatMul(z, w) }",
+        w=np.full((32, 32), 2.0**60, "float32"),
+        s=np.float32(2.0**-100),
+    )
+    assert (ow.Session(model).run(None, {"x": np.full((1, 32), 2.0**100, "f")})[0] == 2.0**65).all()

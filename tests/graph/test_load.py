@@ -1,9 +1,8 @@
 """Models as they come."""
 
-import gc
-
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from support.contracts import assert_meets_contract, normal
@@ -15,7 +14,7 @@ from opwright.graph.source import MOST_NESTING
 A, B = (x + 1000 for x in normal("float32", (4, 8), (300, 8)))
 DIRECT = "g (float[m, 8] a) => (float[m, k] y) { y = com.microsoft.CDist(a, b) }"
 HOSTED = (
-    "g (float[m, 8] a) => (float[m, k] y) { n = Neg(b) c = Neg(n) y = com.microsoft.CDist(a, c) }"
+    "g (float[m, 8] a) => (float[m, k] y) { n = Neg(a) c = Neg(n) y = com.microsoft.CDist(c, b) }"
 )
 
 
@@ -261,9 +260,114 @@ def test_a_function_at_another_opset_is_inlined_where_that_means_the_same():
     assert_right_on_our_kernel(parse(graph, opset=18, functions=function, b=B))
 
 
-@pytest.mark.parametrize("function", [ow.Session, ow.fuse])
-def test_the_cycle_collector_runs_again_after_a_load_even_a_failed_one(function):
-    function(parse(DIRECT, b=B))
-    with pytest.raises(ValueError, match="empty"):
-        function(b"")
-    assert gc.isenabled()
+@pytest.mark.parametrize("suffix", [".json", ".textproto", ".pbtxt", ".onnxtxt"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.filterwarnings("ignore:The onnxtxt format")
+def test_models_in_text_formats(tmp_path, suffix, encoding):
+    path = tmp_path / f"model{suffix}"
+    onnx.save(parse(HOSTED, b=B[:3]), path)
+    path.write_text(path.read_text(), encoding, newline="\r\n")
+    assert_meets_contract("CDist", ow.Session(path).run(None, {"a": A})[0], A, B[:3])
+    assert ow.compare(path, {"a": A}, repeat=1).speedup
+    path.write_text(path.read_text(encoding)[:-40])
+    with pytest.raises(ValueError, match=r"model\.\w+' is not an ONNX model in \w+ form"):
+        ow.Session(path)
+
+
+def test_onnxruntimes_own_format_goes_to_it(tmp_path):
+    path, options = tmp_path / "model.ort", ort.SessionOptions()
+    options.optimized_model_filepath = str(path)
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    model = parse("g (float[m, 8] a) => (float[m, 300] y) { y = MatMul(a, w) }", w=B.T.copy())
+    ort.InferenceSession(model.SerializeToString(), options)
+    for given in (path, path.read_bytes()):
+        session = ow.Session(given)
+        assert_meets_contract("MatMul", session.run(None, {"a": A})[0], A, B.T)
+        assert [(arg.name, arg.shape) for arg in session.get_inputs()] == [("a", ["m", 8])]
+        assert "own format" in session.explain().notes[-1]
+    assert ow.compare(path, repeat=1).outputs[0].name == "y"
+    with pytest.raises(ValueError, match=r"own format.*pass the \.onnx file"):
+        ow.optimize(path)
+
+
+@pytest.mark.parametrize("graph", [DIRECT, HOSTED])
+def test_names_that_are_not_utf_8(graph):
+    model = parse(
+        graph.replace("(c, b)", "(c, pointsXX)").replace("(a, b)", "(a, pointsXX)"), pointsXX=B
+    )
+    model.graph.node[-1].name = model.doc_string = model.graph.name = "nodeXX"
+    data = model.SerializeToString().replace(b"nodeXX", b"node\xff\xfe")
+    data = data.replace(b"pointsXX", b"points\xff\xfe")
+    for each in (data, ow.optimize(data), ow.fuse(data).model):
+        assert_right_on_our_kernel(each)
+    assert ow.Session(data).explain()[-1].node == r"node\xff\xfe"
+
+
+@pytest.mark.parametrize("body", ["y = Relu(x)", "y = com.microsoft.BiasGelu(x, x)"])
+def test_float16_without_a_standard_opset(body):
+    model = parse(f"g (float16[2] x) => (float16[2] y) {{ {body} }}")
+    del model.opset_import[0]
+    feeds = {"x": np.float16([-20, 20])}
+    for each in (model, ow.optimize(model)):
+        assert ow.Session(each).run(None, feeds)[0].tolist() == [0, 20 if "Relu" in body else 40]
+
+
+@pytest.mark.parametrize("versions", [(11, 13), (13, 11)])
+@pytest.mark.parametrize("names", [("", "ai.onnx"), ("ai.onnx", "")])
+def test_both_names_of_the_standard_domain(names, versions):
+    [x, w] = normal("float32", (2, 3, 32), (32, 32))
+    model = parse("g (float[2, 3, 32] x) => (float[] y) { p = MatMul(x, w) y = Softmax(p) }", w=w)
+    del model.opset_import[:]
+    model.opset_import.extend(map(helper.make_opsetid, names, versions))
+    expected = stock_session(model, optimise=False).run(None, {"x": x})
+    np.testing.assert_allclose(ow.Session(model).run(None, {"x": x}), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "function", [ow.Session, ow.optimize, ow.fuse, ow.expand, ow.infer_shapes, ow.peak_memory]
+)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = MatMul(x, ghost)",
+        "y = Add(x, ghost)",
+        "y = If(c) <then_branch = t () => (float[2] p) { p = Add(x, ghost) },"
+        "else_branch = e () => (float[2] q) { q = Neg(x) }>",
+    ],
+)
+def test_a_value_that_nothing_defines(function, body, caplog):
+    with pytest.raises(ValueError, match="'ghost'") as caught:
+        function(parse(f"g (float[2] x, bool c) => (float[2] y) {{ {body} }}"))
+    assert "\n" not in str(caught.value) and not caplog.records
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = MatMul(x, z) z = Neg(y)",
+        "y = MatMul(x)",
+        "y = Neg(x) y = MatMul(x, x)",
+        "t = Transpose<perm = [3, 3]>(x) u = Transpose(t) y = MatMul(u, x)",
+        "t = Reshape(x) y = MatMul(t, x)",
+        't = Gemm<transA = "yes">(x, w) y = Neg(t)',
+        "t = Cast<to = 999>(x) y = MatMul(t, w)",
+        "t = Constant() y = MatMul(t, w)",
+        "t = Sqrt() y = MatMul(t, w) z = Div(t, y)",
+        "t = com.microsoft.FastGelu() y = MatMul(t, w)",
+    ],
+)
+def test_a_malformed_graph_is_one_line(body):
+    model = parse(f"g (float[32, 32] x) => (float[] y) {{ {body} }}", w=np.eye(32, dtype="f"))
+    with pytest.raises((ValueError, TypeError)) as caught:
+        ow.Session(model)
+    assert "\n" not in str(caught.value) and "object" not in str(caught.value)
+
+
+def test_a_misspelt_attribute_of_our_own_operator():
+    model = parse(
+        'g (float[2, 2] x) => (float[] y) { y = ai.opwright.MatMul<activaton="gelu">(x, x) }'
+    )
+    model.opset_import.append(helper.make_opsetid("ai.opwright", 1))
+    for function in (ow.Session, ow.optimize, ow.expand):
+        with pytest.raises(ValueError, match="unknown attribute 'activaton'; it takes activation"):
+            function(model)

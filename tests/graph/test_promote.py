@@ -3,7 +3,7 @@ import onnx
 import pytest
 from support import exported
 from support.contracts import BEST, ISAS, assert_meets_contract, normal
-from support.models import ONNX_TYPES, kernels_run, parse
+from support.models import ONNX_TYPES, kernels_run, parse, stock_session
 
 import opwright as ow
 from opwright.dtypes import epsilon
@@ -120,3 +120,101 @@ def test_exported_models_on_every_route(dtype, isa, disable):
         exported.assert_stored_outputs(name, outputs)
         assert outputs[0].dtype == dtype
         assert set(calls) == {row.kernel for row in session.explain().where(route="native")}
+
+
+def big(dtype):
+    """A number whose square float16 overflows on, and whose successor bfloat16 cannot hold."""
+    return np.array([[300 if dtype == "float16" else 255]], dtype)
+
+
+@pytest.mark.parametrize("tail", ["y = MatMul(p, v)", "q = MatMul(p, v) y = Relu(q)"])
+@pytest.mark.parametrize("isa", ISAS)
+def test_a_chain_of_products_is_rounded_once_in_every_plan(dtype, tail, isa):
+    t, x, v = ONNX_TYPES[dtype], big(dtype), np.array([[0.01]], dtype)
+    model = parse(f"g ({t}[1, 1] x) => ({t}[1, 1] y) {{ p = MatMul(x, w) {tail} }}", w=x, v=v)
+    session = ow.Session(model, isa=isa)
+    assert session.plan == ("hosted" if "Relu" in tail or isa == "scalar" else "direct")
+    exact = x.astype(float) ** 2 * v.astype(float)
+    assert session.run(None, {"x": x})[0] == exact.astype(dtype)
+
+
+def test_a_direct_plan_converts_every_element_of_a_long_odd_tensor(dtype):
+    t = ONNX_TYPES[dtype]
+    x, bias = normal(dtype, (8111, 37), (37,))
+    model = parse(
+        f"g ({t}[m, 37] x) => ({t}[m, 37] h, {t}[m, 37] y)"
+        "{ h = com.microsoft.BiasGelu(x, b) y = com.microsoft.BiasGelu(h, b) }",
+        b=bias,
+    )
+    session, wide = ow.Session(model), bias.astype("float32")
+    inner = ow.bias_gelu(x.astype("float32"), wide)
+    h, y = session.run(None, {"x": x})
+    assert session.plan == "direct"
+    assert h.tobytes() == inner.astype(dtype).tobytes()
+    assert y.tobytes() == ow.bias_gelu(inner, wide).astype(dtype).tobytes()
+
+
+def test_a_computed_b_is_not_rounded(dtype):
+    t, x = ONNX_TYPES[dtype], big(dtype)
+    model = parse(
+        f"g ({t}[1, 1] x) => ({t}[1, 1] y) {{ b = Mul(x, x) y = MatMul(v, b) }}",
+        v=np.array([[2.0**-8]], dtype),
+    )
+    assert run(model, x=x)[0] == (x.astype(float) ** 2 / 256).astype(dtype)
+
+
+@pytest.mark.parametrize("form", [lambda m: m, ow.optimize, lambda m: ow.fuse(m).model])
+def test_fused_distances_are_not_rounded_before_they_are_ranked(dtype, form):
+    t = ONNX_TYPES[dtype]
+    model = parse(
+        f"""g ({t}[1, 2] x) => (int64[1] y) {{
+            u = Unsqueeze(x, one) d = Sub(u, points) s = Mul(d, d)
+            r = ReduceSum<keepdims = 0>(s, last) y = ArgMin<axis = 1, keepdims = 0>(r)
+        }}""",
+        one=np.array([1]),
+        last=np.array([-1]),
+        points=np.array([[0, 0], [100, 100] if dtype == "float16" else [0, 0.125]], dtype),
+    )
+    with kernels_run() as calls:
+        assert run(form(model), x=np.array([[300, 300]], dtype))[0].tolist() == [1]
+    assert list(calls) == [f"cdist.f32.{BEST}"]
+
+
+@pytest.mark.parametrize("maker", ["FastGelu(x)", "Gelu(x)", "SkipLayerNormalization(x, x, b, b)"])
+@pytest.mark.parametrize("reader", ["MatMul(h, w)", "Gemm(h, w)", "com.microsoft.BiasGelu(h, b)"])
+def test_results_of_onnxruntimes_own_operators_need_no_declaration(dtype, maker, reader):
+    x, w, b = normal(dtype, (1, 32), (32, 32), (32,))
+    if "Skip" in maker and "Gemm" not in reader:
+        x = x[None]
+
+    def model(t, w, b):
+        shape = ", ".join(map(str, x.shape))
+        body = f"h = com.microsoft.{maker} y = {reader}"
+        return parse(f"g ({t}[{shape}] x) => ({t}[] y) {{ {body} }}", w=w, b=b)
+
+    wide = stock_session(model("float", w.astype("f"), b.astype("f")), optimise=False)
+    [exact] = wide.run(None, {"x": x.astype("f")})
+    [result] = run(model(ONNX_TYPES[dtype], w, b), x=x)
+    assert result.dtype == dtype
+    np.testing.assert_allclose(result.astype("f"), exact, rtol=0.51 * epsilon(dtype), atol=1e-5)
+
+
+@pytest.mark.parametrize("opset", [15, 17, 21])
+def test_a_spelled_out_layer_norm(dtype, opset):
+    t, axes = ONNX_TYPES[dtype], ("<axes = [-1]>", "") if opset < 18 else ("", ", last")
+    model = parse(
+        f"""g ({t}[1, 2] x) => ({t}[1, 2] y) {{
+            m = ReduceMean{axes[0]}(x{axes[1]}) d = Sub(x, m) p = Pow(d, two)
+            v = ReduceMean{axes[0]}(p{axes[1]}) e = Add(v, eps) s = Sqrt(e) n = Div(d, s)
+            w = Mul(n, scale) y = Add(w, bias)
+        }}""",
+        opset,
+        two=np.array(2, dtype),
+        eps=np.array(1e-5, dtype),
+        scale=np.ones(2, dtype),
+        bias=np.zeros(2, dtype),
+        last=np.array([-1]),
+    )
+    for each in (model, ow.optimize(model)):
+        assert run(each, x=np.array([[1, 3]], dtype))[0].tolist() == [[-1, 1]]
+    stock_session(ow.optimize(model), library=True)

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from support.contracts import normal
 from support.gradients import assert_matches_differences
@@ -173,3 +174,74 @@ def test_displays_are_escaped():
         for shown in (registration, ow.operators()):
             assert "&lt;x&gt;" in shown._repr_html_()
             assert "<script>" not in shown._repr_html_()
+
+
+def softmax_of_half(pattern):
+    def kernel(x):
+        powers = np.exp(x / 2)
+        return powers / powers.sum(axis=-1, keepdims=True)
+
+    schema = {"inputs": ["X"], "outputs": ["Y"]}
+    return ow.register_operator(
+        "Half", "local", schema=schema, kernel=kernel, fusions={"half": pattern}
+    )
+
+
+@pytest.mark.parametrize(
+    ("opset", "attributes", "fuses"),
+    [
+        (20, "", True),
+        (20, "<axis=-1>", True),
+        (20, "<axis=2>", True),
+        (20, "<axis=0>", False),
+        (11, "", False),
+    ],
+)
+def test_an_attribute_that_a_pattern_omits_means_its_default(opset, attributes, fuses):
+    body = f"h = Mul(x, half) y = Softmax{attributes}(h)"
+    model = parse(f"g (float[2, 3, 4] x) => (float[] y) {{ {body} }}", opset, half=np.float32(0.5))
+    feeds = {"x": np.arange(24, dtype="float32").reshape(2, 3, 4) ** 0.5}
+    with softmax_of_half(lambda op, x: op.Softmax(op.Mul(x, 0.5))):
+        [row] = ow.fuse(model).report
+        result = ow.Session(model).run(None, feeds)
+    assert row.fused == fuses and (fuses or "axis" in row.reason)
+    np.testing.assert_allclose(result, stock_session(model).run(None, feeds), rtol=1e-6)
+
+
+def exp_and_sum(op, x, z):
+    e = op.Exp(x)
+    return op.Add(e, z), e
+
+
+@pytest.mark.parametrize(("added", "fuses"), [("x", True), ("r", False)])
+def test_a_result_that_is_read_before_the_last_matched_node(added, fuses):
+    model = parse(
+        f"""g (float[2] x) => (float[2] y) {{
+            e = Exp(x) n = Neg(e) r = Abs(n) s = Add(e, {added}) y = Mul(s, r)
+        }}"""
+    )
+    feeds = {"x": np.float32([1, 2])}
+    with ow.register_operator(
+        "Both",
+        "local",
+        schema={"inputs": ["X", "Z"], "outputs": ["S", "E"]},
+        kernel=lambda x, z: (np.exp(x) + z, np.exp(x)),
+        fusions={"both": exp_and_sum},
+    ):
+        fused = ow.fuse(model)
+        onnx.checker.check_model(fused.model)
+        assert [row.fused for row in fused.report] == [fuses]
+        result = ow.Session(model).run(None, feeds)
+    np.testing.assert_allclose(result, stock_session(model).run(None, feeds), rtol=1e-6)
+
+
+def test_the_builder_prefers_ones_own_operator_to_a_standard_one_of_a_later_opset():
+    with ow.register_operator(
+        "RMSNormalization", "local", schema={"inputs": ["X"], "outputs": ["Y"]}, kernel=np.negative
+    ):
+        g = ow.GraphBuilder(21)
+        g.output(g.RMSNormalization(g.input("x", "float32", [1])), "y")
+        assert ow.Session(g.model()).run(None, {"x": [2]}) == [[-2]]
+        later = ow.GraphBuilder(23)
+        x = later.input("x", "float32", [1])
+        assert later.RMSNormalization(x, x).producer().domain == ""

@@ -2,20 +2,17 @@
 
 import gc
 import os
-import platform
 import signal
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from support.contracts import normal
 from support.models import parse
+from support.processes import python
 
 import opwright as ow
 from opwright import _core
@@ -36,19 +33,6 @@ def resident():
     gc.collect()
     _core.trim_heap()
     return psutil.Process().memory_info().rss
-
-
-def python(script):
-    """Runs in a fresh process, and fails rather than hangs."""
-    tests = Path(__file__).parent.parent
-    return subprocess.run(
-        [sys.executable, "-c", script],
-        cwd=tests,
-        capture_output=True,
-        text=True,
-        timeout=60,
-        check=True,
-    ).stdout
 
 
 @pytest.mark.parametrize("plan", BODIES)
@@ -88,24 +72,6 @@ if os.fork() == 0:
 print(os.wait()[1], work() == expected)
 """
     assert python(script).split() == ["0", "True"]
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs on_exit")
-def test_a_child_skips_the_exit_handler_in_which_onnxruntimes_telemetry_hangs():
-    """abort stands in for that handler, so that the telemetry itself can stay off."""
-    script = """
-import ctypes, os, sys
-import opwright.runtime.session
-del os.environ["ORT_DISABLE_TELEMETRY"]
-libc = ctypes.CDLL(None)
-libc.on_exit(libc.abort, None)
-if os.fork() == 0:
-    print("flushed")
-    sys.exit(3)
-print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
-os._exit(0)
-"""
-    assert python(script).split() == ["flushed", "3"]
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

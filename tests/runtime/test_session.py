@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 from support import exported
 from support.contracts import BEST, ISAS, assert_meets_contract, normal
@@ -188,3 +189,30 @@ def test_disabling_our_cdist_warns_of_onnxruntimes(model, feeds):
 def test_bad_options_list_the_known_ones(model, keywords, message):
     with pytest.raises(ValueError, match=message):
         ow.Session(model, **keywords)
+
+
+def test_feeds_that_onnxruntime_takes():
+    model = parse(
+        """g (int64 rate, bfloat16[2] h, float[2] w) => (int64[] rank, float[2] y) {
+            s = Shape(rate) rank = Shape(s) f = Cast<to = 1>(h) y = Mul(f, w)
+        }""",
+        w=np.float32([2, 3]),
+    )
+    bits = np.array([1, 2], "bfloat16").view("uint16")
+    half = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, onnx.TensorProto.BFLOAT16)
+    session = ow.Session(model)
+    for rate, rank in ((np.array(16000), 0), (np.array([16000]), 1), ([16000], 1), (16000, 0)):
+        results = session.run(None, {"rate": rate, "h": half, "w": None})
+        assert [result.tolist() for result in results] == [[rank], [2, 6]]
+    with pytest.raises(TypeError, match="'h' is None"):
+        session.run(None, {"rate": 1, "h": None})
+
+
+def test_a_session_that_the_first_release_pickled():
+    name = "skl_knn_classifier_wine_cdist_float32"
+    session = pickle.loads(
+        (exported.FOLDER.parent / "saved" / f"{name}.session.pickle").read_bytes()
+    )
+    with kernels_run() as calls:
+        exported.assert_stored_outputs(name, session.run(None, exported.feeds_of(name)))
+    assert (session.threads, list(calls)) == (1, [f"cdist.f32.{BEST}"])

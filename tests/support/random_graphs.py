@@ -91,7 +91,7 @@ class Maker:
         return self.node(op_type, x, axes=axes, **attributes)
 
     def matrix(self, element, rows, columns):
-        """Stored, shared with an earlier node, or computed from constants in one of several ways."""
+        """Stored, shared with an earlier node, or computed from constants."""
         known = [name for name, *kind in self.matrices if kind == [element, rows, columns]]
         if known and self.rng.random() < 0.6:
             return self.pick(known)
@@ -135,9 +135,14 @@ class Maker:
         if len(x.shape) == 2 and self.rng.random() < 0.4:
             y = self.node("Gemm", x, weights, self.row(x, width), alpha=0.5)
         else:
-            y = self.node("MatMul", x, weights)
+            scaling = None if self.only_products else self.pick(["before", "after", *[None] * 6])
+            a = self.node("Mul", x, self.like(x, 0.75)) if scaling == "before" else x
+            y = self.node("MatMul", a, weights)
+            y = self.node("Div", y, self.like(x, 1.5)) if scaling == "after" else y
             if self.rng.random() < 0.6:
-                y = self.node("Add", *self.rng.permutation([y, self.row(x, width)]))
+                residual = width == x.shape[-1] and self.rng.random() < 0.5
+                added = self.sibling(x).name if residual else self.row(x, width)
+                y = self.node("Add", *self.rng.permutation([y, added]))
         result = Value(y, x.type, (*x.shape[:-1], width))
         return self.gelu(result) if self.rng.random() < 0.4 else result
 

@@ -15,7 +15,7 @@ from opwright.bench.feeds import make_feeds
 from opwright.bench.files import PathLike
 from opwright.bench.stock import ONNXRUNTIME, OURS, PeerUnavailable, Run, open_stock, stock_run
 from opwright.bench.timing import WARMUP, Timing, check_counts, measure
-from opwright.graph.lower import Route
+from opwright.graph.explanation import Route
 from opwright.graph.source import ModelLike, Source, read_source
 from opwright.registry.tuning import Tuning
 from opwright.runtime.interface import Interface

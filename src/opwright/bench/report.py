@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LEAST_FOR_A_TYPE, LEAST_FOR_A_CASE = 1.0, 0.9
+MOST_FOR_A_LOAD = {"minilm": (3.0, 1.2), "one-file-500mb": (3.0, 1.2), "forest-100": (1.5, 1.2)}
+"""By case: time and peak memory, as multiples of ONNX Runtime's."""
 _SPANS_SHOWN = 4
 _LARGE_SECONDS = 1e-4
 
@@ -122,6 +124,7 @@ class Report(Page):
     def failures(self) -> list[str]:
         """Why ``--enforce`` fails, if it does."""
         found = [f"{row.label}: {fault}" for row in self.rows for fault in row.faults]
+        found += [failure for row in self.rows for failure in _load_failures(row)]
         gated = tuple(row for row in self.rows if row.gated)
         found += [
             f"{row.label}: the {name} speed-up is {ratio:.3f}, under {LEAST_FOR_A_CASE}"
@@ -227,6 +230,16 @@ def _remarks(row: Row) -> Iterator[str]:
     for side in ("opwright", "onnxruntime"):
         if spans := getattr(row.profile, side, ())[:_SPANS_SHOWN]:
             yield f"{side} profile: " + ", ".join(f"{s.name} {duration(s.seconds)}" for s in spans)
+
+
+def _load_failures(row: Row) -> Iterator[str]:
+    if row.suite != "load" or row.case not in MOST_FOR_A_LOAD or not (row.peer and row.speedup):
+        return
+    memory = row.memory[OURS] / row.memory[row.peer] if row.memory else 0
+    ratios = {"time": 1 / row.speedup, "peak memory": memory}
+    for (name, ratio), most in zip(ratios.items(), MOST_FOR_A_LOAD[row.case], strict=True):
+        if ratio > most:
+            yield f"{row.label}: its {name} is {ratio:.2f} times {row.peer}'s, over {most}"
 
 
 def _summarise(rows: tuple[Row, ...]) -> Iterator[Summary]:

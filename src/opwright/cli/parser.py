@@ -84,7 +84,12 @@ def _add_compare(command: argparse.ArgumentParser) -> None:
 
 def _add_bench(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("suites", nargs="+", metavar="SUITE", help="cdist, bias-gelu, gemm, knn, models, or all")
+    add(
+        "suites",
+        nargs="+",
+        metavar="SUITE",
+        help="cdist, bias-gelu, gemm, knn, models, load, or all",
+    )
     add("--list", action="store_true", help="list the cases instead of running them")
     add("--case", **_repeatable("PATTERN", "a case's name, its start up to a dash, or a glob"))
     add("--dtype", **_repeatable("TYPE", "only this element type, such as float32"))

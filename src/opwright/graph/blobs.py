@@ -49,13 +49,10 @@ class Blob:
         """Fewer bytes where it ends first."""
         if isinstance(self._place, bytes):
             return self._place[offset : offset + count]
+        if isinstance(self._place, int):  # an outline reads a few bytes for each node
+            return _read(self._place, offset, count)
         with self._descriptor() as descriptor:
-            content = os.pread(descriptor, count, offset)
-            while len(content) < count and (  # one call reads at most 2 GiB
-                more := os.pread(descriptor, count - len(content), offset + len(content))
-            ):
-                content += more
-        return content
+            return _read(descriptor, offset, count)
 
     def read_array(self, offset: int, count: int) -> Array:
         """An aligned copy, of uint8."""
@@ -88,6 +85,15 @@ class Blob:
         else:
             assert isinstance(self._place, int)
             yield self._place
+
+
+def _read(descriptor: int, offset: int, count: int) -> bytes:
+    content = os.pread(descriptor, count, offset)
+    while len(content) < count and (  # one call reads at most 2 GiB
+        more := os.pread(descriptor, count - len(content), offset + len(content))
+    ):
+        content += more
+    return content
 
 
 def _progress(count: int) -> int:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import onnx
 import onnx_ir as ir
 
-from opwright.graph import edit, hazards, shapes
+from opwright.graph import edit, shapes
 from opwright.graph.expand import expand_node
 from opwright.graph.fusion_report import FusionRow, Report
 from opwright.graph.load import load, to_proto
@@ -57,7 +57,6 @@ def fuse(model: ModelLike, target: str = "opwright", *, disable: Iterable[str] =
     rows = apply_fusions(graph, fusions, veto, report)
     if any(row.fused for row in rows):
         promote_after_fusions(graph)
-        hazards.defuse(graph)
     else:  # the model goes back as it came
         graph = load(source)
         shapes.infer(graph)
@@ -117,9 +116,7 @@ def apply_users_fusions(
     model: ir.Model, fusions: Iterable[Fusion], veto: Veto | None, trust: shapes.Trust
 ) -> list[FusionRow]:
     """A first try before normalising, since users write patterns for the nodes that they see."""
-    shipped = (store.built_in_operator(o.domain, o.op_type) for o in store.all_operators())
-    built_in = {id(fusion) for operator in filter(None, shipped) for fusion in operator.fusions}
-    if not (own := [fusion for fusion in fusions if id(fusion) not in built_in]):
+    if not (own := list(filter(store.is_users, fusions))):
         return []
     shapes.infer(model, trust)
     return apply_fusions(model, own, veto)

@@ -47,7 +47,7 @@ def gradient(
             f"gradients need opset {_OLDEST_OPSET} or later, but the model has {opset}; "
             "export it again, or use onnx.version_converter.convert_version"
         )
-    shapes.infer(loaded, shapes.Trust(hints="ranks"))
+    shapes.infer(loaded, shapes.Trust(hints="ranks", outputs=False))
     values = edit.values_by_name(graph)
     target = _float_value(values, "of", _only_output(graph) if of is None else of)
     sources = [_float_value(values, "wrt", n) for n in ([wrt] if isinstance(wrt, str) else wrt)]

@@ -1,14 +1,16 @@
-"""Keeps ONNX Runtime's optimiser from rewrites that would change or break a graph.
+"""Keeps ONNX Runtime's optimiser from rewrites that would break a graph, or slow it.
 
-Each is stopped where it would happen, by a Reshape that copies nothing, so that the same
-optimisation still fires elsewhere and a saved model is safe too.
+Each is stopped where it would happen, by a Reshape that copies nothing, so that a saved model is
+safe too.
 """
 
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+import numpy as np
 import onnx_ir as ir
 
+from opwright.graph import edit
 from opwright.registry.values import constant, dtype_name, scalar, shape_of
 
 _Edge: TypeAlias = tuple[ir.Node, int]
@@ -30,12 +32,8 @@ def _made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
 
 
 def _skip_norm(norm: ir.Node) -> Iterator[_Edge]:
-    """Add and a norm become a skip norm, which is over the last axis and never broadcasts."""
-    shape = shape_of(norm.inputs[0])
-    last_axis = norm.attributes.get_int("axis", -1) in (-1, len(shape or ()) - 1)
-    widths = (shape_of(value) for value in norm.inputs[1:])
-    broadcasts = any(width == (1,) != (shape or ())[-1:] for width in widths)
-    if _made_by(norm.inputs[0], "Add") and (broadcasts or not last_axis):
+    """Add and a norm become a skip norm, which ignores the axis and is several times slower."""
+    if _made_by(norm.inputs[0], "Add"):
         yield norm, 0
 
 
@@ -45,7 +43,10 @@ def _mean_among(node: ir.Node | None) -> ir.Node | None:
 
 
 def _spelled_norm(root: ir.Node) -> Iterator[_Edge]:
-    """Whatever has a norm's operators becomes one, with its Casts dropped and its types mixed."""
+    """Whatever has a norm's operators becomes one, with its Casts dropped and its types mixed.
+
+    One that is right may do so, but must then not become a skip norm.
+    """
     variance = _mean_among(_made_by(root.inputs[0], "Add"))
     square = _made_by(variance.inputs[0], "Pow", "Mul") if variance else None
     if variance is None or square is None:
@@ -64,8 +65,8 @@ def _spelled_norm(root: ir.Node) -> Iterator[_Edge]:
         as_it_seems += [not cast, "Cast" not in after, centring.inputs[1] is mean.outputs[0]]
     if not all(as_it_seems):
         yield root, 0
-    elif mean and (source := mean.inputs[0]) and _made_by(source, "Cast"):
-        yield from source.uses()
+    elif mean and (source := mean.inputs[0]) and _made_by(source, "Cast", "Add"):
+        yield from (use for use in source.uses() if use.node in (mean, centring))
 
 
 def _reciprocal(division: ir.Node) -> Iterator[_Edge]:
@@ -116,6 +117,10 @@ def _barrier(value: ir.Value) -> ir.Value:
     result = ir.Value(name=name, type=value.type, shape=value.shape)
     if producer.op_type == "Transpose":  # it would take a Reshape in, so this one is a copy
         nodes = [ir.node("Concat", [value], {"axis": 0}, outputs=[result], name=name)]
+    elif rank := len(shape_of(value) or ()):
+        same = ir.tensor(np.zeros(rank, "int64"))
+        target = edit.new_constant(producer.graph, same, f"{name}/target")
+        nodes = [ir.node("Reshape", [value, target], outputs=[result], name=name)]
     else:
         shape = ir.node("Shape", [value], outputs=[ir.Value(name=f"{name}/shape")])
         nodes = [shape, ir.node("Reshape", [value, *shape.outputs], outputs=[result], name=name)]

@@ -28,13 +28,12 @@ class Hints:
 
 
 def watch_hints(model: ir.Model, inference: Inference) -> Hints:
-    watched = {v: shape for v, shape in inference.hinted.items() if v.uses()}
     nodes = []
-    for value in watched:
+    for value in inference.hinted:
         model.opset_imports.setdefault("", edit.new_emitter(model).opset)
         name = f"{value.name}/shape"
         result = ir.Value(name=name, type=ir.TensorType(ir.DataType.INT64))
         nodes.append(ir.node("Shape", [value], outputs=[result], name=name))
         model.graph.insert_after(value.producer() or model.graph[-1], nodes[-1])
         model.graph.outputs.append(result)
-    return Hints(nodes, list(watched.values()))
+    return Hints(nodes, list(inference.hinted.values()))

@@ -35,6 +35,7 @@ def from_proto(proto: onnx.ModelProto, label: str, blobs: Blobs) -> ir.Model:
     protos.require_definitions(proto.graph, label)
     try:
         protos.merge_standard_imports(proto)
+        protos.keep_inputs_as_declared(proto.graph)
         protos.set_maps_aside(proto)
         protos.densify(proto)
         model = ir.serde.deserialize_model(proto)
@@ -56,17 +57,21 @@ def from_proto(proto: onnx.ModelProto, label: str, blobs: Blobs) -> ir.Model:
             graph.inputs.extend(fed)
         model.ir_version = 4
     attach_weights(model, blobs)
+    for domain in sorted(
+        {node.domain for node in model.graph.all_nodes()} - {*model.opset_imports}
+    ):
+        model.opset_imports[domain] = _newest_version(domain)  # as ONNX Runtime assumes
     saved_format.reopen(model, label)
-    if "" not in model.opset_imports and any(not node.domain for node in model.graph.all_nodes()):
-        model.opset_imports[""] = host.newest_opset()  # as ONNX Runtime assumes
-    for node in model.graph.all_nodes():
-        if node.domain and node.domain not in model.opset_imports:
-            versions = (
-                s.since_version for s in onnx.defs.get_all_schemas() if s.domain == node.domain
-            )
-            model.opset_imports[node.domain] = max(versions, default=1)
     fix_names(model)
     return model
+
+
+def _newest_version(domain: str) -> int:
+    if not domain:
+        return host.newest_opset()
+    return max(
+        (s.since_version for s in onnx.defs.get_all_schemas() if s.domain == domain), default=1
+    )
 
 
 def _is_sorted(graph: ir.Graph) -> bool:

@@ -1,47 +1,24 @@
 """From a loaded model to one that can run: infer, normalise, fuse, route, choose types, rename."""
 
 import dataclasses
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import onnx_ir as ir
 
-from opwright import _core
-from opwright.dtypes import kernel_ready
 from opwright.graph import edit, hazards, shapes
-from opwright.graph.expand import expand_node
+from opwright.graph.explanation import AT_LOAD, Route, accuracy_notes, hosted_route, settled_notes
 from opwright.graph.fuse import Veto, apply_fusions, apply_users_fusions, enabled_fusions
 from opwright.graph.hints import Hints, watch_hints
 from opwright.graph.load import fix_names
 from opwright.graph.normalise import normalise
-from opwright.graph.normalise.folding import is_worth_storing
 from opwright.graph.promote import promote, rounds_between_nodes
-from opwright.graph.route import NO_KERNEL, Choice, choose, kernel_type
+from opwright.graph.route import NO_KERNEL, Choice, choose, kernel_type, route_nodes
 from opwright.registry import store
 from opwright.registry.backends import DOMAIN, NativeBackend, PythonBackend
 from opwright.registry.fusion import Match, Refusal
 from opwright.registry.options import Options
-from opwright.registry.values import (
-    attribute_values,
-    constant,
-    constant_tensor,
-    dtype_name,
-    node_label,
-)
-
-_AT_LOAD = "its inputs are constant, so it is computed once, at load"
-
-
-@dataclass(frozen=True)
-class Route:
-    node: str
-    op_type: str
-    route: Literal["native", "promoted", "onnxruntime"]
-    kernel: str | None
-    """The usage name, for a native route."""
-    reason: str
+from opwright.registry.values import constant_tensor, dtype_name, node_label
 
 
 @dataclass(frozen=True)
@@ -93,92 +70,74 @@ def lower(
     ``hints`` lets declared shapes fill in where nothing can be inferred. If ``needed``, the result
     will run even where none of it is ours.
     """
-    given = list(model.graph.all_nodes())
-    originals = edit.values_by_name(model.graph)
-    veto, trust = (
-        _only_onto_kernels(model, options),
-        shapes.Trust(hints="shapes" if hints else "none"),
-    )
-    fusions = [enabled_fusions(options.disable, lowering=lowering) for lowering in (False, True)]
-    early = apply_users_fusions(model, fusions[0], veto, trust)
+    given, originals = list(model.graph.all_nodes()), edit.values_by_name(model.graph)
+    trust = shapes.Trust(hints="shapes" if hints else "none", outputs=portable)
+    veto = _only_onto_kernels(model, options)
+    stages = [enabled_fusions(options.disable, lowering=lowering) for lowering in (False, True)]
+    early = apply_users_fusions(model, stages[0], veto, trust)
 
     # Only a Session can check what it took on trust.
     inference = shapes.infer(model, shapes.NO_TRUST if portable else trust)
     watched = watch_hints(model, inference)
     before = list(model.graph.all_nodes())
     computed = normalise(model, inference)
-    dropped = _dropped(before, computed, model)
+    normalised = list(model.graph.all_nodes())
     if portable:
         inference = shapes.infer(model, trust)
-    normalised = list(model.graph.all_nodes())
-    for stage in fusions:
-        apply_fusions(model, stage, veto)
-    choices, folded = _route(model, options)
-    rewritten = normalised != list(choices) or any(row.fused for row in early)
+    for fusions in stages:
+        apply_fusions(model, fusions, veto)
+    choices, folded = route_nodes(model, options)
+    fused = normalised != list(choices) or any(row.fused for row in early)
 
-    native = {n: c.backend for n, c in choices.items() if isinstance(c.backend, NativeBackend)}
-    promoted: set[ir.Node] = set()
-    if portable or not runs_directly(model.graph, native) or rounds_between_nodes(model.graph):
-        ours = (node for node, choice in choices.items() if choice.is_ours)
-        promoted = promote(model, {n: native[n].half_inputs if n in native else None for n in ours})
+    promoted = _choose_types(model, choices, portable)
     if portable and inference.hinted:
-        shapes.infer(model, shapes.Trust(hints="none"))
+        shapes.infer(model, dataclasses.replace(trust, hints="none"))
     watched.hide()
-    unsafe = hazards.defuse(model) or inference.doubts_declarations or bool(watched.shapes)
+    unsafe = hazards.defuse(model) or inference.doubts_declarations or bool(watched.nodes)
     fix_names(model)
 
-    python_nodes = {
-        node: (choice.backend, choice.backend.kernel_name(choice.dtype, options))
-        for node, choice in choices.items()
-        if isinstance(choice.backend, PythonBackend)
-    }
-    warnings = [c.backend.warning for c in choices.values() if c.backend and c.backend.warning]
-    changed = bool(native or promoted or python_nodes) or rewritten or unsafe
-    changed = changed or portable or needed or DOMAIN in model.opset_imports
-    changed = changed or any(dtype_name(value) == "bfloat16" for value in model.graph.outputs)
-
-    def route(node: ir.Node, choice: Choice) -> Route:
-        if node in native:
-            return _lower_native(model, node, native[node], choice, options, portable)
-        if node in python_nodes:
-            return Route(
-                node.name or "", node.op_type, "native", python_nodes[node][1], choice.reason
-            )
-        if node in promoted:
-            reason = f"{choice.reason}; ONNX Runtime computes it in float32"
-            return Route(node.name or "", node.op_type, "promoted", None, reason)
-        return Route(node.name or "", node.op_type, "onnxruntime", None, choice.reason)
-
+    ours = DOMAIN in model.opset_imports or any(choice.is_ours for choice in choices.values())
+    in_bfloat16 = any(dtype_name(value) == "bfloat16" for value in model.graph.outputs)
+    changed = any((portable, needed, ours, fused, promoted, unsafe, in_bfloat16))
+    notes = accuracy_notes(node for node, choice in choices.items() if not choice.is_ours)
     if changed:
-        shown = {node: Choice(_AT_LOAD) for node in computed}
-        shown |= {
-            n: c for n, c in choices.items() if n.graph is not None and n not in watched.nodes
-        }
+        notes[:0] = settled_notes(before, [*normalised, *computed])
+        routes = [hosted_route(node, AT_LOAD) for node in computed]
+        routes += (Route(node.name or "", node.op_type, "native", None, AT_LOAD) for node in folded)
+        checks = set(watched.nodes)
+        shown = {n: c for n, c in choices.items() if n.graph is not None and n not in checks}
     else:
-        shown = {node: choices.get(node, Choice(NO_KERNEL)) for node in given}
-    routes = [*folded, *(route(n, c) for n, c in shown.items() if n.op_type != "Constant")]
-    notes = [*(dropped if changed else ()), *_accuracy_notes(choices)]
-    unique = list(dict.fromkeys(warnings))
-    return Lowered(model, routes, unique, python_nodes, changed, notes, watched, originals)
+        routes, shown = [], {node: choices.get(node, Choice(NO_KERNEL)) for node in given}
+
+    python_nodes = {}
+    for node, choice in shown.items():
+        if isinstance(choice.backend, NativeBackend):
+            routes.append(_lower_native(model, node, choice.backend, choice, options, portable))
+        elif isinstance(choice.backend, PythonBackend):
+            kernel = choice.backend.kernel_name(choice.dtype, options)
+            python_nodes[node] = choice.backend, kernel
+            routes.append(Route(node.name or "", node.op_type, "native", kernel, choice.reason))
+        elif node.op_type != "Constant":
+            routes.append(hosted_route(node, choice.reason, promoted=node in promoted))
+    warnings = {
+        c.backend.warning: None for c in choices.values() if c.backend and c.backend.warning
+    }
+    return Lowered(model, routes, list(warnings), python_nodes, changed, notes, watched, originals)
 
 
-def _dropped(before: Sequence[ir.Node], computed: Sequence[ir.Node], model: ir.Model) -> list[str]:
-    kept = {node.name for node in (*model.graph.all_nodes(), *computed)}
-    counts = Counter(n.op_type for n in before if n.name not in kept and n.op_type != "Constant")
-    listed = ", ".join(f"{count} {op_type}" for op_type, count in counts.most_common())
-    return [f"Settled at load, so they do not run: {listed}."] if counts else []
-
-
-def _accuracy_notes(nodes: Collection[ir.Node]) -> Iterator[str]:
-    for node in nodes:
-        weights = node.inputs[1] if node.op_type in ("MatMul", "Gemm") and node.inputs[1:] else None
-        source = weights.producer() if weights else None
-        if source and source.op_type == "DequantizeLinear" and constant_tensor(source.inputs[0]):
-            yield (
-                "ONNX Runtime multiplies by quantised weights as it would without opwright, "
-                "which may round the other operand to int8."
-            )
-            return
+def _choose_types(
+    model: ir.Model, choices: Mapping[ir.Node, Choice], portable: bool
+) -> set[ir.Node]:
+    """Returns the nodes that now compute in float32."""
+    native = {n: c.backend for n, c in choices.items() if isinstance(c.backend, NativeBackend)}
+    if (
+        not portable
+        and runs_directly(model.graph, native)
+        and not rounds_between_nodes(model.graph)
+    ):
+        return set()  # each kernel widens as it reads and rounds once, which comes to the same
+    ours = (node for node, choice in choices.items() if choice.is_ours)
+    return promote(model, {n: native[n].half_inputs if n in native else None for n in ours})
 
 
 def _only_onto_kernels(model: ir.Model, options: Options) -> Veto:
@@ -194,40 +153,6 @@ def _only_onto_kernels(model: ir.Model, options: Options) -> Veto:
                 raise Refusal(f"{node_label(node)} has a backend of the user's")
 
     return veto
-
-
-def _route(model: ir.Model, options: Options) -> tuple[dict[ir.Node, Choice], list[Route]]:
-    """The choice for each node, and the routes of those that a kernel has computed at once."""
-    choices, folded = {}, []
-    for node in model.graph.all_nodes():
-        if node.graph is None:
-            continue
-        choice = choose(model, node, options)
-        operator = store.find_operator(node.domain, node.op_type)
-        if isinstance(choice.backend, NativeBackend) and _fold_on_kernel(node, choice, options):
-            folded.append(Route(node.name or "", node.op_type, "native", None, _AT_LOAD))
-        elif choice.backend is not None or operator is None or operator.schema is None:
-            choices[node] = choice
-        elif operator.decomposition is not None:
-            expand_node(model, node, operator)
-        else:
-            raise ValueError(f"{node_label(node)} cannot run: {choice.reason}")
-    return {node: choice for node, choice in choices.items() if node.graph is not None}, folded
-
-
-def _fold_on_kernel(node: ir.Node, choice: Choice, options: Options) -> bool:
-    """ONNX Runtime would have folded its own node, and cannot fold ours."""
-    if not all(map(constant_tensor, node.inputs)) or not is_worth_storing(node):
-        return False
-    assert isinstance(choice.backend, NativeBackend)
-    attributes = {**attribute_values(node), "isa": choice.backend.isa(choice.dtype, options)}
-    arrays = tuple(kernel_ready(a) for value in node.inputs if (a := constant(value)) is not None)
-    results = _core.Node(node.op_type, attributes, node_label(node)).run(arrays, threads=1)
-    arrays = results if isinstance(results, tuple) else (results,)
-    for value, array in zip(node.outputs, arrays, strict=True):
-        if edit.is_read(value):
-            edit.make_constant(value, ir.tensor(array))
-    return node.graph is None
 
 
 def _lower_native(

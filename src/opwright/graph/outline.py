@@ -37,36 +37,43 @@ class _Unusual(Exception):
     """This message is left as it is, for protobuf to read or to refuse."""
 
 
-def without_weights(blob: Blob) -> bytes:
-    return _message(blob, onnx.ModelProto.DESCRIPTOR, 0, blob.size, 0)
+class Outliner:
+    def __init__(self, blob: Blob, *, long_lists: bool) -> None:
+        """Without ``long_lists``, such attributes lose their values: a forest is all lists."""
+        self._blob, self._long_lists = blob, long_lists
+        self.complete = True
+        """Whether every attribute is whole."""
+        self.data = self._message(onnx.ModelProto.DESCRIPTOR, 0, blob.size, 0)
 
+    def _message(self, kind: Any, start: int, end: int, depth: int) -> bytes:
+        try:
+            if end - start < SMALLEST_WEIGHT or depth > _DEEPEST:
+                raise _Unusual
+            if kind is _TENSOR:
+                return _tensor(self._blob, start, end)
+            return self._container(kind, start, end, depth)
+        except _Unusual:
+            return self._blob.read(start, end - start)
 
-def _message(blob: Blob, kind: Any, start: int, end: int, depth: int) -> bytes:
-    try:
-        if end - start < SMALLEST_WEIGHT or depth > _DEEPEST:
-            raise _Unusual
-        if kind is _TENSOR:
-            return _tensor(blob, start, end)
-        return _container(blob, kind, start, end, depth)
-    except _Unusual:
-        return blob.read(start, end - start)
-
-
-def _container(blob: Blob, kind: Any, start: int, end: int, depth: int) -> bytes:
-    ways = (kind.fields_by_name[name] for name in _WAYS_TO_WEIGHTS[kind.name])
-    children = {field.number: field.message_type for field in ways}
-    parts, copied, position = [], start, start
-    while position < end:
-        number, content, following = _field(blob, position, end)
-        if kind.name == "AttributeProto" and number in _LIST_FIELDS:
-            raise _Unusual  # a forest's lists have a field for each element
-        if following - content >= SMALLEST_WEIGHT and (child := children.get(number)):
-            lean = _message(blob, child, content, following, depth + 1)
-            header = _varint(number << 3 | _SIZED) + _varint(len(lean))
-            parts += [blob.read(copied, position - copied), header, lean]
-            copied = following
-        position = following
-    return b"".join([*parts, blob.read(copied, end - copied)])
+    def _container(self, kind: Any, start: int, end: int, depth: int) -> bytes:
+        blob = self._blob
+        ways = (kind.fields_by_name[name] for name in _WAYS_TO_WEIGHTS[kind.name])
+        children = {field.number: field.message_type for field in ways}
+        parts, copied, position = [], start, start
+        while position < end:
+            number, content, following = _field(blob, position, end)
+            if kind.name == "AttributeProto" and number in _LIST_FIELDS:
+                if self._long_lists:
+                    raise _Unusual  # it has a field for each element, and no tensor
+                self.complete = False
+                return blob.read(start, position - start)
+            if following - content >= SMALLEST_WEIGHT and (child := children.get(number)):
+                lean = self._message(child, content, following, depth + 1)
+                header = _varint(number << 3 | _SIZED) + _varint(len(lean))
+                parts += [blob.read(copied, position - copied), header, lean]
+                copied = following
+            position = following
+        return b"".join([*parts, blob.read(copied, end - copied)])
 
 
 def _tensor(blob: Blob, start: int, end: int) -> bytes:

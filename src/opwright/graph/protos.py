@@ -122,6 +122,14 @@ def require_definitions(graph: onnx.GraphProto, label: str, *outer: set[str]) ->
         require_definitions(subgraph, label, defined, *outer)
 
 
+def keep_inputs_as_declared(graph: onnx.GraphProto) -> None:
+    """onnx-ir lets any other declaration of an input's name override the input's own."""
+    inputs = {info.name: info for info in graph.input if info.HasField("type")}
+    for info in (*graph.output, *graph.value_info):
+        if info.name in inputs:
+            info.type.CopyFrom(inputs[info.name].type)
+
+
 def merge_standard_imports(model: onnx.ModelProto) -> None:
     """The standard domain has two names. Of several imports, ONNX Runtime takes the last."""
     owners: list[onnx.ModelProto | onnx.FunctionProto] = [model, *model.functions]

@@ -4,6 +4,11 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from opwright import _core
+from opwright.dtypes import kernel_ready
+from opwright.graph import edit
+from opwright.graph.expand import expand_node
+from opwright.graph.normalise.folding import is_worth_storing
 from opwright.registry import store
 from opwright.registry.backends import (
     Backend,
@@ -12,7 +17,13 @@ from opwright.registry.backends import (
 )
 from opwright.registry.operator import Operator
 from opwright.registry.options import Options
-from opwright.registry.values import dtype_name
+from opwright.registry.values import (
+    attribute_values,
+    constant,
+    constant_tensor,
+    dtype_name,
+    node_label,
+)
 from opwright.registry.view import registered_backends
 
 NO_KERNEL = "opwright has no kernel for this operator"
@@ -68,6 +79,40 @@ def choose(
     return Choice(
         _joined(reasons) or f"opwright has no {dtype} kernel for this operator", None, dtype
     )
+
+
+def route_nodes(model: ir.Model, options: Options) -> tuple[dict[ir.Node, Choice], list[ir.Node]]:
+    """The choice for each node, and those that a kernel has computed at once."""
+    choices, folded = {}, []
+    for node in model.graph.all_nodes():
+        if node.graph is None:
+            continue
+        choice = choose(model, node, options)
+        operator = store.find_operator(node.domain, node.op_type)
+        if isinstance(choice.backend, NativeBackend) and _fold_on_kernel(node, choice, options):
+            folded.append(node)
+        elif choice.backend is not None or operator is None or operator.schema is None:
+            choices[node] = choice
+        elif operator.decomposition is not None:
+            expand_node(model, node, operator)
+        else:
+            raise ValueError(f"{node_label(node)} cannot run: {choice.reason}")
+    return {node: choice for node, choice in choices.items() if node.graph is not None}, folded
+
+
+def _fold_on_kernel(node: ir.Node, choice: Choice, options: Options) -> bool:
+    """ONNX Runtime would have folded its own node, and cannot fold ours."""
+    if not all(map(constant_tensor, node.inputs)) or not is_worth_storing(node):
+        return False
+    assert isinstance(choice.backend, NativeBackend)
+    attributes = {**attribute_values(node), "isa": choice.backend.isa(choice.dtype, options)}
+    arrays = tuple(kernel_ready(a) for value in node.inputs if (a := constant(value)) is not None)
+    results = _core.Node(node.op_type, attributes, node_label(node)).run(arrays, threads=1)
+    arrays = results if isinstance(results, tuple) else (results,)
+    for value, array in zip(node.outputs, arrays, strict=True):
+        if edit.is_read(value):
+            edit.make_constant(value, ir.tensor(array))
+    return node.graph is None
 
 
 def _joined(reasons: list[str | None]) -> str:

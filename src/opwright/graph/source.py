@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError, EncodeError
 
 from opwright.graph import host
 from opwright.graph.blobs import Blob
-from opwright.graph.outline import without_weights
+from opwright.graph.outline import Outliner
 from opwright.graph.protos import mend_text, subgraphs
 
 # Protobuf's parsers stop at 100 levels, and each subgraph takes three.
@@ -57,9 +57,14 @@ class Source:
 
     def outline(self) -> onnx.ModelProto:
         """The same without the weights. Of the .ort format, only the inputs and outputs."""
+        return self.sketch(long_lists=True)[0]
+
+    def sketch(self, *, long_lists: bool = False) -> tuple[onnx.ModelProto, bool]:
+        """The outline without long lists of attributes, and whether that is the whole outline."""
         if self.is_ort_format:
-            return host.interface_of(self.data, self.label)
-        return self._parsed(without_weights(self.blob))
+            return host.interface_of(self.data, self.label), True
+        outliner = Outliner(self.blob, long_lists=long_lists)
+        return self._parsed(outliner.data), outliner.complete
 
     def _parsed(self, data: bytes) -> onnx.ModelProto:
         if not data:

@@ -1,11 +1,14 @@
 """Tells from its operators alone that a model has nothing for us, which spares it the analysis."""
 
+from collections.abc import Iterator
+
 import onnx
 
 from opwright.graph import hazards
 from opwright.graph.protos import all_tensors, subgraphs
 from opwright.registry import store
 from opwright.registry.backends import DOMAIN
+from opwright.registry.fusion import Fusion
 
 _HALF = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 # ONNX Runtime's optimiser draws nothing from the declared shapes of these.
@@ -29,7 +32,11 @@ def needs_analysis(model: onnx.ModelProto) -> bool:
         return True  # a declared shape may be stale
     if _has_half(model) or any(names >= trigger for trigger in hazards.TRIGGERS):
         return True
-    fusions = (fusion for operator in store.all_operators() for fusion in operator.fusions)
+    fusions: Iterator[Fusion] = (
+        fusion for operator in store.all_operators() for fusion in operator.fusions
+    )
+    if plain:  # no pattern of ours is, and looking into them takes longer than a forest loads
+        fusions = filter(store.is_users, fusions)
     # Normalising can turn any view into a Reshape.
     return any(fusion.finder.could_match({*names, "Reshape"}) for fusion in fusions)
 

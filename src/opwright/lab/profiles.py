@@ -22,8 +22,8 @@ from opwright.bench.files import PathLike
 from opwright.bench.stock import ONNXRUNTIME, OURS, PeerUnavailable, Run, open_stock, stock_run
 from opwright.bench.style import COLOURS, literal
 from opwright.bench.timing import Timing, at_least, measure
+from opwright.graph.explanation import Route
 from opwright.graph.load import to_proto
-from opwright.graph.lower import Route
 from opwright.graph.optimize import lower_for_saving
 from opwright.graph.source import ModelLike, Source, read_source
 from opwright.lab.explorer import Explorer, Progress, choice

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
+    from opwright.registry.fusion import Fusion
     from opwright.registry.operator import Operator
 
 Operators: TypeAlias = Mapping[tuple[str, str], "Operator"]
@@ -76,3 +77,8 @@ def built_in_operator(domain: str, op_type: str) -> "Operator | None":
 
 def all_operators() -> list["Operator"]:
     return [operator for _, operator in sorted(snapshot().items())]
+
+
+def is_users(fusion: "Fusion") -> bool:
+    _loaded()
+    return not any(fusion is own for operator in _built_in.values() for own in operator.fusions)

@@ -72,6 +72,8 @@ def constant_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
         return value.const_value
     if producer.op_type != "Constant" or producer.domain or len(producer.attributes) != 1:
         return None
+    if (held := producer.attributes.get("value")) is not None:  # the usual form, and much faster
+        return held.value if held.type == ir.AttributeType.TENSOR else None
     return ir.convenience.get_const_tensor(value)
 
 

@@ -10,10 +10,12 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
+from opwright.graph.explanation import Route
 from opwright.graph.load import UnrepresentableModel, from_proto, unique_names
-from opwright.graph.lower import Lowered, Route, lower, runs_directly
+from opwright.graph.lower import Lowered, lower, runs_directly
+from opwright.graph.protos import all_tensors
 from opwright.graph.route import NO_KERNEL
-from opwright.graph.shapes import contradict
+from opwright.graph.shapes import MalformedNode, contradict
 from opwright.graph.source import Source
 from opwright.graph.triage import needs_analysis
 from opwright.graph.weights import locate_weights
@@ -26,6 +28,8 @@ from opwright.runtime.hosted import HostedPlan, hosted_plan, untouched_plan
 from opwright.runtime.interface import Interface, NodeArg, array_of
 from opwright.runtime.plan import Plan, Settings
 from opwright.runtime.staged import StagedPlan
+
+_UNTOUCHED = "the model goes to ONNX Runtime untouched"
 
 UsedBackend: TypeAlias = tuple[str, str, PythonBackend]
 """With its operator's domain and name."""
@@ -49,44 +53,42 @@ class Built:
 
 def build(source: Source, options: Options, settings: Settings, *, trusting: bool) -> Built:
     """Unless ``trusting``, nothing rests on declarations that ONNX Runtime does not enforce."""
-    proto, host = source.outline(), settings.first_host
-    interface = Interface(proto)
+    (proto, complete), host = source.sketch(), settings.first_host
+    interface, folder = Interface(proto), None if source.path else host.weights_folder
+
+    def as_given() -> HostedPlan:
+        beside = source.path.parent if source.path else None
+        return HostedPlan(source.data, settings.take_host(), source.label, beside)
+
+    def untouched() -> HostedPlan:
+        outline = source.outline()
+        return untouched_plan(outline, locate_weights(outline, source, folder), settings)
+
     if source.is_ort_format:
         note = "The model is in ONNX Runtime's own format; opwright's kernels need the .onnx file."
-        return Built(
-            HostedPlan(source.data, settings.take_host(), source.label), interface, [], notes=[note]
-        )
+        return Built(as_given(), interface, [], notes=[note])
     if host.supplies_external_data:
-        folder = source.path.parent if source.path else None
-        plan = HostedPlan(source.data, settings.take_host(), source.label, folder)
-        reason = "the model goes to ONNX Runtime untouched: configure supplies its external data"
-        return Built(plan, interface, _all_hosted(proto, reason))
-
-    blobs = locate_weights(proto, source, None if source.path else host.weights_folder)
+        reason = f"{_UNTOUCHED}: configure supplies its external data"
+        return Built(as_given(), interface, _all_hosted(proto, reason))
     if trusting and not host.replaced and not needs_analysis(proto):
-        return Built(
-            untouched_plan(proto, blobs, settings), interface, _all_hosted(proto, NO_KERNEL)
-        )
+        has_weights = any(tensor.external_data for tensor, _ in all_tensors(proto))
+        plan = untouched() if complete or has_weights else as_given()
+        interface.outputs = list(map(_as_hosted, interface.outputs, plan.session.get_outputs()))
+        return Built(plan, interface, _all_hosted(proto, NO_KERNEL))
 
-    def untouched() -> tuple[onnx.ModelProto, HostedPlan]:
-        fresh = source.outline()
-        located = locate_weights(fresh, source, None if source.path else host.weights_folder)
-        return fresh, untouched_plan(fresh, located, settings)
-
+    proto = proto if complete else source.outline()
     try:
-        model = from_proto(proto, source.label, blobs)
-    except UnrepresentableModel as error:
-        proto, plan = untouched()
-        reason = f"the model goes to ONNX Runtime untouched: {error}"
-        return Built(plan, interface, _all_hosted(proto, reason))
-    _replace_initializers(model, host.replaced)
-    if not trusting:
-        _forget_promises(model)
-    lowered = lower(model, options, hints=trusting, needed=not trusting or bool(host.replaced))
+        model = from_proto(proto, source.label, locate_weights(proto, source, folder))
+        _replace_initializers(model, host.replaced)
+        if not trusting:
+            _forget_promises(model)
+        lowered = lower(model, options, hints=trusting, needed=not trusting or bool(host.replaced))
+    except (UnrepresentableModel, MalformedNode) as error:
+        return Built(untouched(), interface, _all_hosted(proto, f"{_UNTOUCHED}: {error}"))
     interface.outputs = list(map(_with_inferred_shape, interface.outputs, model.graph.outputs))
     hints = dict(zip(lowered.hints.outputs, lowered.hints.shapes, strict=True))
     backends = frozenset((n.domain, n.op_type, b) for n, (b, _) in lowered.python_nodes.items())
-    chosen = _plan(lowered, settings) if lowered.changed else untouched()[1]
+    chosen = _plan(lowered, settings) if lowered.changed else untouched()
     return Built(
         chosen, interface, lowered.routes, lowered.warnings, lowered.notes, hints, backends
     )
@@ -131,6 +133,10 @@ def _forget_promises(model: ir.Model) -> None:
     for value in model.graph.inputs:
         shape = shape_of(value)
         value.shape = ir.Shape(d if isinstance(d, int) else None for d in shape) if shape else None
+
+
+def _as_hosted(arg: NodeArg, hosted: ort.NodeArg) -> NodeArg:
+    return dataclasses.replace(arg, shape=hosted.shape, ranked=True) if hosted.shape else arg
 
 
 def _with_inferred_shape(arg: NodeArg, value: ir.Value) -> NodeArg:

@@ -29,6 +29,8 @@ class NodeArg:
 
 
 def _element_name(element_type: int) -> str:
+    if element_type not in onnx.TensorProto.DataType.values():
+        raise ValueError(f"the model uses element type {element_type}, which onnx does not know")
     return str(onnx.TensorProto.DataType.Name(element_type)).lower()
 
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import onnx_ir as ir
 
 from opwright import _core
-from opwright.dtypes import kernel_ready
+from opwright.dtypes import SHORT_NAMES, kernel_ready
 from opwright.registry.values import attribute_values, constant, node_label
 from opwright.runtime.host_options import Configure, HostOptions
 
@@ -46,6 +46,8 @@ def prepare(node: ir.Node, settings: Settings) -> tuple[_core.Node, set[int]]:
     # The first input always stays: ONNX Runtime tells a node's type by it.
     for index, value in enumerate(node.inputs[1:], start=1):
         array = constant(value)
+        if array is not None and array.dtype.name not in SHORT_NAMES:
+            raise TypeError(f"{node_label(node)}: input {index} is {array.dtype}, not a float")
         if array is not None and native.absorb(index, kernel_ready(array)):
             absorbed.add(index)
     return native, absorbed

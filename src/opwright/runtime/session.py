@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import onnxruntime as ort
 
 from opwright import _core
-from opwright.graph.lower import Route
+from opwright.graph.explanation import Route
 from opwright.graph.source import ModelLike, read_source
 from opwright.registry import store
 from opwright.registry.arguments import thread_count

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
-from opwright.bench.suites import chain, minilm, neighbours, operators
+from opwright.bench.suites import chain, load, minilm, neighbours, operators
 from opwright.bench.workload import Workload
 from opwright.tables import Table
 
-_SOURCES = (operators, chain, neighbours, minilm)
+_SOURCES = (operators, chain, neighbours, minilm, load)
 
 
 def workloads(

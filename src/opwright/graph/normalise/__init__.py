@@ -23,9 +23,12 @@ def normalise(model: ir.Model, inference: Inference, *, weights: bool = True) ->
         if any(isinstance(backend, PythonBackend) for backend in operator.backends)
     }
 
+    # Rewritten to fit its hint, a node could no longer show that the hint is wrong.
+    hinted = {value.producer() for value in inference.hinted}
+
     def may_change(node: ir.Node) -> bool:
         usual = not node.domain and node.op_type not in reserved and node.op_type != "Constant"
-        return usual and node.graph is not None and bool(node.outputs and node.inputs)
+        return usual and node.graph is not None and bool(node.inputs) and node not in hinted
 
     for node in list(model.graph.all_nodes()):
         if not may_change(node) or inference.fact(node.outputs[0]).fixed is not None:

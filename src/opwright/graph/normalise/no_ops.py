@@ -29,7 +29,9 @@ def passed_through(node: ir.Node, inference: Inference) -> ir.Value | None:
         idle = len(node.inputs) == 1
     elif op_type in _UNLESS_RESHAPED:
         idle = same_shape
-    elif op_type in ("Cast", "CastLike"):
+    elif op_type == "Cast":
+        idle = given.dtype == node.attributes["to"].value
+    elif op_type == "CastLike":
         idle = given.dtype is not None and given.dtype == result.dtype
     elif op_type == "Slice":
         idle = same_shape and (steps := fixed(4)) is not None and bool((steps > 0).all())

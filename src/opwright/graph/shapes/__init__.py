@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from opwright.graph.shapes.facts import Fact, fact_of_tensor
 from opwright.graph.shapes.inference import NO_TRUST, Inference, Trust, contradict, declared_shape
-from opwright.graph.shapes.nodes import Constraint, NodeInference, naming
+from opwright.graph.shapes.nodes import Constraint, MalformedNode, NodeInference, naming
 from opwright.registry import lookup
 from opwright.registry.values import constant_tensor, dtype_name, has_subgraphs, shape_of
 
@@ -14,6 +14,7 @@ __all__ = [
     "NO_TRUST",
     "Constraint",
     "Inference",
+    "MalformedNode",
     "Trust",
     "annotating",
     "contradict",

@@ -11,7 +11,6 @@ from opwright.graph.shapes.control_flow import through_subgraphs
 from opwright.graph.shapes.facts import NOTHING, Fact, fact_of_tensor
 from opwright.graph.shapes.nodes import NodeInference, naming
 from opwright.graph.shapes.sizes import Size
-from opwright.registry import lookup, store
 from opwright.registry.shape_rule import Dim, Shape
 from opwright.registry.values import dtype_name, has_subgraphs, name_of_type, shape_of
 
@@ -29,7 +28,7 @@ class Trust:
     """``ranks`` and ``shapes`` fill in a value of which nothing can be inferred; ``sizes`` also
     each single size that cannot."""
     outputs: bool = True
-    """That the outputs are declared rightly, so that a strict inference refuses a contradiction."""
+    """That the outputs are declared rightly: they stay so, and are checked if strict."""
 
 
 NO_TRUST = Trust(inputs=False, hints="none")
@@ -105,10 +104,10 @@ class Inference(NodeInference):
                 assert value.const_value is not None
                 self._record(value, fact_of_tensor(value.const_value))
         for node in graph:
+            self.require_form(node)
             for index, read in enumerate(node.inputs):
                 if read is not None and read.type is None:
                     self._type_from_reader(read, node, index)
-            self._check_schema(node)
             facts = self.facts_of(node)
             if has_subgraphs(node):
                 results = through_subgraphs(
@@ -124,13 +123,6 @@ class Inference(NodeInference):
         if self.fact(value).other_type is None and (dtype := self.sibling_type(node, index)):
             value.type = ir.TensorType(dtype)
             self.facts[value] = self.fact(value)._replace(dtype=dtype)
-
-    def _check_schema(self, node: ir.Node) -> None:
-        operator = store.find_operator(node.domain, node.op_type) if node.domain else None
-        if operator is not None and operator.schema is not None:
-            with naming(node):
-                schema = lookup.schema(node.op_type, node.domain, self.opsets.get(node.domain))
-                schema.check(node)
 
     def _record(self, value: ir.Value, fact: Fact) -> None:
         declared = declared_shape(value)
@@ -152,12 +144,15 @@ class Inference(NodeInference):
             fact = self._hinted(value, fact, declared)
         self.facts[value] = fact
         dims = None if fact.shape is None else [self.spelled(size) for size in fact.shape]
-        self.show(value, dims if declared is None else self._beside(declared, value, fact, dims))
+        self.show(value, dims if declared is None else self._beside(declared, value, dims))
 
     def _hinted(self, value: ir.Value, fact: Fact, declared: tuple[Dim, ...]) -> Fact:
         hints = self._trust.hints
-        if hints == "none" or (value.graph is not self._main and hints == "shapes"):
-            return fact  # nothing can check a shape inside a subgraph
+        # Nothing can check a shape inside a subgraph, and nothing follows from an unread one.
+        if hints == "none" or (
+            hints != "sizes" and (value.graph is not self._main or not value.uses())
+        ):
+            return fact
         if fact.shape is None:
             self.hinted[value] = declared
             dims = [None] * len(declared) if hints == "ranks" else declared
@@ -171,7 +166,7 @@ class Inference(NodeInference):
         return fact._replace(shape=tuple(sizes))
 
     def _beside(
-        self, declared: tuple[Dim, ...], value: ir.Value, fact: Fact, dims: list[Dim] | None
+        self, declared: tuple[Dim, ...], value: ir.Value, dims: list[Dim] | None
     ) -> Sequence[Dim] | None:
         """The dimensions to show: the model's own names stay where there is no better."""
         unread_output = value.is_graph_output() and value.graph is self._main and not value.uses()
@@ -179,21 +174,21 @@ class Inference(NodeInference):
         at_edge = value.graph is not self._main and (
             value.is_graph_input() or value.is_graph_output()
         )
-        if dims is None or fact.shape is None:
+        as_declared = unread_output and self._trust.outputs
+        if dims is None:
             self.doubts_declarations |= not unread_output
-            return declared if at_edge or (unread_output and self._trust.hints != "ranks") else None
+            return declared if at_edge or as_declared else None
         if contradict(dims, declared):
-            if self.strict and self._trust.outputs and unread_output:
+            if self.strict and as_declared:
                 self._refuse(value, ValueError, _text(declared), _text(dims))
             self.doubts_declarations = True
             return dims
         shown = []
-        for size, dim, own in zip(fact.shape, dims, declared, strict=True):
-            if isinstance(own, int) and own != dim:
-                self.doubts_declarations |= not unread_output
-                own = own if unread_output and self.symbols.is_lost(size) else None
-            keeps_own = dim is None or (unread_output and isinstance(dim, str) and own is not None)
-            shown.append(own if keeps_own and self._trust.hints != "ranks" else dim)
+        for dim, own in zip(dims, declared, strict=True):
+            self.doubts_declarations |= isinstance(own, int) and own != dim
+            keeps_name = dim is None or (as_declared and isinstance(dim, str))
+            named = keeps_name and isinstance(own, str) and self._trust.hints != "ranks"
+            shown.append(own if named else dim)
         return shown
 
     @staticmethod

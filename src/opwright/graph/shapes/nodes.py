@@ -1,6 +1,6 @@
 """The facts of one node's outputs, from those of its inputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,7 +13,7 @@ from opwright.graph.shapes.facts import NOTHING, Fact, Site, Unknown, fact_of_te
 from opwright.graph.shapes.foreign import Foreign, Objection
 from opwright.graph.shapes.rules import RULES
 from opwright.graph.shapes.sizes import Size, Symbols, is_unwieldy
-from opwright.registry import store
+from opwright.registry import lookup, store
 from opwright.registry.operator import Operator
 from opwright.registry.shape_rule import Dim, ShapeContext, TensorInfo
 from opwright.registry.values import (
@@ -35,6 +35,10 @@ class Constraint:
     node: str
     first: Dim
     second: Dim
+
+
+class MalformedNode(ValueError):
+    """A standard node that breaks onnx's schema. ONNX Runtime has the last word on it."""
 
 
 @contextmanager
@@ -63,6 +67,7 @@ class NodeInference:
         self.constraints: dict[Constraint, None] = {}
         self._foreign = Foreign(opsets, self.symbols)
         self._spellings: dict[Size, Dim] = {}
+        self._forms: set[Hashable] = set()
 
     def site(self, node: ir.Node, facts: Sequence[Fact | None]) -> Site:
         return Site(node, facts, self.opsets.get("", 0), self.symbols)
@@ -95,6 +100,31 @@ class NodeInference:
                 raise ValueError(f"{objection} (its inputs are {shapes})") from None
         return results if node.domain else self._refined(self.site(node, facts), results)
 
+    def require_form(self, node: ir.Node) -> None:
+        """Whatever reads a node may then count on its inputs, outputs and kinds of attribute."""
+        operator = store.find_operator(node.domain, node.op_type) if node.domain else None
+        if operator is not None and operator.schema is not None:
+            with naming(node):
+                lookup.schema(node.op_type, node.domain, self.opsets.get(node.domain)).check(node)
+            return
+        form = (
+            node.op_identifier(),
+            tuple([value is None for value in node.inputs]),
+            len(node.outputs),
+            tuple([(name, attribute.type) for name, attribute in node.attributes.items()]),
+        )
+        opset = self.opsets.get(node.domain, 1)
+        if form in self._forms or not onnx.defs.has(node.op_type, opset, node.domain):
+            return
+        try:
+            with naming(node):
+                schema = lookup.schema(node.op_type, node.domain, opset)
+                schema.check_arity(node)
+                schema.check_attributes(node)
+        except (TypeError, ValueError) as error:
+            raise MalformedNode(*error.args) from None
+        self._forms.add(form)
+
     def _refined(self, site: Site, results: list[Fact]) -> list[Fact]:
         if not results or results[0].dtype is None:
             return results
@@ -122,10 +152,14 @@ class NodeInference:
         self, node: ir.Node, operator: Operator, facts: Sequence[Fact | None]
     ) -> list[Fact]:
         sizes: dict[Dim, Size] = {}
+        borrowed: dict[Size, str] = {}
+        shipped = store.built_in_operator(node.domain, node.op_type)
 
         def dim(size: Size) -> Dim:
             spelling = self.spelled(size)
-            # Two sizes with one name are not known to be equal.
+            # A name keeps a size's identity through a rule. Users' rules are promised None.
+            if spelling is None and shipped and shipped.shape_rule is operator.shape_rule:
+                spelling = borrowed.setdefault(size, "?" * (len(borrowed) + 1))
             return spelling if sizes.setdefault(spelling, size) == size else None
 
         def info(fact: Fact) -> TensorInfo:
@@ -139,11 +173,12 @@ class NodeInference:
                 return self.symbols.new()
             return sizes.setdefault(found, self.symbols.new(found))
 
-        context = ShapeContext(
-            [fact and info(fact) for fact in facts], operator.attributes_of(node)
-        )
+        given = [None if fact is None else info(fact) for fact in facts]
+        context = ShapeContext(given, operator.attributes_of(node))
         inferred = operator.infer(context)
-        self.constraints |= {Constraint(node.name or "", *p): None for p in context.constraints}
+        for pair in context.constraints:
+            if set(pair).isdisjoint(borrowed.values()):
+                self.constraints[Constraint(node.name or "", *pair)] = None
         return [
             Fact(
                 onnx_type(dtype) if dtype else None,

@@ -6,6 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from opwright import _core
+from opwright.domains.ai_opwright.fused_products import neighbours
 from opwright.domains.ai_opwright.fused_products.fusions import GEMM_FUSIONS, MATMUL_FUSIONS
 from opwright.domains.standard.gelu.spellings import emit_gelu
 from opwright.domains.standard.gemm.arrays import DTYPES
@@ -16,7 +17,7 @@ from opwright.registry.operator import Memory
 from opwright.registry.register import register_operator
 from opwright.registry.schema import Attribute, Parameter, Schema
 from opwright.registry.shape_rule import Dim, Shape, ShapeContext
-from opwright.registry.values import dtype_name
+from opwright.registry.values import dtype_name, shape_of
 
 
 def _schema(description: str, *attributes: Attribute) -> Schema:
@@ -73,6 +74,26 @@ def _like(g: Emitter, value: ir.Value, other: ir.Value) -> ir.Value:
     return g.cast(value, dtype) if dtype else value
 
 
+def _gemm_of_any_rank(
+    g: Emitter,
+    a: ir.Value,
+    b: ir.Value,
+    c: ir.Value | None = None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
+) -> ir.Value:
+    if transA and shape_of(a) is None:
+        a = g.Einsum(a, equation="...ij->...ji") if g.opset >= 12 else g.Transpose(a)
+    elif transA and (rank := len(shape_of(a) or ())) > 1:
+        a = g.Transpose(a, perm=[*range(rank - 2), rank - 1, rank - 2])
+    product = g.MatMul(a, g.Transpose(b) if transB else b)
+    product = product if alpha == 1 else g.Mul(product, alpha)
+    return product if c is None or beta == 0 else g.Add(product, g.Mul(c, beta))
+
+
 def _decompose_gemm(
     g: Emitter,
     a: ir.Value,
@@ -84,7 +105,10 @@ def _decompose_gemm(
     **attributes: Any,
 ) -> ir.Value:
     b = _like(g, b, a)
-    product = g.Gemm(*filter(None, (a, b, c)), **attributes)
+    if len(shape_of(a) or ()) == 2:
+        product = g.Gemm(*filter(None, (a, b, c)), **attributes)
+    else:
+        product = _gemm_of_any_rank(g, a, b, c, **attributes)
     return emit_gelu(g, product, like=b) if activation else product
 
 
@@ -127,6 +151,6 @@ register_operator(
     memory=Memory(per_worker=_core.SCRATCH_BYTES),
     typed_by=1,
     backends=BACKENDS,
-    fusions=MATMUL_FUSIONS,
+    fusions=(*MATMUL_FUSIONS, *neighbours.FUSIONS),
     decomposition=_decompose_matmul,
 )

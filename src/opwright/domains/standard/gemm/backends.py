@@ -47,7 +47,10 @@ def _is_bfloat16(value: ir.Value | None) -> bool:
 def _better_in_onnxruntime(node: ir.Node) -> str | None:
     weights = node.inputs[_WEIGHTS]
     shape = shape_of(weights)
-    if node.op_type == "Gemm" and len(shape_of(node.inputs[0]) or (None, None)) != 2:
+    if (
+        node.op_identifier() == ("", "Gemm", "")
+        and len(shape_of(node.inputs[0]) or (None, None)) != 2
+    ):
         return None  # new in opset 29, and ONNX Runtime lacks it
     if node.op_type == "MatMul" and (shape is None or len(shape) != 2):
         return "B is not known to be one matrix, and ONNX Runtime does batched products as well"
@@ -60,6 +63,9 @@ def _better_in_onnxruntime(node: ir.Node) -> str | None:
             )
         if dtype_name(weights) == "float32":
             return "B is float32 and is not constant, so there is nothing to gain by packing it"
+    readers = [reader.op_type for reader in node.outputs[0].consumers()]
+    if readers == ["BatchNormalization"] and node.op_identifier() == ("", "MatMul", ""):
+        return "ONNX Runtime folds the BatchNormalization after it into its weights"
     if shape is None or len(shape) != 2 or _has_few_rows(node):
         return None
     depth, width = shape[:: -1 if node.attributes.get_int("transB", 0) else 1]
@@ -82,7 +88,7 @@ def _has_few_rows(node: ir.Node) -> bool:
     shape = shape_of(node.inputs[0])
     if shape is None:
         return False
-    rows = shape[1:] if node.attributes.get_int("transA", 0) else shape[:-1]
+    rows = (*shape[:-2], *shape[-1:]) if node.attributes.get_int("transA", 0) else shape[:-1]
     sizes = [size for size in rows if isinstance(size, int)]
     return len(sizes) == len(rows) and math.prod(sizes) <= _FEW_ROWS
 
