@@ -74,3 +74,9 @@ def test_bf16_precision_keeps_every_token_close(path, feeds, expected):
         [result] = ow.Session(path, precision="bf16").run(None, feeds)
     assert calls == {"gemm.bf16.avx512_bf16": 36}
     assert lowest_cosine(result, expected) >= 0.9998
+
+
+def test_every_size_is_known(path):
+    memory = ow.peak_memory(path, {"batch_size": 64, "sequence_length": 512})
+    assert not memory.unknown
+    assert max(row.output_bytes for row in memory) == 64 * 12 * 512 * 512 * 4

@@ -110,17 +110,20 @@ os._exit(0)
     assert python(script).split() == ["flushed", str(status)]
 
 
-@pytest.mark.skipif(platform.system() != "Linux", reason="reads /proc")
-def test_telemetry_that_started_before_the_variable_was_set_is_noticed(tmp_path):
-    (database := tmp_path / ".onnxruntime" / "onnxruntime.db-shm").parent.mkdir()
-    database.write_bytes(b"stands in for the file that the telemetry maps")
+@pytest.mark.parametrize(("first", "may_run"), [("import onnxruntime", True), ("", False)])
+def test_the_variable_counts_only_if_it_came_before_onnxruntime(first, may_run):
+    """CI=true keeps the telemetry itself off."""
     script = f"""
-import mmap
-mapped = mmap.mmap((file := open({str(database)!r})).fileno(), 0, access=mmap.ACCESS_READ)
-from opwright.runtime import forks
-print(forks._TELEMETRY)
+import os
+import opwright as ow
+{first}
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+ow.Session
+del os.environ["ORT_DISABLE_TELEMETRY"]
+print(ow.telemetry.MAY_RUN)
 """
-    assert python(script).split() == ["True"]
+    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "0", "CI": "true"}
+    assert python(script, env=environment).split() == [str(may_run)]
 
 
 def long_run(**attributes):

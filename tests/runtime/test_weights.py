@@ -1,6 +1,7 @@
 """Weights are found wherever a model keeps them, held once, and never another model's."""
 
 import copy
+import gc
 import os
 import pickle
 import sys
@@ -265,3 +266,29 @@ session = ow.Session({str(tmp_path / "m.onnx")!r})
 print(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) - before)
 """
     assert int(python(script)) < 1.25 * 24 * 2**22
+
+
+@on_linux
+def test_a_sessions_private_copy_goes_with_it():
+    def open_files():
+        return len(list(Path("/proc/self/fd").iterdir()))
+
+    model = with_a_table()
+    ow.Session(model)
+    gc.collect()
+    gc.disable()
+    try:
+        before = open_files()
+        session = ow.Session(model)
+        assert open_files() == before + 1
+        del session
+        assert open_files() == before
+    finally:
+        gc.enable()
+
+
+def test_a_constant_node_that_configure_replaces():
+    model = doubling("k = Constant<value = float[1] {2}>() s = Mul(w, k) y = MatMul(x, s)")
+    value = ort.OrtValue.ortvalue_from_numpy(np.float32([5]))
+    session = ow.Session(model, configure=lambda options: options.add_initializer("k", value))
+    assert (session.run(None, ONES)[0] == 10).all()

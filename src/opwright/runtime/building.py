@@ -1,6 +1,7 @@
 """From a user's model to the plan that runs it."""
 
 import dataclasses
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,9 +11,11 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
-from opwright.graph.explanation import Route
+from opwright.graph import edit
+from opwright.graph.explanation import AT_LOAD, Route
 from opwright.graph.load import UnrepresentableModel, from_proto, unique_names
 from opwright.graph.lower import Lowered, lower, runs_directly
+from opwright.graph.outline import OWN_BYTES
 from opwright.graph.protos import all_tensors
 from opwright.graph.route import NO_KERNEL
 from opwright.graph.shapes import MalformedNode, contradict
@@ -22,13 +25,14 @@ from opwright.graph.weights import locate_weights
 from opwright.registry.backends import DOMAIN, PythonBackend
 from opwright.registry.options import Options
 from opwright.registry.shape_rule import Dim
-from opwright.registry.values import dtype_name, shape_of
+from opwright.registry.values import constant_tensor, dtype_name, shape_of
 from opwright.runtime.direct import direct_plan
 from opwright.runtime.hosted import HostedPlan, hosted_plan, untouched_plan
 from opwright.runtime.interface import Interface, NodeArg, array_of
 from opwright.runtime.plan import Plan, Settings
 from opwright.runtime.staged import StagedPlan
 
+_MUCH_GARBAGE = 16 << 20
 _UNTOUCHED = "the model goes to ONNX Runtime untouched"
 
 UsedBackend: TypeAlias = tuple[str, str, PythonBackend]
@@ -45,6 +49,8 @@ class Built:
     hints: Mapping[str, tuple[Dim, ...]] = field(default_factory=dict)
     """The plan's extra outputs, each with the shape that it must turn out to hold."""
     backends: frozenset[UsedBackend] = frozenset()
+    left_garbage: bool = False
+    """Whether weights may linger in the discarded graph, until the collector next runs."""
 
     @property
     def kind(self) -> str:
@@ -77,8 +83,11 @@ def build(source: Source, options: Options, settings: Settings, *, trusting: boo
         return Built(plan, interface, _all_hosted(proto, NO_KERNEL))
 
     proto = proto if complete else source.outline()
+    # The graph is full of cycles. Until they are collected, they must not keep a file alive.
+    blobs = {**locate_weights(proto, source, folder), OWN_BYTES: weakref.proxy(source.blob)}
+    inline_bytes = proto.ByteSize()
     try:
-        model = from_proto(proto, source.label, locate_weights(proto, source, folder))
+        model = from_proto(proto, source.label, blobs)
         _replace_initializers(model, host.replaced)
         if not trusting:
             _forget_promises(model)
@@ -89,9 +98,9 @@ def build(source: Source, options: Options, settings: Settings, *, trusting: boo
     hints = dict(zip(lowered.hints.outputs, lowered.hints.shapes, strict=True))
     backends = frozenset((n.domain, n.op_type, b) for n, (b, _) in lowered.python_nodes.items())
     chosen = _plan(lowered, settings) if lowered.changed else untouched()
-    return Built(
-        chosen, interface, lowered.routes, lowered.warnings, lowered.notes, hints, backends
-    )
+    garbage = inline_bytes > _MUCH_GARBAGE or any(r.reason == AT_LOAD for r in lowered.routes)
+    explained = lowered.routes, lowered.warnings, lowered.notes
+    return Built(chosen, interface, *explained, hints, backends, garbage)
 
 
 def _plan(lowered: Lowered, settings: Settings) -> Plan:
@@ -119,14 +128,22 @@ def _all_hosted(proto: onnx.ModelProto, reason: str) -> list[Route]:
 def _replace_initializers(model: ir.Model, replaced: Mapping[str, ort.OrtValue]) -> None:
     """What ``add_initializer`` gives must be what is folded and packed."""
     for graph in model.graphs() if replaced else ():
-        for name in replaced.keys() & graph.initializers.keys():
-            value, tensor = graph.initializers[name], ir.tensor(array_of(replaced[name]), name=name)
-            if tensor.dtype != value.dtype:
+        for name, value in edit.values_by_name(graph).items():
+            # To ONNX Runtime, a Constant is an initializer too.
+            old = value.const_value or constant_tensor(value)
+            if old is None or name not in replaced:
+                continue
+            tensor = ir.tensor(array_of(replaced[name]), name=name)
+            if tensor.dtype != old.dtype:
                 raise TypeError(
-                    f"configure replaces {name!r}, which is {dtype_name(value)}, "
+                    f"configure replaces {name!r}, which is {old.dtype.numpy().name}, "
                     f"by a tensor of {tensor.dtype.numpy().name}"
                 )
-            value.const_value = tensor
+            if (node := value.producer()) is None:
+                value.const_value = tensor
+            else:
+                node.attributes.clear()
+                node.attributes["value"] = ir.AttrTensor("value", tensor)
 
 
 def _forget_promises(model: ir.Model) -> None:

@@ -1,5 +1,6 @@
 """The drop-in for ``onnxruntime.InferenceSession``."""
 
+import gc
 import pickle
 import threading
 import warnings
@@ -157,6 +158,8 @@ class Session:
         with store.as_of(self._operators):
             built = build(self._source, self._options, settings, trusting=trusting)
         if self._source.blob.size > _LARGE_MODEL_BYTES:
+            if built.left_garbage:
+                gc.collect()
             _core.trim_heap()
         if built.kind != "direct":
             forks.tell_in_children(self)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import onnx_ir as ir
 
 from opwright.graph.shapes.facts import Fact, fact_of_tensor
-from opwright.graph.shapes.inference import NO_TRUST, Inference, Trust, contradict, declared_shape
+from opwright.graph.shapes.inference import NO_TRUST, Inference, Trust, contradict
 from opwright.graph.shapes.nodes import Constraint, MalformedNode, NodeInference, naming
 from opwright.registry import lookup
 from opwright.registry.values import constant_tensor, dtype_name, has_subgraphs, shape_of
@@ -18,7 +18,6 @@ __all__ = [
     "Trust",
     "annotating",
     "contradict",
-    "declared_shape",
     "infer",
     "infer_node",
     "naming",

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from opwright.graph.shapes.facts import NOTHING, Fact, Site
+from opwright.graph.shapes.facts import NOTHING, Fact, Site, declared_shape
 from opwright.graph.shapes.sizes import Size, Symbols
 from opwright.registry.values import subgraphs
 
@@ -28,6 +28,10 @@ def through_subgraphs(site: Site, visit: Visit, depth: int) -> list[Fact]:
         return _scan(site, graphs[0], given, visit)
     for graph in graphs:
         visit(graph, [])
+        # Other operators, such as BeamSearch, set themselves up from these.
+        for value in (*graph.inputs, *graph.outputs):
+            if (declared := declared_shape(value)) is not None:
+                value.shape = ir.Shape(declared)
     return []
 
 
@@ -46,7 +50,10 @@ def _either(symbols: Symbols) -> Callable[[Fact, Fact], Fact]:
 
 
 def _loop(site: Site, body: ir.Graph, initial: list[Fact], visit: Visit, depth: int) -> list[Fact]:
-    counters = [Fact(ir.DataType.INT64), Fact(ir.DataType.BOOL)]
+    # ONNX Runtime makes the counter a scalar or a list of one, as the body declares it.
+    declared = declared_shape(body.inputs[0])
+    counter = Fact(ir.DataType.INT64, None if declared is None else (1,) * min(len(declared), 1))
+    counters = [counter, Fact(ir.DataType.BOOL)]
     typed = [Fact(fact.dtype) for fact in initial]
     carried = [Fact(fact.dtype, fact.shape) for fact in initial]
     for attempt in range(3):

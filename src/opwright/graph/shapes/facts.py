@@ -9,7 +9,9 @@ import onnx_ir as ir
 
 from opwright.dtypes import Array
 from opwright.graph.shapes.sizes import Size, Sizes, Symbols
+from opwright.registry.shape_rule import Dim
 
+DECLARED = "opwright.declared"
 # Larger constants are weights, whose values no shape depends on.
 MOST_CONTENTS = 256
 
@@ -46,6 +48,12 @@ def fact_of_tensor(tensor: ir.TensorProtocol) -> Fact:
             f"{list(tensor.shape.numpy())}; export the model again"
         ) from None
     return Fact(tensor.dtype, tuple(tensor.shape.numpy()), contents)
+
+
+def declared_shape(value: ir.Value) -> tuple[Dim, ...] | None:
+    """What the model said of a value, before any inference."""
+    shape: tuple[Dim, ...] | None = value.meta.get(DECLARED)
+    return shape
 
 
 class Unknown(Exception):

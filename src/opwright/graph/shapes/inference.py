@@ -8,13 +8,11 @@ import onnx
 import onnx_ir as ir
 
 from opwright.graph.shapes.control_flow import through_subgraphs
-from opwright.graph.shapes.facts import NOTHING, Fact, fact_of_tensor
+from opwright.graph.shapes.facts import DECLARED, NOTHING, Fact, declared_shape, fact_of_tensor
 from opwright.graph.shapes.nodes import NodeInference, naming
 from opwright.graph.shapes.sizes import Size
 from opwright.registry.shape_rule import Dim, Shape
 from opwright.registry.values import dtype_name, has_subgraphs, name_of_type, shape_of
-
-_DECLARED = "opwright.declared"
 
 
 @dataclass(frozen=True)
@@ -44,12 +42,6 @@ def contradict(first: Shape, second: Shape) -> bool:
     )
 
 
-def declared_shape(value: ir.Value) -> tuple[Dim, ...] | None:
-    """What the model said of a value, before any inference."""
-    shape: tuple[Dim, ...] | None = value.meta.get(_DECLARED)
-    return shape
-
-
 class Inference(NodeInference):
     """Annotates the values in place, and checks registered operators' nodes against their schemas.
 
@@ -64,8 +56,8 @@ class Inference(NodeInference):
         self.doubts_declarations = False
         """Whether the model declares a size that does not follow from its inputs."""
         self._trust, self._main, self._depth = trust, model.graph, 0
-        if not model.meta.get(_DECLARED):
-            model.meta[_DECLARED] = True
+        if not model.meta.get(DECLARED):
+            model.meta[DECLARED] = True
             _set_declarations_aside(model)
         for value in model.graph.inputs:
             self.facts[value] = self._input_fact(value)
@@ -217,4 +209,4 @@ def _set_declarations_aside(model: ir.Model) -> None:
         inputs = () if graph is model.graph else graph.inputs
         for value in (*inputs, *(output for node in graph for output in node.outputs)):
             if value.shape is not None:
-                value.meta[_DECLARED] = shape_of(value)
+                value.meta[DECLARED] = shape_of(value)
