@@ -1,6 +1,6 @@
 from dataclasses import dataclass, field
 
-from opwright.tables import Table
+from opwright.output.tables import Table
 
 
 @dataclass

@@ -13,7 +13,7 @@ from opwright.machine import cpu_info, kernel_usage, library_path
 from opwright.registry.store import load_on_first_use as _load_on_first_use
 
 if TYPE_CHECKING:
-    from opwright.bench.comparison import compare
+    from opwright.extending.register import register_backend, register_operator
     from opwright.graph.builder import GraphBuilder
     from opwright.graph.expand import expand
     from opwright.graph.fuse import fuse
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from opwright.graph.memory import peak_memory
     from opwright.graph.optimize import optimize
     from opwright.graph.shape_report import infer_shapes, shape_table
+    from opwright.measure.comparison import compare
     from opwright.registry.inventory import operators
     from opwright.registry.lookup import schema
-    from opwright.registry.register import register_backend, register_operator
+    from opwright.registry.selection import kernels
     from opwright.registry.tuning import tuning_parameters
-    from opwright.registry.view import kernels
     from opwright.runtime.session import Session
 
 __version__ = "0.1.0"
@@ -61,17 +61,17 @@ __all__ = [
 _LAZY = {
     "GraphBuilder": "graph.builder",
     "Session": "runtime.session",
-    "compare": "bench.comparison",
+    "compare": "measure.comparison",
     "expand": "graph.expand",
     "fuse": "graph.fuse",
     "gradient": "graph.gradient",
     "infer_shapes": "graph.shape_report",
-    "kernels": "registry.view",
+    "kernels": "registry.selection",
     "operators": "registry.inventory",
     "optimize": "graph.optimize",
     "peak_memory": "graph.memory",
-    "register_backend": "registry.register",
-    "register_operator": "registry.register",
+    "register_backend": "extending.register",
+    "register_operator": "extending.register",
     "schema": "registry.lookup",
     "shape_table": "graph.shape_report",
     "tuning_parameters": "registry.tuning",

@@ -8,9 +8,9 @@ from support import exported, transformers
 from support.models import parse
 
 from opwright import bench
-from opwright.bench.difference import Difference, difference
-from opwright.bench.feeds import make_feeds
-from opwright.bench.style import render
+from opwright.measure.difference import Difference, difference
+from opwright.measure.feeds import make_feeds
+from opwright.output.style import render
 
 compare = partial(bench.compare, repeat=2, warmup=0, threads=1)
 NAN, INF = np.nan, np.inf

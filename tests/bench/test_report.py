@@ -6,7 +6,7 @@ import pytest
 from matplotlib.colors import to_hex
 
 from opwright import bench
-from opwright.bench.style import COLOURS, render
+from opwright.output.style import COLOURS, render
 
 # Written in format 1. Every later release must open it, so it is never made anew.
 SAVED = Path(__file__).parent.parent / "data" / "benchmark-format-1.json"

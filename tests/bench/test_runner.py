@@ -11,13 +11,13 @@ import pytest
 import opwright as ow
 from opwright import bench
 from opwright.bench import runner
-from opwright.bench.memory import added_memory
 from opwright.bench.suites import chain, load, minilm, neighbours
 from opwright.bench.workload import Workload
 from opwright.domains.ai_opwright.nearest_neighbors.cases import knn_case
 from opwright.domains.com_microsoft.cdist.cases import cdist_case
 from opwright.domains.standard.gemm.cases import gemm_case
 from opwright.dtypes import SHORT_NAMES
+from opwright.measure.memory import added_memory
 from opwright.registry import store
 from opwright.registry.cases import normal
 from opwright.registry.tuning import tuning_parameters
@@ -219,7 +219,7 @@ def test_memory_is_what_the_work_adds():
 def test_openvino_loads_without_its_telemetry():
     script = """
 import importlib.util, sys
-from opwright.bench.suites.optional import require_openvino
+from opwright.measure.optional import require_openvino
 if not importlib.util.find_spec("openvino"):
     sys.exit(77)
 sys.modules["openvino_telemetry"] = None  # so that even a failure here sends nothing

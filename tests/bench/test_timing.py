@@ -2,7 +2,8 @@ import gc
 
 import pytest
 
-from opwright.bench import Timing, measure, timing
+from opwright.bench import Timing, measure
+from opwright.measure import timing
 
 
 @pytest.fixture

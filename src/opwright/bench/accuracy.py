@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from opwright.bench.difference import difference, gaps
 from opwright.bench.settings import Settings
-from opwright.bench.stock import OURS
 from opwright.dtypes import Array
+from opwright.measure.difference import difference, gaps, largest_gap
+from opwright.measure.stock import OURS
 from opwright.registry.cases import Case
 from opwright.registry.operator import Operator
 
@@ -30,10 +30,6 @@ class Accuracy:
     cancellation_bound: float | None = None
     mismatches: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()
-
-
-def largest_gap(first: Array, second: Array) -> float:
-    return float(gaps(first, second).max(initial=0))
 
 
 def tolerances(dtype: str, settings: Settings) -> tuple[float, float]:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from opwright import _core
-from opwright.bench.timing import measure
+from opwright.measure.timing import measure
 
 _ROUNDS, _PAGE = 200_000, 4096
 

@@ -1,88 +1,28 @@
-"""Pictures of comparisons and benchmark reports."""
+"""The picture of a benchmark report."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from opwright.bench.display import duration, time_unit, times
-from opwright.bench.stock import OURS
-from opwright.bench.style import NEUTRAL, WARNING, colour_of, literal, new_figure, tidy_axes
-from opwright.bench.timing import Timing
-
-if TYPE_CHECKING:
-    from opwright.bench.comparison import Comparison
-    from opwright.bench.report import Report, Row
+from opwright.bench.rows import Row
+from opwright.measure.stock import OURS
+from opwright.output.display import duration, times
+from opwright.output.style import NEUTRAL, WARNING, colour_of, literal, new_figure, tidy_axes
 
 
-def draw_latency(axes: Axes, timings: Mapping[str, Timing]) -> None:
-    """A bar to each candidate's median, a whisker on to its p90, and a dot per sample."""
-    longest = max(timing.p90 for timing in timings.values())
-    unit, length = time_unit(longest)
-    for position, (name, timing) in enumerate(timings.items()):
-        median, p90 = timing.median / length, timing.p90 / length
-        axes.barh(position, median, 0.6, color=colour_of(name))
-        spread = np.linspace(-0.2, 0.2, len(timing.samples))
-        samples = np.divide(timing.samples, length)
-        axes.scatter(samples, position + spread, s=5, color="black", alpha=0.35, linewidths=0)
-        axes.plot([median, p90], [position] * 2, color="black", marker="|", markevery=[1])
-        axes.annotate(
-            f"median {duration(timing.median)}",
-            (p90, position),
-            xytext=(6, 0),
-            textcoords="offset points",
-            va="center",
-            bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
-        )
-    axes.set_yticks(range(len(timings)), [literal(name, 30) for name in timings])
-    axes.set_ylim(len(timings) - 0.5, -0.5)
-    axes.set_xlim(0, 1.3 * longest / length)
-    axes.set_xlabel(f"time per run ({unit}): bar to the median, whisker to p90")
-    tidy_axes(axes)
-
-
-def plot_comparisons(comparisons: Sequence["Comparison"]) -> Figure:
-    figure = new_figure(7.5, 2.3 * len(comparisons))
-    panels = figure.subplots(len(comparisons), squeeze=False)[:, 0]
-    for axes, comparison in zip(panels, comparisons, strict=True):
-        draw_latency(axes, comparison.timings)
-        verdict = (
-            f"{times(comparison.speedup)} ONNX Runtime's speed"
-            if comparison.speedup
-            else "ONNX Runtime cannot run it"
-        )
-        setting = literal(comparison.environment.setting, 45)
-        axes.set_title(
-            f"{literal(comparison.model, 70)}\n{verdict} ({setting})", loc="left", size=10
-        )
-    return figure
-
-
-def plot_row(row: "Row") -> Figure:
-    figure = new_figure(7.5, 1.3 + 0.5 * len(row.timings))
-    axes = figure.subplots()
-    draw_latency(axes, row.timings)
-    facts = [f"{times(row.speedup)} the speed of {row.peer}"] if row.peer else []
-    if row.limit:
-        facts.append(f"{row.limit.share:.0%} of this machine's {row.limit.kind}")
-    axes.set_title(f"{literal(row.label)}\n{literal(', '.join(facts))}", loc="left", size=10)
-    return figure
-
-
-def plot_report(report: "Report") -> Figure:
+def plot_rows(results: Sequence[Row], setting: str) -> Figure:
     """A panel per suite and type, with a bar per case. Cases without a peer show their latency."""
     suites: dict[str, dict[str, list[Row]]] = {}
-    for row in report.rows:
+    for row in results:
         suites.setdefault(row.suite, {}).setdefault(row.dtype, []).append(row)
     if not suites:
         raise ValueError("there is nothing to plot: no case ran")
-    names = [list(dict.fromkeys(r.case for r in report.rows if r.suite == s)) for s in suites]
+    names = [list(dict.fromkeys(r.case for r in results if r.suite == s)) for s in suites]
     heights = [1.1 + 0.19 * len(cases) for cases in names]
     figure = new_figure(max(7.5, 2.2 + 2.7 * max(map(len, suites.values()))), 0.4 + sum(heights))
-    figure.suptitle(literal(report.environment.setting), size=10)
+    figure.suptitle(literal(setting), size=10)
     bands = figure.subfigures(len(suites), squeeze=False, height_ratios=heights)[:, 0]
     for band, cases, (suite, by_type) in zip(bands, names, suites.items(), strict=True):
         panels = band.subplots(1, len(by_type), sharey=True, squeeze=False)[0]
@@ -94,7 +34,7 @@ def plot_report(report: "Report") -> Figure:
     return figure
 
 
-def _draw_cases(axes: Axes, rows: Sequence["Row"], positions: Sequence[int]) -> None:
+def _draw_cases(axes: Axes, rows: Sequence[Row], positions: Sequence[int]) -> None:
     peers = sorted({row.peer for row in rows if row.peer})
     values = []
     for row, position in zip(rows, positions, strict=True):

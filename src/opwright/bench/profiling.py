@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opwright.bench.stock import OURS, open_stock, stock_run
 from opwright.bench.workload import Contest
 from opwright.graph.source import Source
+from opwright.measure.stock import OURS, open_stock, stock_run
 from opwright.runtime.session import Session
 
 

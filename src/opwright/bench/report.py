@@ -2,21 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import geometric_mean, median
 from typing import TYPE_CHECKING, Any
 
-from opwright.bench.accuracy import Accuracy
-from opwright.bench.display import Page, duration, times
-from opwright.bench.documents import load_document, save_document
-from opwright.bench.environment import Environment
-from opwright.bench.files import PathLike
-from opwright.bench.limits import Limit
-from opwright.bench.profiling import Profile
+from opwright.bench.rows import Line, Row, line_of, remarks_on
 from opwright.bench.settings import Settings
-from opwright.bench.stock import OURS
-from opwright.bench.timing import Timing
-from opwright.tables import Table
+from opwright.measure.environment import Environment
+from opwright.measure.stock import OURS
+from opwright.output.display import Page, duration, times
+from opwright.output.documents import load_document, save_document
+from opwright.output.files import PathLike
+from opwright.output.tables import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,55 +21,7 @@ if TYPE_CHECKING:
 LEAST_FOR_A_TYPE, LEAST_FOR_A_CASE = 1.0, 0.9
 MOST_FOR_A_LOAD = {"minilm": (3.0, 1.2), "one-file-500mb": (3.0, 1.2), "forest-100": (1.5, 1.2)}
 """By case: time and peak memory, as multiples of ONNX Runtime's."""
-_SPANS_SHOWN = 4
 _LARGE_SECONDS = 1e-4
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Row(Page):
-    suite: str
-    case: str
-    dtype: str
-    shapes: tuple[tuple[int, ...], ...]
-    route: str
-    kernels: tuple[str, ...]
-    """Those that ran."""
-    peer: str | None
-    gated: bool
-    speedup: float | None
-    """The peer's median over ours."""
-    tail_speedup: float | None
-    """The peer's p90 over ours."""
-    limit: Limit | None
-    accuracy: Accuracy
-    faults: tuple[str, ...]
-    """Wrong answers, and intended kernels that did not run."""
-    timings: dict[str, Timing]
-    order: tuple[tuple[str, ...], ...]
-    memory: dict[str, int] = field(default_factory=dict)
-    profile: Profile | None = None
-    notes: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if not self.timings.keys() >= {OURS, self.peer or OURS}:
-            raise ValueError(f"{self.label} lacks the timings of a candidate")
-        if self.peer and not all(
-            ratio and ratio > 0 for ratio in (self.speedup, self.tail_speedup)
-        ):
-            raise ValueError(f"{self.label} lacks a positive speed-up")
-
-    @property
-    def label(self) -> str:
-        return f"{self.suite} {self.case} {self.dtype}"
-
-    def plot(self) -> "Figure":
-        from opwright.bench.plots import plot_row
-
-        return plot_row(self)
-
-    def _parts(self) -> Iterator[str | Table[Any]]:
-        yield Table(_Line, [_line(self)])
-        yield from (*_remarks(self), *self.faults)
 
 
 @dataclass(frozen=True)
@@ -156,9 +105,9 @@ class Report(Page):
         return Table(Change, changes, notes)
 
     def plot(self) -> "Figure":
-        from opwright.bench.plots import plot_report
+        from opwright.bench.plots import plot_rows
 
-        return plot_report(self)
+        return plot_rows(self.rows, self.environment.setting)
 
     def save(self, path: PathLike) -> None:
         save_document(path, "benchmark", self)
@@ -166,10 +115,10 @@ class Report(Page):
     def _parts(self) -> Iterator[str | Table[Any]]:
         yield f"{self.environment.setting}; revision {self.environment.revision}"
         if self.rows:
-            yield Table(_Line, map(_line, self.rows))
+            yield Table(Line, map(line_of, self.rows))
         alike = defaultdict(list)
         for row in self.rows:
-            for remark in _remarks(row):
+            for remark in remarks_on(row):
                 alike[remark].append(row.label)
         for skip in self.skipped:
             alike[f"skipped: {skip.reason}"].append(f"{skip.suite} {skip.case} {skip.dtype}")
@@ -183,53 +132,6 @@ class Report(Page):
 def load_report(path: PathLike) -> Report:
     """Open what `Report.save` or ``opwright bench --output`` wrote."""
     return load_document(path, "benchmark", Report)
-
-
-@dataclass(frozen=True)
-class _Line:
-    suite: str
-    case: str
-    dtype: str
-    ours: str
-    peer: str
-    speedup: str
-    p90: str
-    limit: str
-    error: str
-    peer_error: str
-
-
-def _line(row: Row) -> _Line:
-    errors = {name: f"{error:.1e}" for name, error in row.accuracy.errors.items()}
-    return _Line(
-        row.suite,
-        row.case,
-        row.dtype,
-        duration(row.timings[OURS].median),
-        duration(row.timings[row.peer].median) if row.peer else "",
-        times(row.speedup),
-        times(row.tail_speedup),
-        f"{row.limit.share:.0%} of {row.limit.kind.partition(' ')[0]}" if row.limit else "",
-        errors.get(OURS, ""),
-        errors.get(row.peer or "", ""),
-    )
-
-
-def _remarks(row: Row) -> Iterator[str]:
-    yield from (*row.notes, *row.accuracy.remarks)
-    if len(row.timings) > 2:
-        ours = row.timings[OURS].median
-        yield ", ".join(
-            f"{name} takes {duration(timing.median)} ({times(timing.median / ours)} our time)"
-            for name, timing in row.timings.items()
-            if name != OURS
-        )
-    if row.memory:
-        added = (f"{name} {size / 1e6:.1f} MB" for name, size in row.memory.items())
-        yield f"added memory: {', '.join(added)}"
-    for side in ("opwright", "onnxruntime"):
-        if spans := getattr(row.profile, side, ())[:_SPANS_SHOWN]:
-            yield f"{side} profile: " + ", ".join(f"{s.name} {duration(s.seconds)}" for s in spans)
 
 
 def _load_failures(row: Row) -> Iterator[str]:

@@ -4,18 +4,20 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from opwright import _core
-from opwright.bench.display import progress_bar
-from opwright.bench.environment import describe_environment, pinned
 from opwright.bench.limits import limit_of
 from opwright.bench.profiling import profile
-from opwright.bench.report import Report, Row, Skipped
+from opwright.bench.report import Report, Skipped
+from opwright.bench.rows import Row
 from opwright.bench.settings import Settings
-from opwright.bench.stock import OURS, PeerUnavailable
 from opwright.bench.suites import workloads
 from opwright.bench.suites.operators import case_workload
-from opwright.bench.timing import measure
-from opwright.bench.workload import Contest, Unavailable, Workload
+from opwright.bench.workload import Contest, Workload
 from opwright.machine import cpu_info, kernel_usage
+from opwright.measure.environment import describe_environment, pinned
+from opwright.measure.optional import Unavailable
+from opwright.measure.stock import OURS, PeerUnavailable
+from opwright.measure.timing import measure
+from opwright.output.display import progress_bar
 from opwright.registry import store
 from opwright.registry.cases import Case
 

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
-from opwright.bench.timing import WARMUP, at_least, check_counts
-from opwright.registry.arguments import real_number, thread_count
-from opwright.registry.view import make_options
+from opwright.arguments import real_number, thread_count
+from opwright.measure.timing import WARMUP, at_least, check_counts
+from opwright.registry.selection import make_options
 
 
 @dataclass(frozen=True, kw_only=True)

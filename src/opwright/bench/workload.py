@@ -7,16 +7,12 @@ from typing import Any, TypeAlias
 
 from opwright.bench.accuracy import Accuracy
 from opwright.bench.settings import Settings
-from opwright.bench.timing import Call
 from opwright.graph.source import Source
+from opwright.measure.timing import Call
 from opwright.runtime.session import Session
 
 Judge: TypeAlias = Callable[[Mapping[str, Any], str | None], Accuracy]
 """Takes every candidate's answer, and the peer's name."""
-
-
-class Unavailable(Exception):
-    """A workload needs something that this machine lacks."""
 
 
 @dataclass(frozen=True, kw_only=True)

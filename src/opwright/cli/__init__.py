@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from opwright.cli.parser import UsageError, make_parser
-from opwright.tables import cell_text
+from opwright.output.tables import cell_text
 
 _FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 

@@ -7,15 +7,16 @@ from collections.abc import Iterable
 from typing import Any
 
 import opwright
-from opwright.bench import comparison, load_report, run, workloads
-from opwright.bench.demo import demo as demo_comparisons
-from opwright.bench.environment import describe_environment
-from opwright.bench.files import PathLike, check_writable
+from opwright.bench import load_report, run, workloads
 from opwright.cli.inputs import input_files, read_inputs
 from opwright.cli.model_files import check_destination, files_of, save_model
 from opwright.cli.parser import UsageError
 from opwright.graph.optimize import lower_for_saving
-from opwright.tables import cell_text
+from opwright.measure import comparison
+from opwright.measure.demo import demo as demo_comparisons
+from opwright.measure.environment import describe_environment
+from opwright.output.files import PathLike, check_writable
+from opwright.output.tables import cell_text
 
 
 def demo(options: Namespace) -> None:
@@ -26,9 +27,7 @@ def demo(options: Namespace) -> None:
         print(result, end=f"\n\n{'-' * 80}\n", flush=True)
     print("Errors are against float64. For your own model: opwright compare MODEL.onnx")
     if options.plot:
-        from opwright.bench.plots import plot_comparisons
-
-        _save_plot(plot_comparisons(results), options.plot)
+        _save_plot(comparison.plot_comparisons(results), options.plot)
 
 
 def info(options: Namespace) -> None:
@@ -131,13 +130,13 @@ def _check_outputs(
         check_writable(report, kept)
         kept.append(report)
     if plot is not None:
-        from opwright.bench.style import picture_format
+        from opwright.output.style import picture_format
 
         check_writable(plot, kept)
         picture_format(plot)
 
 
 def _save_plot(figure: Any, path: str) -> None:
-    from opwright.bench.style import save_figure
+    from opwright.output.style import save_figure
 
     save_figure(figure, path)

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from opwright.bench.files import check_writable, is_stream, real_path, scratch_beside, write_whole
 from opwright.graph.load import fix_names, serialize, to_proto
 from opwright.graph.outline import OWN_BYTES
 from opwright.graph.protos import all_tensors
 from opwright.graph.source import read_source
 from opwright.graph.weights import place_of
+from opwright.output.files import check_writable, is_stream, real_path, scratch_beside, write_whole
 
 # Protobuf stops at 2 GiB, and the graph itself needs some of that.
 MOST_EMBEDDED_BYTES = 2_000_000_000

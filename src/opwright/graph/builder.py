@@ -11,17 +11,17 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
+from opwright.arguments import text, whole_number
 from opwright.graph import edit, host, shapes
 from opwright.graph.load import serialize
 from opwright.graph.shape_report import ShapeRow, graph_table
+from opwright.output.tables import Table
 from opwright.registry import lookup
-from opwright.registry.arguments import text, whole_number
 from opwright.registry.backends import DOMAIN
-from opwright.registry.emitter import Emitter, Operand, as_tensor
 from opwright.registry.schema import Schema
 from opwright.registry.shape_rule import Dim, Shape
 from opwright.registry.values import onnx_type
-from opwright.tables import Table
+from opwright.rewrite.emitter import Emitter, Operand, as_tensor
 
 _OLDEST_OPSET = 7  # that ONNX Runtime has kernels for
 

@@ -1,13 +1,14 @@
 """Replaces nodes in a graph, and clears away what that leaves unused."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
 from opwright.graph.shapes import infer_node
 from opwright.registry import store
-from opwright.registry.emitter import Emitter
 from opwright.registry.values import reads, subgraphs
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.private import readers, unlink
 
 _ORIGINS = "opwright.origins"
 _SUCCESSOR = "opwright.successor"
@@ -163,14 +164,9 @@ def prune(nodes: Iterable[ir.Node]) -> None:
             continue
         read = list(reads(node))
         discard([node])
-        node.graph._nodes.remove(node)  # Graph.remove would walk all the graph's outputs each time
-        node.graph = None
+        unlink(node)
         for value in read:
             pending.extend(release(value))
-
-
-def readers(value: ir.Value) -> Collection[tuple[ir.Node, int]]:
-    return value._uses  # uses() would copy a long list
 
 
 def is_read(value: ir.Value) -> bool:

@@ -8,9 +8,9 @@ from opwright.graph.load import load, to_proto
 from opwright.graph.saved_format import FORMAT_KEY
 from opwright.graph.source import ModelLike
 from opwright.registry import store
-from opwright.registry.emitter import Emitter
 from opwright.registry.operator import Operator
 from opwright.registry.values import node_label
+from opwright.rewrite.emitter import Emitter
 
 
 def expand(model: ModelLike) -> onnx.ModelProto:

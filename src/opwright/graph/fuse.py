@@ -16,12 +16,13 @@ from opwright.graph.load import load, to_proto
 from opwright.graph.normalise import normalise
 from opwright.graph.promote import promote_after_fusions
 from opwright.graph.source import ModelLike, read_source
+from opwright.output.tables import Table
 from opwright.registry import store
 from opwright.registry.backends import OnnxRuntimeBackend
-from opwright.registry.fusion import Fusion, Match, Refusal, Unrelated
+from opwright.registry.selection import make_options
 from opwright.registry.values import dtype_name, node_label, reads
-from opwright.registry.view import make_options
-from opwright.tables import Table
+from opwright.rewrite.fusion import Fusion, Match, Refusal, Unrelated
+from opwright.rewrite.private import readers
 
 Veto: TypeAlias = Callable[[Match, Sequence[ir.Node]], None]
 """Sees a match and the nodes that would replace it, and raises Refusal to keep the match."""
@@ -237,7 +238,7 @@ def _require_private_intermediates(
             continue
         if value.is_graph_output():
             raise Refusal(f"the intermediate {value.name!r} is also a graph output")
-        for reader, index in edit.readers(value):
+        for reader, index in readers(value):
             reads_only_type = (reader.op_type, index) == ("CastLike", 1)
             if reader not in inside and not reads_only_type:
                 raise Refusal(f"the intermediate {value.name!r} is also read by {reader.name!r}")

@@ -14,8 +14,8 @@ from opwright.graph.fuse import alternatives, enabled_fusions
 from opwright.graph.load import load, to_proto
 from opwright.graph.source import ModelLike
 from opwright.registry import store
-from opwright.registry.backward import Backward
 from opwright.registry.values import dtype_name, reads, shape_of, shape_text
+from opwright.rewrite.backward import Backward
 
 _OLDEST_OPSET = 13  # Softmax meant something else before, and axes could not be computed
 _FLOATS = ("float32", "float64", *HALF_TYPES)

@@ -11,7 +11,8 @@ import numpy as np
 import onnx_ir as ir
 
 from opwright.graph import edit
-from opwright.registry.values import constant, dtype_name, scalar, shape_of
+from opwright.registry.values import dtype_name, shape_of
+from opwright.rewrite.constants import constant, scalar
 
 _Edge: TypeAlias = tuple[ir.Node, int]
 """A node's input."""

@@ -16,9 +16,10 @@ from opwright.graph.promote import promote, rounds_between_nodes
 from opwright.graph.route import NO_KERNEL, Choice, choose, kernel_type, route_nodes
 from opwright.registry import store
 from opwright.registry.backends import DOMAIN, NativeBackend, PythonBackend
-from opwright.registry.fusion import Match, Refusal
 from opwright.registry.options import Options
-from opwright.registry.values import constant_tensor, dtype_name, node_label
+from opwright.registry.values import dtype_name, node_label
+from opwright.rewrite.constants import constant_tensor
+from opwright.rewrite.fusion import Match, Refusal
 
 
 @dataclass(frozen=True)

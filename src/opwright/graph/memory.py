@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from opwright.arguments import whole_number
 from opwright.graph import shapes
 from opwright.graph.load import load
 from opwright.graph.source import ModelLike
+from opwright.output.tables import Table
 from opwright.registry import store
-from opwright.registry.arguments import whole_number
 from opwright.registry.operator import Memory
 from opwright.registry.values import dtype_name, reads, shape_of, shape_text, subgraphs
-from opwright.tables import Table
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from opwright.graph.lower import Lowered, lower
 from opwright.graph.source import ModelLike
 from opwright.registry import store
 from opwright.registry.backends import PythonBackend
-from opwright.registry.view import make_options
+from opwright.registry.selection import make_options
 
 
 def optimize(

@@ -15,8 +15,8 @@ from opwright.dtypes import HALF_TYPES
 from opwright.graph import edit
 from opwright.graph.shapes.foreign import types_in_float32
 from opwright.registry import store
-from opwright.registry.emitter import is_nominal_cast
 from opwright.registry.values import dtype_name, has_subgraphs, onnx_type, subgraphs
+from opwright.rewrite.emitter import is_nominal_cast
 
 # These only move elements, so half data that is not in a region need not enter one.
 # It is what keeps embedding tables half.

@@ -17,14 +17,9 @@ from opwright.registry.backends import (
 )
 from opwright.registry.operator import Operator
 from opwright.registry.options import Options
-from opwright.registry.values import (
-    attribute_values,
-    constant,
-    constant_tensor,
-    dtype_name,
-    node_label,
-)
-from opwright.registry.view import registered_backends
+from opwright.registry.selection import registered_backends
+from opwright.registry.values import attribute_values, dtype_name, node_label
+from opwright.rewrite.constants import constant, constant_tensor
 
 NO_KERNEL = "opwright has no kernel for this operator"
 

@@ -9,9 +9,9 @@ import onnx_ir as ir
 from opwright.graph import shapes
 from opwright.graph.load import load, to_proto
 from opwright.graph.source import ModelLike
+from opwright.output.tables import Table
 from opwright.registry.shape_rule import Dim
 from opwright.registry.values import dtype_name, shape_of, shape_text
-from opwright.tables import Table
 
 CONSTRAINTS_KEY = "opwright.shape_constraints"
 

@@ -8,7 +8,7 @@ from opwright.graph import hazards
 from opwright.graph.protos import all_tensors, subgraphs
 from opwright.registry import store
 from opwright.registry.backends import DOMAIN
-from opwright.registry.fusion import Fusion
+from opwright.rewrite.fusion import Fusion
 
 _HALF = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 # ONNX Runtime's optimiser draws nothing from the declared shapes of these.

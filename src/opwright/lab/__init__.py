@@ -1,6 +1,5 @@
 """Plots and live controls for Jupyter, each one line away from your own model."""
 
-from opwright.bench.style import COLOURS
 from opwright.lab.accuracy import accuracy_explorer
 from opwright.lab.drawing import draw
 from opwright.lab.explorer import Explorer, Progress, explore
@@ -9,6 +8,7 @@ from opwright.lab.minilm import fetch_minilm
 from opwright.lab.plots import figure, plot_decisions, plot_latency, plot_memory, plot_tradeoff
 from opwright.lab.profiles import profile, profile_explorer
 from opwright.lab.registry import route_explorer, schema_explorer
+from opwright.output.style import COLOURS
 
 __all__ = [
     "COLOURS",

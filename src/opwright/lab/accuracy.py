@@ -11,12 +11,6 @@ import onnx
 from matplotlib.axes import Axes
 from onnx.helper import make_node
 
-from opwright.bench.accuracy import largest_gap
-from opwright.bench.difference import gaps
-from opwright.bench.graphs import make_model
-from opwright.bench.stock import ONNXRUNTIME, OURS, PeerUnavailable, Run, open_stock, stock_run
-from opwright.bench.style import COLOURS, NEUTRAL
-from opwright.bench.timing import measure
 from opwright.domains.com_microsoft.bias_gelu import arrays as gelu_arrays
 from opwright.domains.com_microsoft.bias_gelu import reference as gelu
 from opwright.domains.com_microsoft.cdist import arrays as cdist_arrays
@@ -28,6 +22,11 @@ from opwright.dtypes import HALF_TYPES, Array
 from opwright.graph.source import read_source
 from opwright.lab.explorer import Controls, Explorer, Progress, choice
 from opwright.lab.plots import figure, plot_tradeoff, set_title
+from opwright.measure.difference import gaps, largest_gap
+from opwright.measure.small_models import make_model
+from opwright.measure.stock import ONNXRUNTIME, OURS, PeerUnavailable, Run, open_stock, stock_run
+from opwright.measure.timing import measure
+from opwright.output.style import COLOURS, NEUTRAL
 from opwright.runtime.session import Session
 
 # Powers of ten, up to where the type can still tell points of unit spread apart.

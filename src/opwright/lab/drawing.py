@@ -10,14 +10,15 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch, Patch, PathPatch
 from matplotlib.path import Path
 
-from opwright.bench.stock import OURS
-from opwright.bench.style import COLOURS, NEUTRAL, WARNING, literal, new_figure
-from opwright.bench.timing import at_least
 from opwright.graph import shapes
 from opwright.graph.load import fix_names, load
 from opwright.graph.source import ModelLike
 from opwright.lab.layout import Layout, lay_out
-from opwright.registry.values import constant_tensor, dtype_name, scalar, shape_text, subgraphs
+from opwright.measure.stock import OURS
+from opwright.measure.timing import at_least
+from opwright.output.style import COLOURS, NEUTRAL, WARNING, literal, new_figure
+from opwright.registry.values import dtype_name, shape_text, subgraphs
+from opwright.rewrite.constants import constant_tensor, scalar
 
 # In inches.
 _ROW, _BOX, _MARGIN, _PANEL_GAP, _HEADING, _FOOTER = 0.54, 0.35, 0.15, 0.5, 0.35, 0.4

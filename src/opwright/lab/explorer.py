@@ -11,9 +11,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.image import imread, imsave
 
-from opwright.bench.style import NEUTRAL, WARNING, literal, new_figure, render
-from opwright.bench.workload import Unavailable
-from opwright.tables import cell_text, html_text
+from opwright.measure.optional import Unavailable
+from opwright.output.style import NEUTRAL, WARNING, literal, new_figure, render
+from opwright.output.tables import cell_text, html_text
 
 Controls: TypeAlias = Mapping[str, Any]
 

@@ -9,12 +9,9 @@ from typing import Any
 import ipywidgets as widgets
 from matplotlib.figure import Figure
 
-from opwright.bench.display import time_unit
-from opwright.bench.files import PathLike
-from opwright.bench.report import Row, load_report
+from opwright.bench.report import load_report
+from opwright.bench.rows import Row
 from opwright.bench.runner import run_case
-from opwright.bench.stock import OURS
-from opwright.bench.style import NEUTRAL
 from opwright.domains.ai_opwright.nearest_neighbors.cases import knn_case
 from opwright.domains.com_microsoft.bias_gelu import arrays as bias_gelu
 from opwright.domains.com_microsoft.bias_gelu.cases import bias_gelu_case
@@ -24,6 +21,10 @@ from opwright.domains.standard.gemm import arrays as gemm
 from opwright.domains.standard.gemm.cases import gemm_case
 from opwright.lab.explorer import Controls, Explorer, Progress, choice, offer, set_visible
 from opwright.machine import cpu_info
+from opwright.measure.stock import OURS
+from opwright.output.display import time_unit
+from opwright.output.files import PathLike
+from opwright.output.style import NEUTRAL
 from opwright.registry.cases import Case
 
 _SIZES = ("m", "k", "n")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from opwright.bench.suites.minilm import REPOSITORY, download
-from opwright.bench.workload import Unavailable
+from opwright.measure.minilm import REPOSITORY, download
+from opwright.measure.optional import Unavailable
 
 
 @dataclass(frozen=True, repr=False)

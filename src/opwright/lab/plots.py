@@ -10,12 +10,12 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from opwright.bench.display import time_unit
-from opwright.bench.plots import draw_latency
-from opwright.bench.style import colour_of, literal, new_figure, tidy_axes
-from opwright.bench.timing import Timing, at_least
 from opwright.dtypes import Array
 from opwright.graph.memory import PeakMemory
+from opwright.measure.plots import draw_latency
+from opwright.measure.timing import Timing, at_least
+from opwright.output.display import time_unit
+from opwright.output.style import colour_of, literal, new_figure, tidy_axes
 
 # From Paul Tol's palettes for colour-blind readers, and none like a runtime's.
 _CLASS_COLOURS = ("#762A83", "#A6DBA0", "#117733", "#CC6677", "#DDDDDD", "#000000")

@@ -9,19 +9,19 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from opwright.bench.comparison import count_routes, prepare_feeds
-from opwright.bench.stock import ONNXRUNTIME, OURS, PeerUnavailable, Run, open_stock, stock_run
-from opwright.bench.timing import measure
 from opwright.graph.source import ModelLike, read_source
 from opwright.lab.explorer import Controls, Explorer, Progress, choice, offer
 from opwright.lab.plots import plot_latency
 from opwright.machine import cpu_info
+from opwright.measure.comparison import count_routes, prepare_feeds
+from opwright.measure.stock import ONNXRUNTIME, OURS, PeerUnavailable, Run, open_stock, stock_run
+from opwright.measure.timing import measure
+from opwright.output.tables import Table
 from opwright.registry import store
 from opwright.registry.backends import OnnxRuntimeBackend
 from opwright.registry.inventory import operators
 from opwright.registry.lookup import schema
 from opwright.runtime.session import Session
-from opwright.tables import Table
 
 _MOST_ROUTES_LISTED = 12
 _INVENTORY = (

@@ -1,1 +1,1 @@
-"""What an operator, a schema, a backend and a fusion are. Names no operator."""
+"""What an operator, a schema and an implementation are. It names no operator."""

@@ -8,8 +8,8 @@ import numpy as np
 import numpy.typing as npt
 
 from opwright import _core
+from opwright.arguments import text, thread_count
 from opwright.dtypes import Array, kernel_ready
-from opwright.registry.arguments import text, thread_count
 from opwright.registry.tuning import Tuning, resolve_tuning
 
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from opwright.output.tables import Table
 from opwright.registry import lookup, store
 from opwright.registry.backends import NativeBackend, OnnxRuntimeBackend
 from opwright.registry.operator import Operator
 from opwright.registry.tuning import tuning_parameters
-from opwright.tables import Table
 
 
 @dataclass(frozen=True)

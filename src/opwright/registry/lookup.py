@@ -7,8 +7,8 @@ import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
+from opwright.arguments import text, whole_number
 from opwright.registry import store
-from opwright.registry.arguments import text, whole_number
 from opwright.registry.schema import Attribute, Parameter, Schema
 
 

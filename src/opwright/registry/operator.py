@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -10,11 +10,13 @@ import onnx_ir as ir
 from opwright.dtypes import Array
 from opwright.registry.backends import Backend
 from opwright.registry.cases import Case
-from opwright.registry.emitter import Emitter
-from opwright.registry.fusion import Fusion
 from opwright.registry.schema import Schema
 from opwright.registry.shape_rule import ShapeContext, ShapeRule, TensorInfo
 from opwright.registry.values import attribute_values, tensor_info
+
+if TYPE_CHECKING:
+    from opwright.rewrite.emitter import Emitter
+    from opwright.rewrite.fusion import Fusion
 
 Decomposition: TypeAlias = Callable[..., ir.Value | Sequence[ir.Value]]
 """Takes an Emitter, the inputs, and the attributes as keywords; returns the outputs."""
@@ -51,7 +53,7 @@ class Operator:
     typed_by: int = 0
     """The input whose type selects the kernel."""
     since: int = 1
-    fusions: tuple[Fusion, ...] = ()
+    fusions: tuple["Fusion", ...] = ()
     decomposition: Decomposition | None = None
     cases: Callable[[], Iterable[Case]] = tuple
 
@@ -88,7 +90,7 @@ class Operator:
             for dtype, shape in zip(dtypes, shapes, strict=True)
         ]
 
-    def decompose(self, emitter: Emitter, node: ir.Node) -> Sequence[ir.Value]:
+    def decompose(self, emitter: "Emitter", node: ir.Node) -> Sequence[ir.Value]:
         assert self.decomposition is not None
         outputs = self.decomposition(emitter, *node.inputs, **self.attributes_of(node))
         return ([outputs] if isinstance(outputs, ir.Value) else outputs)[: len(node.outputs)]

@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
+from opwright.output.tables import Table, cell_text, html_text
 from opwright.registry.values import dtype_name
-from opwright.tables import Table, cell_text, html_text
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
-    from opwright.registry.fusion import Fusion
     from opwright.registry.operator import Operator
+    from opwright.rewrite.fusion import Fusion
 
 Operators: TypeAlias = Mapping[tuple[str, str], "Operator"]
 

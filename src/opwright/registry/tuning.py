@@ -6,8 +6,8 @@ from functools import cache
 from typing import TypeAlias
 
 from opwright import _core
-from opwright.registry.arguments import whole_number
-from opwright.tables import Table
+from opwright.arguments import whole_number
+from opwright.output.tables import Table
 
 Tuning: TypeAlias = Mapping[str, int]
 

@@ -25,7 +25,8 @@ from opwright.graph.weights import locate_weights
 from opwright.registry.backends import DOMAIN, PythonBackend
 from opwright.registry.options import Options
 from opwright.registry.shape_rule import Dim
-from opwright.registry.values import constant_tensor, dtype_name, shape_of
+from opwright.registry.values import dtype_name, shape_of
+from opwright.rewrite.constants import constant_tensor
 from opwright.runtime.direct import direct_plan
 from opwright.runtime.hosted import HostedPlan, hosted_plan, untouched_plan
 from opwright.runtime.interface import Interface, NodeArg, array_of

@@ -5,7 +5,8 @@ import onnx_ir as ir
 from opwright import _core
 from opwright.dtypes import Array, kernel_ready
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import constant, constant_tensor, dtype_name, node_label
+from opwright.registry.values import dtype_name, node_label
+from opwright.rewrite.constants import constant, constant_tensor
 from opwright.runtime.plan import Settings, prepare
 
 _ABSENT = -1

@@ -18,6 +18,7 @@ from opwright.graph.weights import Blobs
 from opwright.machine import library_path
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import dtype_name
+from opwright.rewrite.private import forget_model_bytes
 from opwright.runtime.handover import Handover
 from opwright.runtime.host_options import FOLDER_ENTRY, HostOptions
 from opwright.runtime.plan import Settings, prepare
@@ -35,8 +36,7 @@ class HostedPlan:
         if weights_folder:
             options.add_session_config_entry(FOLDER_ENTRY, str(weights_folder))
         self.session = open_session(model, options, label)
-        # Kept only to change providers, which a Session never does.
-        self.session._model_bytes = None
+        forget_model_bytes(self.session)
         self._options = options  # holds the values that configure gave it
         self._outputs = [arg.name for arg in self.session.get_outputs()]
         self._stand_ins = widened_outputs or {}

@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from opwright import _core
 from opwright.dtypes import SHORT_NAMES, kernel_ready
-from opwright.registry.values import attribute_values, constant, node_label
+from opwright.registry.values import attribute_values, node_label
+from opwright.rewrite.constants import constant
 from opwright.runtime.host_options import Configure, HostOptions
 
 

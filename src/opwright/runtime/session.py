@@ -12,18 +12,18 @@ from typing import Any, TypeAlias
 import onnxruntime as ort
 
 from opwright import _core
+from opwright.arguments import thread_count
 from opwright.graph.explanation import Route
 from opwright.graph.source import ModelLike, read_source
+from opwright.output.tables import Table
 from opwright.registry import store
-from opwright.registry.arguments import thread_count
+from opwright.registry.selection import make_options
 from opwright.registry.tuning import Tuning
-from opwright.registry.view import make_options
 from opwright.runtime import forks
 from opwright.runtime.building import Built, build
 from opwright.runtime.hosted import HostedPlan
 from opwright.runtime.interface import NodeArg, are_kept
 from opwright.runtime.plan import Settings
-from opwright.tables import Table
 
 _Run: TypeAlias = Callable[[list[str] | None, dict[str, Any], Any], list[Any]]
 

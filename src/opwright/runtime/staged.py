@@ -13,13 +13,8 @@ from opwright.graph.lower import Lowered, is_constant_node
 from opwright.machine import count_python_call
 from opwright.registry import store
 from opwright.registry.backends import PythonBackend
-from opwright.registry.values import (
-    attribute_values,
-    constant_tensor,
-    node_label,
-    reads,
-    tensor_info,
-)
+from opwright.registry.values import attribute_values, node_label, reads, tensor_info
+from opwright.rewrite.constants import constant_tensor
 from opwright.runtime.plan import Plan
 
 

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from opwright.bench.suites import chain, load, minilm, neighbours, operators
 from opwright.bench.workload import Workload
-from opwright.tables import Table
+from opwright.output.tables import Table
 
 _SOURCES = (operators, chain, neighbours, minilm, load)
 

@@ -12,14 +12,15 @@ import onnx
 from onnx.helper import make_node
 
 from opwright import _core
-from opwright.bench.accuracy import Accuracy, excess, largest_gap
-from opwright.bench.difference import gaps
-from opwright.bench.graphs import make_model
+from opwright.bench.accuracy import Accuracy, excess
 from opwright.bench.settings import Settings
-from opwright.bench.stock import ONNXRUNTIME, OURS, open_stock, stock_run
-from opwright.bench.workload import Contest, Unavailable, Workload
+from opwright.bench.workload import Contest, Workload
 from opwright.dtypes import Array, epsilon
 from opwright.graph.source import read_source
+from opwright.measure.difference import gaps, largest_gap
+from opwright.measure.optional import Unavailable
+from opwright.measure.small_models import make_model
+from opwright.measure.stock import ONNXRUNTIME, OURS, open_stock, stock_run
 from opwright.runtime.session import Session
 
 _DEPTH, _ROWS, _WIDTHS = 146, 14, (1024, 4096)

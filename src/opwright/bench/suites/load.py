@@ -12,18 +12,18 @@ import numpy as np
 import onnx
 from onnx.helper import make_node
 
-from opwright.bench.accuracy import Accuracy, excess, largest_gap, tolerances
-from opwright.bench.difference import gaps
-from opwright.bench.feeds import make_feeds
-from opwright.bench.graphs import make_model
-from opwright.bench.memory import added_memory
+from opwright.bench.accuracy import Accuracy, excess, tolerances
 from opwright.bench.settings import Settings
-from opwright.bench.stock import ONNXRUNTIME, OURS, open_stock
-from opwright.bench.suites.minilm import download
-from opwright.bench.suites.optional import require
-from opwright.bench.workload import Contest, Unavailable, Workload
+from opwright.bench.workload import Contest, Workload
 from opwright.dtypes import Array
 from opwright.graph.source import read_source
+from opwright.measure.difference import gaps, largest_gap
+from opwright.measure.feeds import make_feeds
+from opwright.measure.memory import added_memory
+from opwright.measure.minilm import download
+from opwright.measure.optional import Unavailable, require
+from opwright.measure.small_models import make_model
+from opwright.measure.stock import ONNXRUNTIME, OURS, open_stock
 from opwright.runtime.session import Session
 
 Maker: TypeAlias = Callable[[Path, int], Path]

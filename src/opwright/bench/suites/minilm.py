@@ -13,21 +13,21 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from opwright.bench.accuracy import Accuracy, excess, largest_gap, tolerances
-from opwright.bench.difference import gaps
-from opwright.bench.feeds import make_feeds
-from opwright.bench.memory import added_memory
+from opwright.bench.accuracy import Accuracy, excess, tolerances
 from opwright.bench.settings import Settings
-from opwright.bench.stock import ONNXRUNTIME, OURS, Run, open_stock, stock_run
-from opwright.bench.suites.optional import require, require_openvino
-from opwright.bench.timing import Call
-from opwright.bench.workload import Contest, Unavailable, Workload
+from opwright.bench.workload import Contest, Workload
 from opwright.domains.standard.gelu.reference import erfc
 from opwright.dtypes import Array
 from opwright.graph.source import read_source
+from opwright.measure.difference import gaps, largest_gap
+from opwright.measure.feeds import make_feeds
+from opwright.measure.memory import added_memory
+from opwright.measure.minilm import download
+from opwright.measure.optional import Unavailable, require, require_openvino
+from opwright.measure.stock import ONNXRUNTIME, OURS, Run, open_stock, stock_run
+from opwright.measure.timing import Call
 from opwright.runtime.session import Session
 
-REPOSITORY, FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
 LEAST_COSINE = 0.9998
 _BATCHES = ((1, 16), (8, 128))
 
@@ -37,20 +37,6 @@ def workloads() -> Iterator[Workload]:
         for batch, tokens in _BATCHES:
             contest = partial(_contest, dtype, batch, tokens)
             yield Workload("models", f"minilm-{batch}x{tokens}", dtype, contest)
-
-
-def download(file: str = FILE) -> Path:
-    """One of the model's files, from the local cache of Hugging Face's client if it is there."""
-    fetch = partial(require("huggingface_hub", "lab").hf_hub_download, REPOSITORY, file)
-    try:
-        try:
-            return Path(fetch(local_files_only=True))
-        except FileNotFoundError:
-            return Path(fetch())
-    except Exception as error:  # the client's errors have no common base
-        raise Unavailable(
-            f"{REPOSITORY} cannot be downloaded; is there a network? ({type(error).__name__})"
-        ) from None
 
 
 @contextmanager

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 import opwright
-from opwright.bench.accuracy import Accuracy, excess, judge_case, largest_gap, tolerances
-from opwright.bench.difference import difference, gaps
-from opwright.bench.memory import added_memory
+from opwright.bench.accuracy import Accuracy, excess, judge_case, tolerances
 from opwright.bench.settings import Settings
-from opwright.bench.stock import ONNXRUNTIME, OURS, open_stock, stock_run
-from opwright.bench.suites.optional import require
-from opwright.bench.timing import Call
-from opwright.bench.workload import Contest, Unavailable, Workload
+from opwright.bench.workload import Contest, Workload
 from opwright.domains.ai_opwright.nearest_neighbors.cases import knn_case
 from opwright.domains.ai_opwright.nearest_neighbors.reference import reference
 from opwright.dtypes import Array
 from opwright.graph.source import read_source
+from opwright.measure.difference import difference, gaps, largest_gap
+from opwright.measure.memory import added_memory
+from opwright.measure.optional import Unavailable, require
+from opwright.measure.stock import ONNXRUNTIME, OURS, open_stock, stock_run
+from opwright.measure.timing import Call
 from opwright.registry import store
 from opwright.registry.backends import DOMAIN
 from opwright.runtime.session import Session

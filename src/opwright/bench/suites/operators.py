@@ -8,8 +8,6 @@ import onnx
 
 from opwright.bench.accuracy import judge_case
 from opwright.bench.settings import Settings
-from opwright.bench.stock import ONNXRUNTIME, OURS, PeerUnavailable, open_stock, stock_run
-from opwright.bench.timing import Call
 from opwright.bench.workload import Contest, Workload
 from opwright.dtypes import BFLOAT16
 from opwright.graph import shapes
@@ -17,11 +15,13 @@ from opwright.graph.corpus import case_model
 from opwright.graph.expand import expand_node
 from opwright.graph.load import load, to_proto
 from opwright.graph.source import read_source
+from opwright.measure.stock import ONNXRUNTIME, OURS, PeerUnavailable, open_stock, stock_run
+from opwright.measure.timing import Call
 from opwright.registry import store
 from opwright.registry.backends import OnnxRuntimeBackend
 from opwright.registry.cases import Case
 from opwright.registry.operator import Operator
-from opwright.registry.view import make_options, registered_backends
+from opwright.registry.selection import make_options, registered_backends
 from opwright.runtime.session import Session
 
 _ONNXRUNTIME_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")

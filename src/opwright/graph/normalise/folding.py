@@ -13,14 +13,8 @@ from opwright.graph.outline import SMALLEST_WEIGHT
 from opwright.graph.shapes import Inference
 from opwright.graph.shapes.contents import RESHAPING
 from opwright.registry import store
-from opwright.registry.values import (
-    constant_tensor,
-    dtype_name,
-    has_subgraphs,
-    is_fixed,
-    mark_fixed,
-    shape_of,
-)
+from opwright.registry.values import dtype_name, has_subgraphs, shape_of
+from opwright.rewrite.constants import constant_tensor, is_fixed, mark_fixed
 
 _RANDOM = frozenset(
     """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform

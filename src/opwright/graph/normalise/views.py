@@ -12,6 +12,7 @@ from opwright.graph.shapes import Inference
 from opwright.graph.shapes.contents import RESHAPING
 from opwright.graph.shapes.facts import Fact
 from opwright.graph.shapes.sizes import Size, Sizes, exact_quotient, product
+from opwright.rewrite.private import readers
 
 VIEWS = (*RESHAPING, "Transpose")
 _LONGEST_CHAIN = 6
@@ -53,7 +54,7 @@ def _chain(last: ir.Node, inference: Inference) -> list[ir.Node]:
         if source is None or any(shape is None or 0 in shape for shape in shapes):
             break
         nodes.insert(0, node)
-        private = len(edit.readers(source)) == 1 and not source.is_graph_output()
+        private = len(readers(source)) == 1 and not source.is_graph_output()
         node = source.producer() if private and source.graph is last.graph else None
     return nodes
 

@@ -8,7 +8,8 @@ from opwright.graph.shapes.facts import Fact, fact_of_tensor
 from opwright.graph.shapes.inference import NO_TRUST, Inference, Trust, contradict
 from opwright.graph.shapes.nodes import Constraint, MalformedNode, NodeInference, naming
 from opwright.registry import lookup
-from opwright.registry.values import constant_tensor, dtype_name, has_subgraphs, shape_of
+from opwright.registry.values import dtype_name, has_subgraphs, shape_of
+from opwright.rewrite.constants import constant_tensor
 
 __all__ = [
     "NO_TRUST",

@@ -1,7 +1,7 @@
 """Asks onnx about a standard node, and ONNX Runtime about one of its own."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TypeAlias
 
 import onnx
@@ -91,6 +91,9 @@ class Foreign:
                 model = onnx.shape_inference.infer_shapes(_alone(node, types, self._opsets))
                 found = {info.name: info.type for info in model.graph.output}
         except _ONNX_ERRORS as error:
+            # Its kernels take a few forms that the standard does not.
+            if answer := ask_onnxruntime(node, types, self._opsets, tensors.values()):
+                return answer
             raise Objection(re.sub(r"^\[\w+\] ", "", str(error))) from None
         return [found.get(name) for name in node.output]
 
@@ -150,22 +153,29 @@ def _node_proto(node: ir.Node, inputs: Sequence[str]) -> onnx.NodeProto:
 
 
 def _alone(
-    node: onnx.NodeProto, types: Mapping[str, onnx.TypeProto], opsets: Mapping[str, int]
+    node: onnx.NodeProto,
+    types: Mapping[str, onnx.TypeProto],
+    opsets: Mapping[str, int],
+    constants: Collection[onnx.TensorProto] = (),
 ) -> onnx.ModelProto:
-    inputs = [helper.make_value_info(*item) for item in types.items()]
+    fixed = {tensor.name for tensor in constants}
+    inputs = [helper.make_value_info(name, t) for name, t in types.items() if name not in fixed]
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     imports = [helper.make_opsetid(d, opsets[d]) for d in sorted({"", node.domain} & {*opsets})]
-    graph = helper.make_graph([node], "alone", inputs, outputs)
+    graph = helper.make_graph([node], "alone", inputs, outputs, list(constants))
     return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
 
 def ask_onnxruntime(
-    node: onnx.NodeProto, types: Mapping[str, onnx.TypeProto], opsets: Mapping[str, int]
+    node: onnx.NodeProto,
+    types: Mapping[str, onnx.TypeProto],
+    opsets: Mapping[str, int],
+    constants: Collection[onnx.TensorProto] = (),
 ) -> _Answer | None:
     """None where it cannot run such a node."""
     if node.domain not in _ONNXRUNTIME_DOMAINS:
         return None
-    found = host.output_types(_alone(node, types, opsets).SerializeToString())
+    found = host.output_types(_alone(node, types, opsets, constants).SerializeToString())
     if found is None:
         return None
     remaining = iter(found)

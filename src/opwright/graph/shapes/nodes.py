@@ -16,13 +16,8 @@ from opwright.graph.shapes.sizes import Size, Symbols, is_unwieldy
 from opwright.registry import lookup, store
 from opwright.registry.operator import Operator
 from opwright.registry.shape_rule import Dim, ShapeContext, TensorInfo
-from opwright.registry.values import (
-    constant_tensor,
-    name_of_type,
-    node_label,
-    onnx_type,
-    shape_text,
-)
+from opwright.registry.values import name_of_type, node_label, onnx_type, shape_text
+from opwright.rewrite.constants import constant_tensor
 
 # A rule meets these in a malformed node, which is for ONNX Runtime to judge.
 _NO_ANSWER = (Unknown, ValueError, TypeError, IndexError, ArithmeticError)

@@ -11,13 +11,13 @@ from opwright.domains.ai_opwright.fused_products.fusions import GEMM_FUSIONS, MA
 from opwright.domains.standard.gelu.spellings import emit_gelu
 from opwright.domains.standard.gemm.arrays import DTYPES
 from opwright.domains.standard.gemm.backends import BACKENDS
+from opwright.extending.register import register_operator
 from opwright.registry.backends import DOMAIN
-from opwright.registry.emitter import Emitter
 from opwright.registry.operator import Memory
-from opwright.registry.register import register_operator
 from opwright.registry.schema import Attribute, Parameter, Schema
 from opwright.registry.shape_rule import Dim, Shape, ShapeContext
 from opwright.registry.values import dtype_name, shape_of
+from opwright.rewrite.emitter import Emitter
 
 
 def _schema(description: str, *attributes: Attribute) -> Schema:

@@ -7,9 +7,10 @@ from onnxscript.rewriter.pattern import Var
 
 from opwright.domains.standard.gelu.spellings import check_exact_gelu, gelu_patterns
 from opwright.registry.backends import DOMAIN
-from opwright.registry.emitter import Emitter
-from opwright.registry.fusion import Fusion, Match, Refusal
-from opwright.registry.values import attribute_values, constant_tensor, last_dim, shape_of
+from opwright.registry.values import attribute_values, shape_of
+from opwright.rewrite.constants import constant_tensor, last_dim
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Fusion, Match, Refusal
 
 
 def _matmul(op: Any) -> Any:

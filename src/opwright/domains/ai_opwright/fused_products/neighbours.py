@@ -8,9 +8,10 @@ import onnx_ir as ir
 from onnxscript.rewriter.pattern import Var
 
 from opwright.registry.backends import DOMAIN
-from opwright.registry.emitter import Emitter
-from opwright.registry.fusion import Fusion, Match, Refusal, Unrelated, fixed_scalar
-from opwright.registry.values import attribute_values, is_fixed, shape_of
+from opwright.registry.values import attribute_values, shape_of
+from opwright.rewrite.constants import is_fixed
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Fusion, Match, Refusal, Unrelated, fixed_scalar
 
 _BETTER_IN_THE_EPILOGUE = ("Add", "BiasGelu", "Gelu")
 

@@ -1,8 +1,8 @@
 import numpy.typing as npt
 
+from opwright.arguments import whole_number
 from opwright.domains.com_microsoft.cdist.arrays import DTYPES, metric_attributes
 from opwright.dtypes import Array
-from opwright.registry.arguments import whole_number
 from opwright.registry.array_kernel import ArrayKernel
 from opwright.registry.tuning import Tuning
 

@@ -8,12 +8,12 @@ from opwright.domains.ai_opwright.nearest_neighbors.fusions import FUSIONS
 from opwright.domains.ai_opwright.nearest_neighbors.reference import error_bound, reference
 from opwright.domains.com_microsoft.cdist import signature as cdist
 from opwright.domains.com_microsoft.cdist.arrays import DTYPES
+from opwright.extending.register import register_operator
 from opwright.registry.backends import DOMAIN, native_everywhere
-from opwright.registry.emitter import Emitter
 from opwright.registry.operator import Memory
-from opwright.registry.register import register_operator
 from opwright.registry.schema import Attribute, Parameter
 from opwright.registry.shape_rule import Shape, ShapeContext
+from opwright.rewrite.emitter import Emitter
 
 _METRIC, _P = cdist.SCHEMA.attributes
 

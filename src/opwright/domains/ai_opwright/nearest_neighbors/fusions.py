@@ -7,9 +7,9 @@ import onnx_ir as ir
 from onnxscript.rewriter.pattern import Var
 
 from opwright.registry.backends import DOMAIN
-from opwright.registry.emitter import Emitter
-from opwright.registry.fusion import Fusion, Match, Refusal, fixed_scalar, require_scalar
 from opwright.registry.values import shape_of
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Fusion, Match, Refusal, fixed_scalar, require_scalar
 
 
 def _cdist(op: Any) -> Any:

@@ -6,13 +6,13 @@ from opwright.domains.com_microsoft.bias_gelu.fusions import FUSIONS
 from opwright.domains.com_microsoft.bias_gelu.reference import error_bound, reference
 from opwright.domains.standard.gelu.gradient import gelu_slope
 from opwright.domains.standard.gelu.spellings import emit_gelu
+from opwright.extending.register import register_operator
 from opwright.registry.backends import OnnxRuntimeBackend, native_everywhere
-from opwright.registry.backward import Backward
-from opwright.registry.emitter import Emitter
 from opwright.registry.operator import Memory
-from opwright.registry.register import register_operator
 from opwright.registry.schema import Parameter, Schema
 from opwright.registry.shape_rule import Shape, ShapeContext
+from opwright.rewrite.backward import Backward
+from opwright.rewrite.emitter import Emitter
 
 SCHEMA = Schema(
     description="The exact (erf) GELU of A + B. The bias does not broadcast.",

@@ -12,17 +12,11 @@ from opwright.domains.standard.gelu.spellings import (
     gelu_patterns,
     tanh_gelu_patterns,
 )
-from opwright.registry.emitter import Emitter
-from opwright.registry.fusion import Fusion, Match, Refusal, Unrelated
 from opwright.registry.shape_rule import Dim
-from opwright.registry.values import (
-    attribute_values,
-    constant_tensor,
-    dtype_name,
-    last_dim,
-    shape_of,
-    shape_text,
-)
+from opwright.registry.values import attribute_values, dtype_name, shape_of, shape_text
+from opwright.rewrite.constants import constant_tensor, last_dim
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Fusion, Match, Refusal, Unrelated
 
 
 def _add(op: Any) -> Any:

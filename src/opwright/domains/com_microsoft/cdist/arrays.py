@@ -1,7 +1,7 @@
 import numpy.typing as npt
 
+from opwright.arguments import real_number, text
 from opwright.dtypes import Array
-from opwright.registry.arguments import real_number, text
 from opwright.registry.array_kernel import ArrayKernel
 from opwright.registry.tuning import Tuning
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from opwright.registry.emitter import Emitter
 from opwright.registry.values import dtype_name
+from opwright.rewrite.emitter import Emitter
 
 
 def _scaled(g: Emitter, x: ir.Value, sizes: ir.Value, axis: int) -> tuple[ir.Value, ir.Value]:

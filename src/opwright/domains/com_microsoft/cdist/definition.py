@@ -8,9 +8,9 @@ from opwright.domains.com_microsoft.cdist.fusions import FUSIONS
 from opwright.domains.com_microsoft.cdist.gradient import gradient
 from opwright.domains.com_microsoft.cdist.reference import error_bound, reference
 from opwright.domains.com_microsoft.cdist.signature import SCHEMA, shape_rule
+from opwright.extending.register import register_operator
 from opwright.registry.backends import OnnxRuntimeBackend, native_everywhere
 from opwright.registry.operator import Memory
-from opwright.registry.register import register_operator
 
 
 def _unknown_to_onnxruntime(node: ir.Node) -> str | None:

@@ -8,8 +8,8 @@ import math
 
 import onnx_ir as ir
 
-from opwright.registry.backward import Backward
 from opwright.registry.values import dtype_name
+from opwright.rewrite.backward import Backward
 
 
 def gradient(

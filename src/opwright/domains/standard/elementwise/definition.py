@@ -5,10 +5,10 @@ from functools import partial
 
 import onnx_ir as ir
 
-from opwright.registry.backward import Backward
+from opwright.extending.register import register_operator
 from opwright.registry.operator import GradientRule
-from opwright.registry.register import register_operator
-from opwright.registry.values import scalar
+from opwright.rewrite.backward import Backward
+from opwright.rewrite.constants import scalar
 
 
 def _broadcasting(rule: Callable[..., Sequence[ir.Value | None]]) -> GradientRule:

@@ -5,9 +5,9 @@ import numpy as np
 
 from opwright.domains.standard.gelu.reference import erfc, ulp, widen
 from opwright.dtypes import Array
+from opwright.extending.register import register_operator
 from opwright.registry.backends import NativeBackend
 from opwright.registry.cases import Case, normal
-from opwright.registry.register import register_operator
 
 
 def _reference(x: Array) -> Array:

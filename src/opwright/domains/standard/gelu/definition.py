@@ -4,9 +4,9 @@ import onnx_ir as ir
 
 from opwright.domains.standard.gelu.gradient import gradient
 from opwright.domains.standard.gelu.reference import error_bound, reference
+from opwright.extending.register import register_operator
 from opwright.registry.backends import native_everywhere
 from opwright.registry.cases import Case, normal
-from opwright.registry.register import register_operator
 
 
 def _inexact(node: ir.Node) -> str | None:

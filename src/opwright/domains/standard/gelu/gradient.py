@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from opwright.registry.backward import Backward
+from opwright.rewrite.backward import Backward
 
 # Beyond this the slope is 0 or 1 even in float64. Clipping keeps inf * 0 out of it.
 _SATURATED = 40

@@ -8,9 +8,9 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import Var
 
-from opwright.registry.emitter import Emitter
-from opwright.registry.fusion import Match, Refusal, require_scalar
-from opwright.registry.patterns import PatternFunction
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Match, Refusal, require_scalar
+from opwright.rewrite.patterns import PatternFunction
 
 _CONSTANTS = {"root_two": math.sqrt(2), "root_half": math.sqrt(0.5), "one": 1.0, "half": 0.5}
 _PRODUCTS: tuple[Callable[[Any, Any, Any], Any], ...] = (

@@ -1,7 +1,7 @@
 import numpy.typing as npt
 
+from opwright.arguments import real_number
 from opwright.dtypes import Array
-from opwright.registry.arguments import real_number
 from opwright.registry.array_kernel import ArrayKernel, to_array
 from opwright.registry.tuning import Tuning
 

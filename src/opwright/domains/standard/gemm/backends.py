@@ -8,7 +8,8 @@ import onnx_ir as ir
 from opwright.domains.standard.gemm.arrays import DTYPES
 from opwright.registry.backends import Backend, NativeBackend, OnnxRuntimeBackend
 from opwright.registry.options import Options
-from opwright.registry.values import constant_tensor, dtype_name, is_fixed, shape_of
+from opwright.registry.values import dtype_name, shape_of
+from opwright.rewrite.constants import constant_tensor, is_fixed
 
 _WEIGHTS = 1
 _FEW_ROWS = 64

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from opwright.registry.backward import Backward
+from opwright.extending.register import register_operator
 from opwright.registry.operator import GradientRule
-from opwright.registry.register import register_operator
+from opwright.rewrite.backward import Backward
 
 
 def _reshaped(

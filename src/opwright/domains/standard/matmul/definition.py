@@ -3,8 +3,8 @@ from opwright.domains.standard.gemm.backends import WITH_ONNXRUNTIME
 from opwright.domains.standard.matmul.cases import cases
 from opwright.domains.standard.matmul.gradient import gradient
 from opwright.domains.standard.matmul.reference import error_bound, reference
+from opwright.extending.register import register_operator
 from opwright.registry.operator import Memory
-from opwright.registry.register import register_operator
 
 register_operator(
     "MatMul",

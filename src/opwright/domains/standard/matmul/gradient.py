@@ -1,7 +1,7 @@
 import onnx_ir as ir
 
-from opwright.registry.backward import Backward
 from opwright.registry.values import shape_of
+from opwright.rewrite.backward import Backward
 
 
 def _transposed(g: Backward, x: ir.Value, rank: int) -> ir.Value:

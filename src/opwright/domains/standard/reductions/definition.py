@@ -6,10 +6,11 @@ from functools import partial
 
 import onnx_ir as ir
 
-from opwright.registry.backward import Backward
+from opwright.extending.register import register_operator
 from opwright.registry.operator import GradientRule
-from opwright.registry.register import register_operator
-from opwright.registry.values import constant, shape_of
+from opwright.registry.values import shape_of
+from opwright.rewrite.backward import Backward
+from opwright.rewrite.constants import constant
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from onnxscript.rewriter.pattern import Var
 
 from opwright.domains.com_microsoft.cdist.fusions.emit import emit_cdist
 from opwright.domains.com_microsoft.cdist.fusions.sums import POWER_SUMS, SUMS, metric_of, rooted
-from opwright.registry.emitter import Emitter
-from opwright.registry.fusion import Fusion, Match, Refusal, Unrelated
-from opwright.registry.values import axes_of, constant, shape_of, shape_text
+from opwright.registry.values import shape_of, shape_text
+from opwright.rewrite.constants import axes_of, constant
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Fusion, Match, Refusal, Unrelated
 
 _QUERY_AXIS, _POINT_AXIS = 1, 0  # where each operand has its dimension of 1
 

@@ -5,9 +5,10 @@ from typing import Any
 import onnx_ir as ir
 
 from opwright.domains.com_microsoft.cdist.arrays import DTYPES
-from opwright.registry.emitter import Emitter
-from opwright.registry.fusion import Refusal
-from opwright.registry.values import dtype_name, last_dim, shape_of, shape_text
+from opwright.registry.values import dtype_name, shape_of, shape_text
+from opwright.rewrite.constants import last_dim
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Refusal
 
 _HALVES = ("float16", "bfloat16")
 

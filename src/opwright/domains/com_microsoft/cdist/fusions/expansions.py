@@ -16,15 +16,10 @@ from opwright.domains.com_microsoft.cdist.fusions.sums import (
 )
 from opwright.domains.com_microsoft.cdist.fusions.tails import swaps_axes
 from opwright.dtypes import Array, epsilon
-from opwright.registry.emitter import Emitter
-from opwright.registry.fusion import Fusion, Match, Refusal, require_scalar
-from opwright.registry.values import (
-    constant,
-    dtype_name,
-    last_dim,
-    scalar,
-    shape_text,
-)
+from opwright.registry.values import dtype_name, shape_text
+from opwright.rewrite.constants import constant, last_dim, scalar
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Fusion, Match, Refusal, require_scalar
 
 _SQUARED = {"metric": "sqeuclidean"}
 _NORM_SPELLINGS = ("ReduceSumSquare", "Mul", "Pow", "Mul, widened", "Pow, widened")

@@ -9,10 +9,10 @@ from onnxscript.rewriter.pattern import Var
 from opwright.domains.com_microsoft.cdist.fusions.emit import emit_cdist, require_matrix
 from opwright.domains.com_microsoft.cdist.fusions.sums import SUMS, metric_of, rooted
 from opwright.domains.com_microsoft.cdist.fusions.tails import swaps_axes
-from opwright.registry.emitter import Emitter
-from opwright.registry.fusion import Fusion, Match, Refusal, Unrelated
-from opwright.registry.patterns import Patterns
 from opwright.registry.values import shape_of
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Fusion, Match, Refusal, Unrelated
+from opwright.rewrite.patterns import Patterns
 
 _ORDER_ATTRIBUTES = (
     "scan_input_axes",

@@ -7,9 +7,10 @@ import numpy as np
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import Var
 
-from opwright.registry.fusion import Match, Refusal, Unrelated, fixed_scalar, require_scalar
-from opwright.registry.patterns import PatternFunction
-from opwright.registry.values import axes_of, dtype_name
+from opwright.registry.values import dtype_name
+from opwright.rewrite.constants import axes_of
+from opwright.rewrite.fusion import Match, Refusal, Unrelated, fixed_scalar, require_scalar
+from opwright.rewrite.patterns import PatternFunction
 
 Spelling = Callable[[Any, Any], Any]
 """Takes the pattern builder and the value that is reduced."""

@@ -6,10 +6,11 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import Var
 
-from opwright.registry.emitter import Emitter, is_nominal_cast
-from opwright.registry.fusion import Fusion, Match, Unrelated, require_scalar
-from opwright.registry.patterns import PatternFunction
-from opwright.registry.values import attribute_values, dtype_name, scalar, shape_of
+from opwright.registry.values import attribute_values, dtype_name, shape_of
+from opwright.rewrite.constants import scalar
+from opwright.rewrite.emitter import Emitter, is_nominal_cast
+from opwright.rewrite.fusion import Fusion, Match, Unrelated, require_scalar
+from opwright.rewrite.patterns import PatternFunction
 
 _NEARLY_A_ROOT = 0.1
 

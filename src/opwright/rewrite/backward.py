@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opwright.registry.emitter import Emitter
 from opwright.registry.values import dtype_name, shape_of
+from opwright.rewrite.emitter import Emitter
 
 
 def _sizes(value: ir.Value) -> list[int] | None:

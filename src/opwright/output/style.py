@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from opwright.bench.files import PathLike, write_whole
-from opwright.tables import cell_text
+from opwright.output.files import PathLike, write_whole
+from opwright.output.tables import cell_text
 
 # From Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLOURS = {

@@ -6,9 +6,10 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from opwright.registry.emitter import Emitter
-from opwright.registry.patterns import Match, PatternFunction, Patterns
-from opwright.registry.values import is_scalar, scalar, shape_of
+from opwright.registry.values import shape_of
+from opwright.rewrite.constants import is_scalar, scalar
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.patterns import Match, PatternFunction, Patterns
 
 
 class Refusal(Exception):

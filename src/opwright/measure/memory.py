@@ -10,13 +10,13 @@ from typing import TypeAlias
 
 import opwright
 from opwright import _core
-from opwright.bench.timing import Call
+from opwright.measure.timing import Call
 
 Setup: TypeAlias = Callable[[], Call]
 """Imports and makes the inputs, then returns the work. It must pickle."""
 
 _STATUS = Path("/proc/self/status")
-_CHILD = "from opwright.bench.memory import serve; serve()"
+_CHILD = "from opwright.measure.memory import serve; serve()"
 
 
 def added_memory(setups: Mapping[str, Setup], *, peak: bool) -> dict[str, int]:

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Iterable
 
 from opwright import _core, machine
+from opwright.arguments import text
+from opwright.output.tables import Table
 from opwright.registry import store
-from opwright.registry.arguments import text
 from opwright.registry.backends import Backend, NativeBackend
 from opwright.registry.operator import Operator
 from opwright.registry.options import Options
 from opwright.registry.tuning import Tuning, resolve_tuning
-from opwright.tables import Table
 
 PRECISIONS = ("exact", "bf16")
 _ISA_NAMES = ("scalar", "neon", "avx2", "avx512", "avx512_bf16")

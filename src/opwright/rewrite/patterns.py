@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import Pattern
 
+from opwright.rewrite.private import graph_pattern
+
 PatternFunction: TypeAlias = Callable[..., Any]
 
 
@@ -82,7 +84,7 @@ class Patterns:
     def by_last_operator(self) -> dict[str, list[Any]]:
         graphs: dict[str, list[Any]] = {}
         for function in self._functions:
-            graph = Pattern(function)._target_pattern
+            graph = graph_pattern(function)
             graphs.setdefault(graph.output_node.op_type, []).append(graph)
         return graphs
 

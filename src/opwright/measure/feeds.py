@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from opwright.bench.timing import at_least
+from opwright.measure.timing import at_least
 from opwright.runtime.interface import Interface, describe
 
 _BATCH, _CHANNELS, _IMAGE_SIDE, _OTHER_SIZE = 8, 3, 224, 16

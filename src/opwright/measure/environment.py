@@ -11,8 +11,8 @@ from pathlib import Path
 
 import opwright
 from opwright import _core
-from opwright.bench.stock import spinning_like
 from opwright.machine import cpu_info
+from opwright.measure.stock import spinning_like
 
 _PACKAGES = (
     *("numpy", "ml_dtypes", "onnx", "onnx-ir", "onnxruntime", "onnxscript"),

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from opwright.tables import Table, cell_text, html_text
+from opwright.output.tables import Table, cell_text, html_text
 
 Item = TypeVar("Item")
 

@@ -10,16 +10,17 @@ import numpy as np
 import numpy.typing as npt
 import onnx
 
+from opwright.arguments import text, whole_number
 from opwright.dtypes import Array
+from opwright.extending.cell_fusions import make_fusion
+from opwright.extending.cell_schemas import make_schema
 from opwright.registry import lookup, store
-from opwright.registry.arguments import text, whole_number
 from opwright.registry.backends import Backend, PythonBackend
 from opwright.registry.cases import Case
-from opwright.registry.fusion import Fusion
 from opwright.registry.operator import Decomposition, GradientRule, Memory, Operator
 from opwright.registry.schema import Schema
 from opwright.registry.shape_rule import ShapeContext, ShapeRule
-from opwright.registry.shorthand import make_fusion, make_schema
+from opwright.rewrite.fusion import Fusion
 
 
 class _Registration(AbstractContextManager["_Registration"]):

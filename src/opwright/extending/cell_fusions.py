@@ -1,4 +1,4 @@
-"""Turns the strings, dicts and lambdas of a notebook cell into a schema and fusions."""
+"""Turns the patterns of a notebook cell into fusions."""
 
 import inspect
 from collections.abc import Collection, Mapping, Sequence
@@ -8,99 +8,20 @@ import numpy as np
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import Constant, Var
 
+from opwright.extending.cell_schemas import listed, require_keys
 from opwright.registry import lookup
-from opwright.registry.emitter import Emitter
-from opwright.registry.fusion import Fusion, Match, Refusal, require_scalar
-from opwright.registry.schema import Attribute, Parameter, Schema
-from opwright.registry.values import constant, dtype_name, node_label, shape_of
-
-_ATTRIBUTE_TYPES = ("int", "float", "string", "ints", "floats", "strings")
-
-
-def _require_keys(what: str, given: object, required: Sequence[str], *optional: str) -> None:
-    known = (*required, *optional)
-    if not isinstance(given, Mapping):
-        raise TypeError(f"{what} must be a dict with keys among {', '.join(known)}, not {given!r}")
-    for key in given:
-        if key not in known:
-            raise ValueError(f"{what} has an unknown key {key!r}; the keys are {', '.join(known)}")
-    for key in required:
-        if not given.get(key):
-            raise ValueError(f"{what} needs {key!r}")
-
-
-def make_schema(fields: Mapping[str, Any]) -> Schema:
-    _require_keys("schema", fields, ("inputs", "outputs"), "types", "attributes", "description")
-    types = fields.get("types", ("float32", "float64"))
-    constraints = {
-        name: tuple(map(_dtype, _listed(dtypes)))
-        for name, dtypes in (types if isinstance(types, Mapping) else {"T": types}).items()
-    }
-    inputs, outputs = (_parameters(fields[role], constraints) for role in ("inputs", "outputs"))
-    attributes = fields.get("attributes", {})
-    if not isinstance(attributes, Mapping):
-        raise TypeError(f"attributes must map each name to its default, not be {attributes!r}")
-    used = {parameter.type for parameter in (*inputs, *outputs)}
-    return Schema(
-        inputs,
-        outputs,
-        {name: dtypes for name, dtypes in constraints.items() if name in used},
-        tuple(_attribute(*item) for item in attributes.items()),
-        str(fields.get("description", "")),
-    )
-
-
-def _listed(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, list | tuple) else [items]
-
-
-def _dtype(given: Any) -> str:
-    try:
-        return str(np.dtype(given).name)
-    except TypeError:
-        raise ValueError(f"{given!r} is neither a NumPy type nor a key of 'types'") from None
-
-
-def _parameters(given: Any, constraints: Mapping[str, object]) -> tuple[Parameter, ...]:
-    types = given if isinstance(given, Mapping) else dict.fromkeys(_listed(given), "T")
-    return tuple(
-        Parameter(
-            str(name).removesuffix("?"),
-            kind if kind in constraints else _dtype(kind),
-            optional=str(name).endswith("?"),
-        )
-        for name, kind in types.items()
-    )
-
-
-def _attribute(name: str, given: Any) -> Attribute:
-    what = f"attribute {name!r}"
-    fields = given if isinstance(given, Mapping) else {"default": given}
-    _require_keys(what, fields, (), "default", "type", "allowed", "description")
-    default = fields.get("default")
-    kind = fields.get("type")
-    if kind is None and isinstance(default, int | float | str | list | tuple):
-        kind = ir.convenience.convert_attribute(name, default).type.name.lower()
-    if kind not in _ATTRIBUTE_TYPES:
-        raise ValueError(f"{what} needs a default, or a 'type' among {', '.join(_ATTRIBUTE_TYPES)}")
-    attribute = Attribute(
-        name,
-        kind,
-        tuple(default) if isinstance(default, list) else default,
-        fields.get("description", ""),
-        tuple(_listed(fields.get("allowed", ()))),
-        required=default is None,
-    )
-    if default is not None:
-        attribute.check(ir.convenience.convert_attribute(name, default))
-    return attribute
+from opwright.registry.schema import Schema
+from opwright.registry.values import dtype_name, node_label, shape_of
+from opwright.rewrite.constants import constant
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Fusion, Match, Refusal, require_scalar
 
 
 def make_fusion(name: str, given: Any, schema: Schema) -> Fusion:
     """From a pattern whose variables are the operator's inputs, or a dict that holds one."""
     what = f"fusion {name!r}"
     fields = {"pattern": given} if callable(given) else given
-    _require_keys(what, fields, ("pattern",), "check", "attributes")
+    require_keys(what, fields, ("pattern",), "check", "attributes")
     pattern, objection = fields["pattern"], fields.get("check")
     variables = list(inspect.signature(pattern).parameters)[1:]
     attributes = fields.get("attributes", {})
@@ -192,7 +113,7 @@ def _name_literals(output: Any, literals: dict[str, Any]) -> Any:
     onnxscript's own matching of numbers is approximate, misses Constant nodes, and accepts an
     initializer that a feed can override.
     """
-    for value in _listed(output):
+    for value in listed(output):
         node = None if value is None else value.producer()
         if node is None:
             continue

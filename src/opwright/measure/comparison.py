@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from opwright.bench.difference import Difference, difference
-from opwright.bench.display import Page, duration, progress_bar
-from opwright.bench.documents import load_document, save_document
-from opwright.bench.environment import Environment, describe_environment
-from opwright.bench.feeds import make_feeds
-from opwright.bench.files import PathLike
-from opwright.bench.stock import ONNXRUNTIME, OURS, PeerUnavailable, Run, open_stock, stock_run
-from opwright.bench.timing import WARMUP, Timing, check_counts, measure
 from opwright.graph.explanation import Route
 from opwright.graph.source import ModelLike, Source, read_source
+from opwright.measure.difference import Difference, difference
+from opwright.measure.environment import Environment, describe_environment
+from opwright.measure.feeds import make_feeds
+from opwright.measure.stock import ONNXRUNTIME, OURS, PeerUnavailable, Run, open_stock, stock_run
+from opwright.measure.timing import WARMUP, Timing, check_counts, measure
+from opwright.output.display import Page, duration, progress_bar, times
+from opwright.output.documents import load_document, save_document
+from opwright.output.files import PathLike
+from opwright.output.tables import Table
 from opwright.registry.tuning import Tuning
 from opwright.runtime.interface import Interface
 from opwright.runtime.session import Session
-from opwright.tables import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -87,8 +87,6 @@ class Comparison(Page):
     environment: Environment
 
     def plot(self) -> "Figure":
-        from opwright.bench.plots import plot_comparisons
-
         return plot_comparisons([self])
 
     def save(self, path: PathLike) -> None:
@@ -115,6 +113,19 @@ class Comparison(Page):
         if unchecked:
             yield Table(Output, unchecked)
         yield count_routes(self.routes)
+
+
+def plot_comparisons(comparisons: Iterable[Comparison]) -> "Figure":
+    from opwright.measure.plots import latency_panels  # matplotlib is slow to import
+    from opwright.output.style import literal
+
+    def title(comparison: Comparison) -> str:
+        speed = f"{times(comparison.speedup)} ONNX Runtime's speed"
+        verdict = speed if comparison.speedup else "ONNX Runtime cannot run it"
+        setting = literal(comparison.environment.setting, 45)
+        return f"{literal(comparison.model, 70)}\n{verdict} ({setting})"
+
+    return latency_panels([(title(each), each.timings) for each in comparisons], 2.3)
 
 
 def compare(

@@ -77,3 +77,7 @@ def _leaves(value: Any, place: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
             yield from _leaves(item, (*place, index))
     elif value is not None:
         yield place, np.asarray(value)
+
+
+def largest_gap(first: Array, second: Array) -> float:
+    return float(gaps(first, second).max(initial=0))

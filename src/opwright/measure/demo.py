@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from onnx.helper import make_node
 
-from opwright.bench.comparison import Comparison, compare
-from opwright.bench.graphs import make_model
 from opwright.domains.ai_opwright.nearest_neighbors import reference as knn
 from opwright.domains.com_microsoft.bias_gelu import reference as bias_gelu
 from opwright.domains.standard.gemm import reference as gemm
+from opwright.measure.comparison import Comparison, compare
+from opwright.measure.small_models import make_model
 
 _PARIS = (48.8566, 2.3522)
 

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from opwright.registry.arguments import whole_number
+from opwright.arguments import whole_number
 
 Call: TypeAlias = Callable[[], object]
 

@@ -1,10 +1,12 @@
-"""Packages that some workloads need, and opwright does not."""
+"""Packages that some measurements need, and opwright does not."""
 
 import sys
 from importlib import import_module
 from typing import Any
 
-from opwright.bench.workload import Unavailable
+
+class Unavailable(Exception):
+    """A measurement needs something that this machine lacks."""
 
 
 def require(module: str, extra: str) -> Any:

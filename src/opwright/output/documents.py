@@ -10,8 +10,8 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
-from opwright.bench.files import PathLike, write_whole
-from opwright.tables import Table
+from opwright.output.files import PathLike, write_whole
+from opwright.output.tables import Table
 
 FORMAT_VERSION = 1
 

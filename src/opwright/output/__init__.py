@@ -1,0 +1,1 @@
+"""Shows and stores results: tables, the style of plots, documents and files."""

@@ -1,0 +1,1 @@
+"""What fusions, decompositions and gradient rules are written with."""
