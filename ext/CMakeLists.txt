@@ -31,7 +31,7 @@ if(OPWRIGHT_SANITIZE)
 endif()
 
 # One library holds the one copy of the kernels. Python links it and ONNX Runtime loads it.
-file(GLOB baseline_sources CONFIGURE_DEPENDS runtime/*.cpp nodes/*.cpp ort/*.cpp)
+file(GLOB_RECURSE baseline_sources CONFIGURE_DEPENDS runtime/*.cpp nodes/*.cpp ort/*.cpp)
 add_library(opwright SHARED ${baseline_sources})
 target_link_libraries(opwright PUBLIC opwright_options)
 if(NOT APPLE)

@@ -25,6 +25,19 @@ set(bf16_sources ${kernel_sources})
 list(FILTER bf16_sources INCLUDE REGEX "_bf16\\.cpp$")
 list(FILTER kernel_sources EXCLUDE REGEX "_bf16\\.cpp$")
 
+string(JOIN "," built_targets scalar ${OPWRIGHT_ISAS})
+set_source_files_properties(runtime/isa.cpp PROPERTIES
+                            COMPILE_DEFINITIONS "OW_BUILT_TARGETS=\"${built_targets}\"")
+
+# The remaining arguments are the sources.
+function(add_objects_for_isa name isa)
+  string(TOUPPER ${isa} upper)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PRIVATE opwright_options)
+  target_compile_options(${name} PRIVATE ${flags_${isa}} -fvisibility-inlines-hidden)
+  target_compile_definitions(${name} PRIVATE OW_ISA=${isa} OW_TARGET_${upper})
+endfunction()
+
 foreach(isa scalar ${OPWRIGHT_ISAS})
   set(sources ${kernel_sources})
   if(isa STREQUAL avx512_bf16)
@@ -33,10 +46,7 @@ foreach(isa scalar ${OPWRIGHT_ISAS})
   string(TOUPPER ${isa} upper)
   target_compile_definitions(opwright_options INTERFACE OW_BUILT_${upper})
   if(sources)
-    add_library(kernels_${isa} OBJECT ${sources})
-    target_link_libraries(kernels_${isa} PRIVATE opwright_options)
-    target_compile_options(kernels_${isa} PRIVATE ${flags_${isa}} -fvisibility-inlines-hidden)
-    target_compile_definitions(kernels_${isa} PRIVATE OW_ISA=${isa} OW_TARGET_${upper})
+    add_objects_for_isa(kernels_${isa} ${isa} ${sources})
     # Linked after the baseline objects, so a shared inline function resolves to baseline code.
     target_link_libraries(opwright PRIVATE kernels_${isa})
   endif()

@@ -1,4 +1,4 @@
-"""Fit the polynomials behind the GELU kernels and write ext/kernels/gelu/coefficients.h.
+"""Fit the polynomials behind the GELU kernels and write ext/kernels/activation/coefficients.h.
 
 Run ``python scripts/fit_gelu.py``; it needs mpmath. With n = -|z| and the normal distribution
 function cdf, every kernel evaluates GELU(z) = max(z, 0) + n * cdf(n), so that nothing cancels.
@@ -14,7 +14,7 @@ import numpy as np
 Real = Any  # mpmath's numbers carry no annotations
 Function = Callable[[Real], Real]
 
-HEADER = Path(__file__).resolve().parents[1] / "ext/kernels/gelu/coefficients.h"
+HEADER = Path(__file__).resolve().parents[1] / "ext/kernels/activation/coefficients.h"
 FLOAT_CUTOFF = -7
 DOUBLE_CUTOFF = -37.5
 PIECES = 32

@@ -134,7 +134,7 @@ void measure(const Options& options, const Case& c, DType dtype, const std::stri
   };
 
   // The clock speed drifts, so the peak is measured between the samples.
-  const PeakKernels& peaks = peak_kernels_for(attributes.isa());
+  const PeakKernels& peaks = peak_kernels_for(attributes.target().isa);
   const auto peak = dtype == DType::f32 ? peaks.f32 : peaks.f64;
   const double flops = 2.0 * c.m * c.k * c.n;
   const int batch = 1 + static_cast<int>(std::min(1e3, 1e6 / flops));
@@ -161,7 +161,7 @@ void measure(const Options& options, const Case& c, DType dtype, const std::stri
 
 int main(int count, char** arguments) try {
   const ow::Options options = ow::parse({arguments + 1, arguments + count});
-  std::printf("%s, threads: %d\n", name_of(options.attributes.isa()), options.threads);
+  std::printf("%s, threads: %d\n", name_of(options.attributes.target().isa), options.threads);
   std::printf("%7s %7s %5s %5s %-15s %11s %8s %7s\n", "M", "K", "N", "k", "", "median us",
               "GFLOP/s", "of peak");
   for (ow::DType dtype : options.dtypes) {

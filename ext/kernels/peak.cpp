@@ -1,25 +1,14 @@
 #include "kernels/peak.h"
 
-#include "simd/simd.h"
+#include "kernels/peak_loop.h"
 
 namespace ow::OW_ISA {
 namespace {
 
 template <class T>
 double multiply_add(int64_t rounds) {
-  constexpr int kChains = kRegisters - 4;  // independent, to hide the latency
-  volatile T opaque = T(0.5);
-  const Vec<T> half = Vec<T>::broadcast(opaque);
-  Vec<T> chains[kChains];
-#pragma GCC unroll 32
-  for (int i = 0; i < kChains; ++i) chains[i] = Vec<T>::broadcast(opaque + i);
-  for (int64_t round = 0; round < rounds; ++round) {
-#pragma GCC unroll 32
-    for (int i = 0; i < kChains; ++i) chains[i] = mul_add(chains[i], half, half);
-  }
-#pragma GCC unroll 32
-  for (int i = 0; i < kChains; ++i) opaque = sum_lanes(chains[i]);
-  return 2.0 * Vec<T>::lanes * kChains * rounds;
+  return peak_loop<T>(rounds,
+                      [](Vec<T> sum, Vec<T> x) OW_INLINE_LAMBDA { return mul_add(sum, x, x); });
 }
 
 }  // namespace

@@ -33,9 +33,9 @@ void read_attribute(const KernelInfo* info, const std::string& name, Attributes&
 
 Attributes read_attributes(const NodeType& type, const KernelInfo* info) {
   Attributes attributes;
-  for (const char* name : {"isa", "prepared", "format_version"})
-    read_attribute(info, name, attributes);
-  for (const char* name : type.attributes) read_attribute(info, name, attributes);
+  for (const char* name : {"prepared", "format_version"}) read_attribute(info, name, attributes);
+  for (const char* name : kTargetAttributes) read_attribute(info, name, attributes);
+  for (const AttributeSpec& spec : type.attributes) read_attribute(info, spec.name, attributes);
   for (const TuningParameter& parameter : type.tuning)
     read_attribute(info, parameter.key(), attributes);
   return attributes;
@@ -59,23 +59,26 @@ void view(const Value* value, Tensor& tensor) {
 void offer_constants(const KernelInfo* info, CheckedNode& node) {
   size_t count = 0;
   check(api.KernelInfo_GetInputCount(info, &count));
+  std::vector<Tensor> constants(count);
   for (size_t index = 0; index < count; ++index) {
     int is_constant = 0;
     const Value* value = nullptr;
     check(api.KernelInfoGetConstantInput_tensor(info, index, &is_constant, &value));
-    if (!is_constant || !value) continue;
-    Tensor constant;
-    view(value, constant);
-    node.absorb(index, constant);
+    if (is_constant && value) view(value, constants[index]);
   }
+  node.absorb(constants);
 }
 
 class HostParallel final : public Parallel {
  public:
-  HostParallel(const KernelContext* context, int threads) : context_(context), threads_(threads) {}
+  HostParallel(const KernelContext* context, int threads)
+      : context_(context), threads_(threads), workers_(threads) {}
 
   // The host does not say how large its pool is, so for a saved model this is a guess.
-  int workers() const override { return threads_ > 0 ? threads_ : default_threads(); }
+  int workers() const override {
+    if (workers_ <= 0) workers_ = default_threads();
+    return workers_;
+  }
 
  private:
   void run(int64_t count, int max_workers, Task task, const void* context) const override {
@@ -105,6 +108,7 @@ class HostParallel final : public Parallel {
 
   const KernelContext* context_;
   int threads_;
+  mutable int workers_;
 };
 
 }  // namespace
@@ -128,9 +132,8 @@ Kernel::Kernel(const NodeType& type, const KernelInfo* info) {
 
 void Kernel::compute(KernelContext* context) const {
   const CheckedNode& node = *prepared_.node;
-  Tensor input_views[kMostInputs], output_views[kMostOutputs];
-  const Inputs inputs(input_views, node.input_count());
-  const Outputs outputs(output_views, node.output_count());
+  Tensors input_views(node.input_count()), output_views(node.output_count());
+  const std::span<Tensor> inputs = input_views.all(), outputs = output_views.all();
 
   size_t given = 0;
   check(api.KernelContext_GetInputCount(context, &given));
@@ -138,7 +141,7 @@ void Kernel::compute(KernelContext* context) const {
     if (node.absorbed(index)) continue;
     const Value* value = nullptr;
     check(api.KernelContext_GetInput(context, index, &value));
-    if (value) view(value, input_views[index]);
+    if (value) view(value, inputs[index]);
   }
   node.infer(inputs, outputs);
   for (size_t index = 0; index < outputs.size(); ++index) {
@@ -146,8 +149,13 @@ void Kernel::compute(KernelContext* context) const {
     Value* value = nullptr;
     check(api.KernelContext_GetOutput(context, index, output.shape.begin(), output.shape.rank(),
                                       &value));
-    if (!value) throw ValueError(std::string(node.type().name) + ": every output must be named");
-    check(api.GetTensorMutableData(value, &output.data));
+    if (value) {
+      check(api.GetTensorMutableData(value, &output.data));
+    } else if (node.type().outputs[index].optional) {
+      output = {};
+    } else {
+      throw ValueError(node.type().name + ": every output must be named");
+    }
   }
   node.run(inputs, outputs, HostParallel(context, prepared_.threads));
 }

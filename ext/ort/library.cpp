@@ -29,10 +29,11 @@ CustomOp callbacks() {
   op.GetInputType = [](Op o, size_t i) { return static_cast<int>(self(o).signature->inputs[i]); };
   op.GetOutputTypeCount = [](Op o) { return self(o).signature->outputs.size(); };
   op.GetOutputType = [](Op o, size_t i) { return static_cast<int>(self(o).signature->outputs[i]); };
-  op.GetInputCharacteristic = [](Op o, size_t i) {
-    return i < self(o).type->required_inputs ? kRequired : kOptional;
+  // A Session leaves out the inputs that a node has absorbed. The node itself misses any other.
+  op.GetInputCharacteristic = [](Op, size_t i) { return i == 0 ? kRequired : kOptional; };
+  op.GetOutputCharacteristic = [](Op o, size_t i) {
+    return self(o).type->outputs[i].optional ? kOptional : kRequired;
   };
-  op.GetOutputCharacteristic = [](Op, size_t) { return kRequired; };
   op.GetInputMemoryType = [](Op, size_t) { return kDefaultMemory; };
   op.GetStartVersion = [](Op) { return 1; };
   op.GetEndVersion = [](Op) { return std::numeric_limits<int>::max(); };
@@ -53,7 +54,7 @@ Domain* create_domain() {
   for (const NodeType* type : node_types()) {
     for (const Signature& signature : type->signatures) {
       check(api.CustomOpDomain_Add(
-          domain, new Overload{callbacks(), type, &signature, hosted_name(type->name)}));
+          domain, new Overload{callbacks(), type, &signature, type->hosted_name(signature)}));
     }
   }
   return domain;

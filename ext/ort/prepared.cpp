@@ -44,7 +44,7 @@ Prepared find_prepared(int64_t id, const NodeType& type) {
   const std::lock_guard lock(table->mutex);
   const auto entry = table->entries.find(id);
   if (entry == table->entries.end() || &entry->second.node->type() != &type) {
-    throw ValueError(std::string(type.name) +
+    throw ValueError(type.name +
                      ": attribute 'prepared' belongs to a Session that is not in this process; "
                      "save models with opwright.optimize");
   }

@@ -1,5 +1,5 @@
 // Nodes that a Session built, and whose weights it packed, before ONNX Runtime saw the graph.
-// The graph names one by its "prepared" attribute and has stand-ins for those weights, which
+// The graph names one by its "prepared" attribute and leaves out those weights, which
 // ONNX Runtime would otherwise hold a second time.
 #pragma once
 

@@ -12,7 +12,7 @@ namespace {
 
 // Each is looked up on first use, since ml_dtypes is slow to import, and held from then on.
 PyArray_Descr* descriptor_of(DType dtype) {
-  static PyArray_Descr* known[static_cast<int>(DType::bf16) + 1];
+  static PyArray_Descr* known[kDTypeNumbers];
   PyArray_Descr*& descriptor = known[static_cast<int>(dtype)];
   if (!descriptor) {
     if (dtype == DType::bf16) nb::module_::import_("ml_dtypes");  // teaches NumPy the name
@@ -47,7 +47,8 @@ void view(nb::handle object, Tensor& tensor) {
       return;
     }
   }
-  throw TypeError("expected a C-contiguous, aligned, native-endian floating-point array");
+  throw TypeError(
+      "expected a C-contiguous, aligned, native-endian array of a type that kernels take");
 }
 
 nb::object to_array(const Tensor& tensor, CachedBuffer buffer) {

@@ -10,6 +10,7 @@ namespace nb = nanobind;
 
 void bind_machine(nb::module_& module);
 void bind_node(nb::module_& module);
+void bind_node_types(nb::module_& module);
 void bind_plan(nb::module_& module);
 
 // Needs the GIL. Sets Python's error, in ONNX Runtime's words, if RunOptions.terminate is set.

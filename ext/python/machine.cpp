@@ -26,8 +26,16 @@ namespace {
 template <class Predicate>
 std::vector<std::string> isas_where(Predicate holds) {
   std::vector<std::string> names;
-  for (Isa isa : kIsas) {
-    if (holds(isa)) names.push_back(name_of(isa));
+  for (const auto& [name, target] : kNamedTargets) {
+    if (holds(target)) names.push_back(name);
+  }
+  return names;
+}
+
+std::vector<std::string> names_of(Features features) {
+  std::vector<std::string> names;
+  for (Feature feature : kFeatures) {
+    if (features.contains({feature})) names.push_back(name_of(feature));
   }
   return names;
 }
@@ -38,7 +46,6 @@ void bind_machine(nb::module_& module) {
   using namespace nb::literals;
   module.attr("FORMAT_VERSION") = ort::kFormatVersion;
   module.attr("MOST_THREADS") = kMostThreads;
-  module.attr("SCRATCH_BYTES") = kScratchBytes;
   module.attr("BUFFER_CACHE_BYTES") = kBufferCacheBytes;
   module.attr("COMPILER") = kBuildInfo.compiler;
   module.attr("FLAGS") = kBuildInfo.flags;
@@ -46,23 +53,32 @@ void bind_machine(nb::module_& module) {
 
   module.def("built_isas", [] { return isas_where(is_built); });
   module.def("cpu_isas", [] { return isas_where(cpu_supports); });
+  module.def("known_isas", [] { return isas_where([](Target) { return true; }); });
   module.def("usable_isas", [] {
-    return isas_where([](Isa isa) { return std::ranges::count(usable_isas(), isa) > 0; });
+    std::vector<std::string> names;
+    for (Target target : usable_targets()) names.push_back(name_of(target));
+    return names;
   });
   module.def(
-      "resolve_isa", [](const std::string& name) { return name_of(resolve_isa(name)); }, "name"_a);
+      "resolve_isa", [](const std::string& name) { return name_of(resolve_target(name)); },
+      "name"_a);
+  module.def("known_features", [] {
+    Features all;
+    for (Feature feature : kFeatures) all.add(feature);
+    return names_of(all);
+  });
+  module.def("cpu_features", [] { return names_of(cpu_features()); });
   module.def("default_threads", default_threads);
   module.def("memory_limit", memory_limit);
   module.def("buffer_cache_bytes", buffer_cache_bytes);
   module.def("usage", UsageCounter::snapshot);
   module.def(
       "multiply_add",
-      [](const std::string& isa, bool wide, int64_t rounds) {
-        const PeakKernels& kernels = peak_kernels_for(resolve_isa(isa));
-        return (wide ? kernels.f64 : kernels.f32)(rounds);
+      [](const std::string& isa, const std::string& dtype, int64_t rounds) {
+        return peak_loop_for(resolve_target(isa), dtype_named(dtype))(rounds);
       },
-      "isa"_a, "wide"_a, "rounds"_a, nb::call_guard<nb::gil_scoped_release>(),
-      "Run a bare multiply-add loop (float64 if wide) and return the operations done.");
+      "isa"_a, "dtype"_a, "rounds"_a, nb::call_guard<nb::gil_scoped_release>(),
+      "Run a bare multiply-add loop, as products of that type do, and return the operations done.");
   module.def(
       "exit_without_destructors",
       [] {

@@ -15,6 +15,7 @@ NB_MODULE(_core, module) {
     }
   });
   bind_machine(module);
+  bind_node_types(module);
   bind_node(module);
   bind_plan(module);
 }

@@ -3,12 +3,11 @@
 #include "runtime/node.h"
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "ort/kernel.h"
 #include "ort/prepared.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
@@ -44,19 +43,22 @@ void use_as_output(nb::handle array, Inputs inputs, Tensor& output) {
   output.data = given.data;
 }
 
+void view_all(const CheckedNode& node, const nb::tuple& arrays, std::span<Tensor> inputs) {
+  if (arrays.size() > inputs.size()) throw ValueError("too many inputs");
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    if (!arrays[i].is_none() && !node.absorbed(i)) view(arrays[i], inputs[i]);
+  }
+}
+
 nb::object run(const SharedNode& shared, const nb::tuple& arrays, nb::handle out, int threads) {
   const CheckedNode& node = *shared.node;
-  Tensor input_views[kMostInputs], output_views[kMostOutputs];
-  const Inputs inputs(input_views, node.input_count());
-  const Outputs outputs(output_views, node.output_count());
-  if (arrays.size() > inputs.size()) throw ValueError("too many inputs");
+  Tensors input_views(node.input_count()), output_views(node.output_count());
+  const std::span<Tensor> inputs = input_views.all(), outputs = output_views.all();
   if (!out.is_none() && outputs.size() > 1) throw ValueError("out needs a node with one output");
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    if (!arrays[i].is_none() && !node.absorbed(i)) view(arrays[i], input_views[i]);
-  }
+  view_all(node, arrays, inputs);
   node.infer(inputs, outputs);
 
-  CachedBuffer buffers[kMostOutputs];
+  std::vector<CachedBuffer> buffers(outputs.size());
   if (out.is_none()) {
     for (size_t i = 0; i < outputs.size(); ++i) {
       buffers[i] = CachedBuffer(outputs[i].bytes());
@@ -75,17 +77,27 @@ nb::object run(const SharedNode& shared, const nb::tuple& arrays, nb::handle out
   return nb::tuple(results);
 }
 
-auto tuning_parameters() {
-  using Row =
-      std::tuple<std::string, std::string, std::string, int64_t, int64_t, int64_t, std::string>;
-  std::map<std::string, Row> rows;
-  for (const NodeType* type : node_types()) {
-    for (const TuningParameter& p : type->tuning) {
-      rows[p.key()] = {p.family,  long_name(p.dtype), p.name,   p.default_value,
-                       p.minimum, p.maximum,          p.meaning};
-    }
+// None for an input that is absent.
+using TypeNames = std::vector<std::optional<std::string>>;
+
+// Tensors with nothing but a type.
+std::vector<Tensor> typed(const CheckedNode& node, const TypeNames& names) {
+  std::vector<Tensor> inputs(node.input_count());
+  if (names.size() > inputs.size()) throw ValueError("too many inputs");
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (names[i]) inputs[i].dtype = dtype_named(*names[i]);
   }
-  return rows;
+  return inputs;
+}
+
+size_t workspace(const SharedNode& shared, const TypeNames& names,
+                 const std::vector<std::vector<int64_t>>& shapes, int threads) {
+  std::vector<Tensor> inputs = typed(*shared.node, names), outputs(shared.node->output_count());
+  for (size_t i = 0; i < std::min(shapes.size(), inputs.size()); ++i) {
+    inputs[i].shape.assign(shapes[i].data(), shapes[i].size());
+  }
+  shared.node->infer_any_size(inputs, outputs);
+  return shared.node->workspace(inputs, PoolParallel(threads));
 }
 
 }  // namespace
@@ -107,12 +119,21 @@ void bind_node(nb::module_& module) {
           "op_type"_a, "attributes"_a, "label"_a = "")
       .def(
           "absorb",
-          [](SharedNode& self, size_t index, nb::handle constant) {
-            Tensor tensor;
-            view(constant, tensor);
-            return self.node->absorb(index, tensor);
+          [](SharedNode& self, const nb::tuple& constants) {
+            std::vector<Tensor> inputs(self.node->input_count());
+            view_all(*self.node, constants, inputs);
+            return self.node->absorb(inputs);
           },
-          "index"_a, "constant"_a, "Offer a constant input; true if the node kept its own copy.")
+          "constants"_a, nb::sig("def absorb(self, constants: tuple[object, ...]) -> list[int]"),
+          "Offer the constant inputs, with None for the others; returns those that it has kept.")
+      .def(
+          "kernel_name",
+          [](const SharedNode& self, const TypeNames& dtypes) {
+            return self.node->kernel_name(typed(*self.node, dtypes));
+          },
+          "dtypes"_a, "The usage name of what runs on inputs of these types.")
+      .def("workspace", workspace, "dtypes"_a, "shapes"_a, "threads"_a = 0,
+           "The bytes that one call needs besides its outputs and each worker's scratch.")
       .def("run", run, "inputs"_a, "out"_a.none() = nb::none(), "threads"_a = 0,
            nb::sig("def run(self, inputs: tuple[object, ...], out: object = None, threads: int = "
                    "0) -> typing.Any"));
@@ -125,11 +146,6 @@ void bind_node(nb::module_& module) {
           },
           "node"_a, "threads"_a)
       .def_prop_ro("id", &ort::PreparedHandle::id);
-
-  module.def("hosted_name", ort::hosted_name, "op_type"_a,
-             "What ONNX Runtime and saved models call an ai.opwright operator.");
-  module.def("tuning_parameters", tuning_parameters,
-             "By key: family, type, name, default, minimum, maximum and meaning.");
 }
 
 }  // namespace ow::python

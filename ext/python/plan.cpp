@@ -39,22 +39,31 @@ class FeedCheck {
 class DirectPlan {
  public:
   static constexpr int kAbsent = -1;
-  using StepSpec = std::tuple<SharedNode, std::vector<int>>;
+  // The node, the slots that it reads, and whether each of its outputs is wanted.
+  using StepSpec = std::tuple<SharedNode, std::vector<int>, std::vector<bool>>;
+
+  using Outlets = nb::typed<nb::dict, nb::str, int>;
 
   DirectPlan(std::vector<nb::str> feeds, std::vector<nb::object> constants,
-             const std::vector<StepSpec>& steps, nb::dict outputs, int threads)
+             const std::vector<StepSpec>& steps, Outlets outputs, int threads)
       : feeds_(std::move(feeds)),
         constants_(std::move(constants)),
         outputs_(std::move(outputs)),
         threads_(threads) {
     first_made_ = slot_count_ = static_cast<int>(feeds_.size() + constants_.size());
-    for (const auto& [shared, inputs] : steps) {
+    for (const auto& [shared, inputs, wanted] : steps) {
       const auto known = [&](int slot) { return slot >= kAbsent && slot < slot_count_; };
       if (inputs.size() > shared.node->input_count() || !std::ranges::all_of(inputs, known)) {
         throw ValueError("a step reads a value that does not exist");
       }
-      steps_.push_back({shared.node, inputs, slot_count_, {}});
-      slot_count_ += static_cast<int>(shared.node->output_count());
+      Step& step = steps_.emplace_back(Step{shared.node, inputs, {}, {}});
+      for (const Port& port : shared.node->type().outputs) {
+        const size_t index = step.outputs.size();
+        const bool is_wanted = index < wanted.size() && wanted[index];
+        if (!is_wanted && !port.optional)
+          throw ValueError("output " + port.name + " must be named");
+        step.outputs.push_back(is_wanted ? slot_count_++ : kAbsent);
+      }
     }
     for (nb::handle slot : outputs_.values()) {
       output_slots_.push_back(nb::cast<int>(slot));
@@ -90,7 +99,7 @@ class DirectPlan {
   struct Step {
     std::shared_ptr<const CheckedNode> node;
     std::vector<int> inputs;
-    int first_output;
+    std::vector<int> outputs;
     std::vector<int> releases;
   };
 
@@ -116,7 +125,9 @@ class DirectPlan {
       for (int slot : step.inputs) {
         if (slot >= first_made_) last_use[slot] = &step;
       }
-      std::fill_n(last_use.begin() + step.first_output, step.node->output_count(), &step);
+      for (int slot : step.outputs) {
+        if (slot != kAbsent) last_use[slot] = &step;
+      }
     }
     for (int slot : output_slots_) last_use[slot] = nullptr;
     for (int slot = first_made_; slot < slot_count_; ++slot) {
@@ -125,15 +136,18 @@ class DirectPlan {
   }
 
   static void execute(const Step& step, std::vector<Slot>& slots, const Parallel& parallel) {
-    Tensor input_views[kMostInputs], output_views[kMostOutputs];
-    const Inputs inputs(input_views, step.node->input_count());
-    const Outputs outputs(output_views, step.node->output_count());
+    Tensors input_views(step.node->input_count()), output_views(step.node->output_count());
+    const std::span<Tensor> inputs = input_views.all(), outputs = output_views.all();
     for (size_t i = 0; i < step.inputs.size(); ++i) {
-      if (step.inputs[i] != kAbsent) input_views[i] = slots[step.inputs[i]].tensor;
+      if (step.inputs[i] != kAbsent) inputs[i] = slots[step.inputs[i]].tensor;
     }
     step.node->infer(inputs, outputs);
     for (size_t i = 0; i < outputs.size(); ++i) {
-      Slot& slot = slots[step.first_output + i];
+      if (step.outputs[i] == kAbsent) {
+        outputs[i] = {};
+        continue;
+      }
+      Slot& slot = slots[step.outputs[i]];
       slot.buffer = CachedBuffer(outputs[i].bytes());
       outputs[i].data = slot.buffer.data();
       slot.tensor = outputs[i];
@@ -161,9 +175,11 @@ void bind_plan(nb::module_& module) {
       .def("accepts", &FeedCheck::accepts, "feeds"_a.none());
   nb::class_<DirectPlan>(module, "DirectPlan")
       .def(nb::init<std::vector<nb::str>, std::vector<nb::object>,
-                    const std::vector<DirectPlan::StepSpec>&, nb::dict, int>(),
+                    const std::vector<DirectPlan::StepSpec>&, DirectPlan::Outlets, int>(),
            "feeds"_a, "constants"_a, "steps"_a, "outputs"_a, "threads"_a)
-      .def("run", &DirectPlan::run, "names"_a.none(), "feeds"_a, "run_options"_a.none());
+      .def("run", &DirectPlan::run, "names"_a.none(), "feeds"_a, "run_options"_a.none(),
+           nb::sig("def run(self, names: list[str] | None, feeds: dict[str, typing.Any], "
+                   "run_options: object) -> list[typing.Any]"));
 }
 
 }  // namespace ow::python

@@ -1,5 +1,7 @@
 #include "runtime/attributes.h"
 
+#include <algorithm>
+
 #include "runtime/errors.h"
 
 namespace ow {
@@ -32,7 +34,32 @@ std::optional<std::string> Attributes::text(const std::string& name) const {
   return find<std::string>(name, "a string");
 }
 
-Isa Attributes::isa() const { return resolve_isa(text("isa").value_or("")); }
+Attributes Attributes::completed(const std::vector<AttributeSpec>& specs) const {
+  Attributes all = *this;
+  for (const AttributeSpec& spec : specs) {
+    const bool absent = all.values_.try_emplace(spec.name, spec.usual).second;
+    if (absent && spec.is_required) {
+      throw ValueError("attribute '" + spec.name + "' is missing; set it to " + spec.meaning);
+    }
+    if (std::holds_alternative<int64_t>(spec.usual)) {
+      all.integer(spec.name);
+    } else if (std::holds_alternative<double>(spec.usual)) {
+      all.number(spec.name);
+    } else if (const std::string value = *all.text(spec.name);
+               !spec.allowed.empty() && !std::ranges::count(spec.allowed, value)) {
+      std::string known;
+      for (const std::string& each : spec.allowed) {
+        known += (known.empty() ? "" : ", ") + (each.empty() ? "''" : each);
+      }
+      throw ValueError("unknown " + spec.name + " '" + value + "'; use one of " + known);
+    }
+  }
+  return all;
+}
+
+Target Attributes::target() const {
+  return resolve_target(text("isa").value_or(""), text("without").value_or(""));
+}
 
 int64_t Attributes::tuned(const TuningParameter& parameter) const {
   const int64_t value = integer(parameter.key()).value_or(parameter.default_value);

@@ -28,7 +28,7 @@
   namespace avx2 { extern const Table table; }                    \
   namespace avx512 { extern const Table table; }                  \
   inline const Table& table##_for(Isa isa) {                      \
-    switch (base_isa(isa)) {                                      \
+    switch (isa) {                                                \
       OW_IF_NEON(case Isa::neon: return neon::table;)             \
       OW_IF_AVX2(case Isa::avx2: return avx2::table;)             \
       OW_IF_AVX512(case Isa::avx512: return avx512::table;)       \

@@ -1,35 +1,43 @@
 #include "runtime/dtype.h"
 
+#include <string>
+
+#include "runtime/errors.h"
+
 namespace ow {
 namespace {
 
-struct Facts {
-  size_t size;
+struct Names {
+  DType dtype;
   const char* short_name;
   const char* long_name;
 };
 
-constexpr Facts facts(DType dtype) {
-  switch (dtype) {
-    case DType::f32:
-      return {4, "f32", "float32"};
-    case DType::f64:
-      return {8, "f64", "float64"};
-    case DType::f16:
-      return {2, "f16", "float16"};
-    case DType::bf16:
-      return {2, "bf16", "bfloat16"};
-    case DType::i64:
-      return {8, "i64", "int64"};
-    default:
-      return {0, "?", "an unsupported type"};
+constexpr Names kNames[] = {
+    {DType::f32, "f32", "float32"},   {DType::f64, "f64", "float64"},
+    {DType::f16, "f16", "float16"},   {DType::bf16, "bf16", "bfloat16"},
+    {DType::i64, "i64", "int64"},     {DType::i32, "i32", "int32"},
+    {DType::i8, "i8", "int8"},        {DType::u8, "u8", "uint8"},
+    {DType::boolean, "bool", "bool"},
+};
+
+Names names_of(DType dtype) {
+  for (const Names& names : kNames) {
+    if (names.dtype == dtype) return names;
   }
+  return {dtype, "?", "an unsupported type"};
 }
 
 }  // namespace
 
-size_t size_of(DType dtype) { return facts(dtype).size; }
-const char* short_name(DType dtype) { return facts(dtype).short_name; }
-const char* long_name(DType dtype) { return facts(dtype).long_name; }
+const char* short_name(DType dtype) { return names_of(dtype).short_name; }
+const char* long_name(DType dtype) { return names_of(dtype).long_name; }
+
+DType dtype_named(std::string_view long_name) {
+  for (const Names& names : kNames) {
+    if (long_name == names.long_name) return names.dtype;
+  }
+  throw TypeError("no kernel takes " + std::string(long_name));
+}
 
 }  // namespace ow

@@ -1,132 +1,140 @@
 #include "runtime/isa.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <cstdlib>
-#include <span>
 #include <string>
 
+#include "runtime/cpu.h"
 #include "runtime/errors.h"
-
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
 
 namespace ow {
 namespace {
 
-#if defined(__x86_64__)
-struct Registers {
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+struct FeatureFacts {
+  const char* name;
+  std::initializer_list<Isa> extends;
 };
+const FeatureFacts kFacts[] = {{"avx512_bf16", {Isa::avx512}},
+                               {"avx512_vnni", {Isa::avx512}},
+                               {"avx_vnni", {Isa::avx2, Isa::avx512}},
+                               {"neon_dot", {Isa::neon}}};
 
-Registers cpuid(unsigned leaf, unsigned subleaf) {
-  Registers r;
-  __get_cpuid_count(leaf, subleaf, &r.eax, &r.ebx, &r.ecx, &r.edx);
-  return r;
+const Cpu& this_cpu() {
+  static const Cpu cpu = detect_cpu();
+  return cpu;
 }
 
-constexpr bool has_all(unsigned word, unsigned bits) { return (word & bits) == bits; }
-
-Isa best_on_this_cpu() {
-  constexpr unsigned kYmmState = 0x06, kZmmState = 0xe6;
-  if (!has_all(cpuid(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return Isa::scalar;
-  unsigned saved_state = 0, high = 0;
-  __asm__ volatile("xgetbv" : "=a"(saved_state), "=d"(high) : "c"(0));
-  const Registers extended = cpuid(7, 0);
-  if (!has_all(saved_state, kYmmState) || !has_all(extended.ebx, bit_AVX2)) return Isa::scalar;
-#ifdef OW_EMULATE_AVX512
-  return Isa::avx512_bf16;
-#endif
-  if (!has_all(saved_state, kZmmState) ||
-      !has_all(extended.ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL)) {
-    return Isa::avx2;
-  }
-  const bool bf16 = extended.eax >= 1 && has_all(cpuid(7, 1).eax, 1u << 5);
-  return bf16 ? Isa::avx512_bf16 : Isa::avx512;
-}
-#elif defined(__aarch64__)
-Isa best_on_this_cpu() { return Isa::neon; }
-#else
-Isa best_on_this_cpu() { return Isa::scalar; }
-#endif
-
-std::string listed(std::span<const Isa> isas) {
+std::string listed(std::span<const Target> targets) {
   std::string names;
-  for (Isa isa : isas) names += std::string(names.empty() ? "" : ", ") + name_of(isa);
+  for (Target target : targets) names += std::string(names.empty() ? "" : ", ") + name_of(target);
   return names;
 }
 
-Isa parse(std::string_view name, const char* source) {
-  for (Isa isa : kIsas) {
-    if (name == name_of(isa)) return isa;
+size_t parse(std::string_view name, const char* source) {
+  std::vector<Target> known;
+  for (const NamedTarget& named : kNamedTargets) {
+    if (name == named.name) return known.size();
+    known.push_back(named.promised);
   }
   throw ValueError(std::string("unknown ") + source + " '" + std::string(name) +
-                   "'; the known ones are " + listed(kIsas));
+                   "'; the known ones are " + listed(known));
 }
 
-std::vector<Isa> find_usable() {
-  const char* setting = std::getenv("OPWRIGHT_ISA");
-  const Isa cap = setting && *setting ? parse(setting, "OPWRIGHT_ISA") : Isa::avx512_bf16;
-  std::vector<Isa> isas;
-  for (Isa isa : kIsas) {
-    if (isa <= cap && is_built(isa) && is_built(base_isa(isa)) && cpu_supports(isa)) {
-      isas.push_back(isa);
+Target with_what_the_cpu_adds(Target promised) {
+  Target target = promised;
+  for (Feature feature : kFeatures) {
+    const auto& extends = kFacts[static_cast<int>(feature)].extends;
+    Target more = target;
+    more.features.add(feature);
+    if (std::ranges::count(extends, target.isa) && cpu_supports(more) &&
+        name_index(more) == name_index(promised)) {
+      target = more;
     }
   }
-  return isas;
+  return target;
 }
 
-}  // namespace
-
-const char* name_of(Isa isa) {
-  constexpr const char* kNames[] = {"scalar", "neon", "avx2", "avx512", "avx512_bf16"};
-  return kNames[static_cast<int>(isa)];
-}
-
-bool is_built(Isa isa) {
-  switch (isa) {
-#ifdef OW_BUILT_NEON
-    case Isa::neon:
-#endif
-#ifdef OW_BUILT_AVX2
-    case Isa::avx2:
-#endif
-#ifdef OW_BUILT_AVX512
-    case Isa::avx512:
-#endif
-#ifdef OW_BUILT_AVX512_BF16
-    case Isa::avx512_bf16:
-#endif
-    case Isa::scalar:
-      return true;
-    default:
-      return false;
+std::vector<Target> find_usable() {
+  const char* cap = std::getenv("OPWRIGHT_ISA");
+  const size_t count = cap && *cap ? parse(cap, "OPWRIGHT_ISA") + 1 : std::size(kNamedTargets);
+  std::vector<Target> targets;
+  for (const auto& [name, promised] : std::span(kNamedTargets, count)) {
+    if (is_built(promised) && cpu_supports(promised)) {
+      targets.push_back(with_what_the_cpu_adds(promised));
+    }
   }
+  return targets;
 }
 
-bool cpu_supports(Isa isa) {
-  static const Isa best = best_on_this_cpu();
-  return isa == Isa::neon ? best == Isa::neon : isa <= best;
-}
-
-const std::vector<Isa>& usable_isas() {
-  static const std::vector<Isa> isas = find_usable();
-  return isas;
-}
-
-Isa resolve_isa(std::string_view name) {
-  const std::vector<Isa>& usable = usable_isas();
+Target find_target(std::string_view name) {
+  const std::vector<Target>& usable = usable_targets();
   if (name.empty()) return usable.back();
-  const Isa isa = parse(name, "isa");
-  if (std::find(usable.begin(), usable.end(), isa) != usable.end()) return isa;
-  const char* cause = !cpu_supports(isa) ? "this CPU lacks it"
-                      : !is_built(isa)   ? "this build lacks it"
-                                         : "OPWRIGHT_ISA rules it out";
+  const size_t index = parse(name, "isa");
+  for (Target target : usable) {
+    if (name_index(target) == index) return target;
+  }
+  const Target promised = kNamedTargets[index].promised;
+  const char* cause = !cpu_supports(promised) ? "this CPU lacks it"
+                      : !is_built(promised)   ? "this build lacks it"
+                                              : "OPWRIGHT_ISA rules it out";
   throw ValueError("isa '" + std::string(name) + "' is not usable: " + cause + "; choose from " +
                    listed(usable));
 }
 
-Isa base_isa(Isa isa) { return isa == Isa::avx512_bf16 ? Isa::avx512 : isa; }
+}  // namespace
+
+size_t name_index(Target target) {
+  size_t index = std::size(kNamedTargets) - 1;
+  while (kNamedTargets[index].promised.isa != target.isa ||
+         !target.features.contains(kNamedTargets[index].promised.features)) {
+    --index;
+  }
+  return index;
+}
+
+const char* name_of(Feature feature) { return kFacts[static_cast<int>(feature)].name; }
+
+bool is_built(Target target) {
+  const auto listed_by_the_build = [](const char* name) {
+    return std::string_view("," OW_BUILT_TARGETS ",").find(std::string(",") + name + ",") !=
+           std::string_view::npos;
+  };
+  return listed_by_the_build(name_of(target.isa)) && listed_by_the_build(name_of(target));
+}
+
+bool cpu_supports(Target target) {
+  return std::ranges::count(this_cpu().isas, target.isa) &&
+         this_cpu().features.contains(target.features);
+}
+
+Features cpu_features() { return this_cpu().features; }
+
+const std::vector<Target>& usable_targets() {
+  static const std::vector<Target> targets = find_usable();
+  return targets;
+}
+
+std::vector<Isa> usable_isas() {
+  std::vector<Isa> isas;
+  for (Target target : usable_targets()) {
+    if (isas.empty() || isas.back() != target.isa) isas.push_back(target.isa);
+  }
+  return isas;
+}
+
+Target resolve_target(std::string_view name, std::string_view without) {
+  Target target = find_target(name);
+  while (!without.empty()) {
+    const std::string_view word = without.substr(0, without.find(','));
+    without.remove_prefix(std::min(without.size(), word.size() + 1));
+    const auto is_it = [&](Feature feature) { return word == name_of(feature); };
+    const Feature* found = std::ranges::find_if(kFeatures, is_it);
+    if (found == std::end(kFeatures)) {
+      throw ValueError("unknown CPU feature '" + std::string(word) + "'");
+    }
+    target.features.remove({*found});
+  }
+  return target;
+}
 
 }  // namespace ow

@@ -19,12 +19,24 @@ std::string listed(std::span<const DType> dtypes) {
     if (dtype != DType::undefined)
       names += std::string(names.empty() ? "" : ", ") + long_name(dtype);
   }
-  return "(" + names + ")";
+  return std::string("(") + names + ")";
 }
 
 }  // namespace
 
-NodeRegistration::NodeRegistration(NodeType type) { registered().push_back(std::move(type)); }
+std::string NodeType::hosted_name(const Signature& signature) const {
+  std::string result = alias.empty() ? name : alias;
+  const auto alike = [&](const Signature& s) { return s.inputs[0] == signature.inputs[0]; };
+  if (std::ranges::find_if(signatures, alike)->outputs != signature.outputs) {
+    for (DType dtype : signature.outputs) result += std::string("_") + short_name(dtype);
+  }
+  return result;
+}
+
+NodeRegistration::NodeRegistration(NodeType type) {
+  if (!type.family.empty()) UsageCounter::of(type.family);
+  registered().push_back(std::move(type));
+}
 
 std::vector<const NodeType*> node_types() {
   std::vector<const NodeType*> types;
@@ -51,46 +63,75 @@ auto CheckedNode::labelled(const Action& action) const {
 }
 
 CheckedNode::CheckedNode(const NodeType& type, const Attributes& attributes, std::string label)
-    : type_(type), label_(label.empty() ? type.name : std::move(label)) {
-  node_ = labelled([&] { return type.create(attributes); });
+    : type_(type),
+      label_(label.empty() ? type.name : std::move(label)),
+      usage_(type.family.empty() ? nullptr : &UsageCounter::of(type.family)),
+      absorbed_(type.inputs.size()) {
+  node_ = labelled([&] { return type.create(attributes.completed(type.attributes)); });
+  for (const Signature& signature : type.signatures) {
+    if (node_->accepts(signature)) accepted_.push_back(&signature);
+  }
+  if (accepted_.empty()) throw TypeError(label_ + ": no types go with these attributes");
 }
 
-bool CheckedNode::absorb(size_t index, const Tensor& constant) {
-  const auto takes_it = [&](const Signature& s) { return s.inputs[index] == constant.dtype; };
-  if (index >= input_count() || absorbed(index) ||
-      std::none_of(type_.signatures.begin(), type_.signatures.end(), takes_it) ||
-      !labelled([&] { return node_->absorb(index, constant); })) {
-    return false;
+std::vector<size_t> CheckedNode::absorb(Inputs constants) {
+  std::vector<Tensor> offered(input_count());
+  for (size_t i = 0; i < std::min(constants.size(), offered.size()); ++i) {
+    const auto takes_it = [&](const Signature* s) { return s->inputs[i] == constants[i].dtype; };
+    if (!absorbed(i) && std::ranges::any_of(accepted_, takes_it)) offered[i] = constants[i];
   }
-  absorbed_[index] = constant.dtype;
-  return true;
+  const std::vector<size_t> kept = labelled([&] { return node_->absorb(offered); });
+  for (size_t index : kept) absorbed_[index] = offered[index].dtype;
+  return kept;
 }
 
 const Signature& CheckedNode::match(Inputs inputs) const {
-  std::array<DType, kMostInputs> given = absorbed_;
+  const auto given = [&](size_t i) { return absorbed(i) ? absorbed_[i] : inputs[i].dtype; };
   for (size_t i = 0; i < input_count(); ++i) {
-    if (!absorbed(i)) given[i] = inputs[i].dtype;
-    if (i < type_.required_inputs && given[i] == DType::undefined) {
-      throw ValueError(std::string("input ") + type_.inputs[i] + " is missing");
+    if (!type_.inputs[i].optional && given(i) == DType::undefined) {
+      throw ValueError("input " + type_.inputs[i].name + " is missing");
     }
   }
-  const auto agrees = [](DType wanted, DType got) {
-    return got == wanted || got == DType::undefined;
-  };
-  for (const Signature& signature : type_.signatures) {
-    if (std::equal(signature.inputs.begin(), signature.inputs.end(), given.begin(), agrees)) {
-      return signature;
-    }
+  for (const Signature* signature : accepted_) {
+    size_t i = 0;
+    while (i < input_count() && (given(i) == signature->inputs[i] || given(i) == DType::undefined))
+      ++i;
+    if (i == input_count()) return *signature;
   }
+  std::vector<DType> types;
+  for (size_t i = 0; i < input_count(); ++i) types.push_back(given(i));
   std::string accepted;
-  for (const Signature& signature : type_.signatures) {
-    accepted += (accepted.empty() ? "" : ", ") + listed(signature.inputs);
+  for (const Signature* signature : accepted_) {
+    accepted += (accepted.empty() ? "" : ", ") + listed(signature->inputs);
   }
-  throw TypeError("the input types " + listed(given) + " are not supported; use one of " +
+  throw TypeError("the input types " + listed(types) + " are not supported; use one of " +
                   accepted);
 }
 
+const Signature& CheckedNode::signature(Inputs inputs) const {
+  return *labelled([&] { return &match(inputs); });
+}
+
+std::string CheckedNode::kernel_name(Inputs inputs) const {
+  signature(inputs);
+  return usage_name(type_.family, node_->kernel(inputs));
+}
+
+void CheckedNode::run(Inputs inputs, Outputs outputs, const Parallel& parallel) const {
+  if (usage_) usage_->add(node_->kernel(inputs));
+  const size_t bytes = node_->workspace(inputs, parallel);
+  const CachedBuffer workspace = bytes ? CachedBuffer(bytes) : CachedBuffer();
+  node_->run({inputs, outputs, parallel, workspace.data()});
+}
+
 void CheckedNode::infer(Inputs inputs, Outputs outputs) const {
+  infer_any_size(inputs, outputs);
+  labelled([&] {
+    for (const Tensor& output : outputs) require_memory(output.bytes());
+  });
+}
+
+void CheckedNode::infer_any_size(Inputs inputs, Outputs outputs) const {
   labelled([&] {
     const Signature& signature = match(inputs);
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -98,7 +139,6 @@ void CheckedNode::infer(Inputs inputs, Outputs outputs) const {
       outputs[i].shape.resize(0);
     }
     node_->infer(inputs, outputs);
-    for (const Tensor& output : outputs) require_memory(output.bytes());
   });
 }
 

@@ -11,7 +11,7 @@ class Parallel {
   using Task = void (*)(const void* context, int64_t index);
 
   // How many threads may share the work: a hint for cutting it, never for choosing arithmetic.
-  // It can cost a system call, so ask only once the work is known to be large.
+  // It can cost a system call, so ask only once the work is known to be large. It never changes.
   virtual int workers() const = 0;
 
   // Calls body(i) for every i in [0, count) on at most max_workers threads, and waits.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "runtime/dtype.h"
 
@@ -68,6 +70,20 @@ struct Tensor {
   T* as() const {
     return static_cast<T*>(data);
   }
+};
+
+// Absent tensors, as many as a node has. The usual few need no allocation.
+class Tensors {
+ public:
+  explicit Tensors(size_t count) : many_(count > kFew ? count : 0), count_(count) {}
+
+  std::span<Tensor> all() { return {many_.empty() ? few_ : many_.data(), count_}; }
+
+ private:
+  static constexpr size_t kFew = 4;
+  Tensor few_[kFew];
+  std::vector<Tensor> many_;
+  size_t count_;
 };
 
 }  // namespace ow

@@ -2,24 +2,27 @@
 
 namespace ow {
 namespace {
-constinit UsageCounter* first_counter = nullptr;
+
+std::map<std::string, UsageCounter>& counters() {
+  static auto* const by_family = new std::map<std::string, UsageCounter>;
+  return *by_family;
 }
 
-std::string usage_name(const char* family, DType dtype, Isa isa) {
-  return std::string(family) + "." + short_name(dtype) + "." + name_of(isa);
+}  // namespace
+
+std::string usage_name(const std::string& family, KernelId kernel) {
+  return family + "." + short_name(kernel.dtype) + "." + name_of(kernel.target);
 }
 
-UsageCounter::UsageCounter(const char* family) : family_(family), next_(first_counter) {
-  first_counter = this;
-}
+UsageCounter& UsageCounter::of(const std::string& family) { return counters()[family]; }
 
 std::map<std::string, int64_t> UsageCounter::snapshot() {
   std::map<std::string, int64_t> counts;
-  for (const UsageCounter* counter = first_counter; counter; counter = counter->next_) {
+  for (const auto& [family, counter] : counters()) {
     for (DType dtype : kDTypes) {
-      for (Isa isa : kIsas) {
-        const int64_t calls = counter->calls_[static_cast<int>(dtype)][static_cast<int>(isa)];
-        if (calls > 0) counts[usage_name(counter->family_, dtype, isa)] += calls;
+      for (const auto& [name, target] : kNamedTargets) {
+        const int64_t calls = counter.calls_[static_cast<int>(dtype)][name_index(target)];
+        if (calls > 0) counts[usage_name(family, {dtype, target})] = calls;
       }
     }
   }

@@ -11,25 +11,30 @@
 
 namespace ow {
 
-// "cdist.f32.avx2"
-std::string usage_name(const char* family, DType dtype, Isa isa);
+// One kernel of a family: the type that it computes in, and what it needs of the CPU.
+struct KernelId {
+  DType dtype;
+  Target target;
+};
 
-// Define one at namespace scope per kernel family.
+// "cdist.f32.avx2"
+std::string usage_name(const std::string& family, KernelId kernel);
+
 class UsageCounter {
  public:
-  explicit UsageCounter(const char* family);
+  // Makes it on first use, which must be while the library loads.
+  static UsageCounter& of(const std::string& family);
 
-  void add(DType dtype, Isa isa) {
-    calls_[static_cast<int>(dtype)][static_cast<int>(isa)].fetch_add(1, std::memory_order_relaxed);
+  void add(KernelId kernel) {
+    calls_[static_cast<int>(kernel.dtype)][name_index(kernel.target)].fetch_add(
+        1, std::memory_order_relaxed);
   }
 
   // Every usage name that has been called in this process.
   static std::map<std::string, int64_t> snapshot();
 
  private:
-  const char* family_;
-  UsageCounter* next_;
-  std::atomic<int64_t> calls_[static_cast<int>(DType::bf16) + 1][std::size(kIsas)]{};
+  std::atomic<int64_t> calls_[kDTypeNumbers][std::size(kNamedTargets)]{};
 };
 
 }  // namespace ow

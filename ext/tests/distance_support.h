@@ -117,10 +117,4 @@ inline std::string describe(Isa isa, const MetricCase& metric, const Tensor& a, 
 }
 
 // The usable ISAs that have distance kernels of their own.
-inline std::vector<Isa> distance_isas() {
-  std::vector<Isa> isas = usable_isas();
-  std::erase_if(isas, [](Isa isa) { return base_isa(isa) != isa; });
-  return isas;
-}
-
 }  // namespace ow::test

@@ -61,7 +61,7 @@ void check_values(const MetricCase& metric, const Points<T>& a, const Points<T>&
   const int64_t m = a.shape[0], k = b.shape[0], n = a.shape[1];
   std::vector<Wider<T>> truths(m * k);
   for (int64_t i = 0; i < m * k; ++i) truths[i] = reference(metric, a[i / k], b[i % k], n);
-  for (Isa isa : distance_isas()) {
+  for (Isa isa : usable_isas()) {
     const Matrix<T> matrix(attributes_of(isa, metric), a, b);
     for (int64_t i = 0; i < m * k; ++i) {
       const Wider<T> truth = truths[i];
@@ -200,7 +200,7 @@ void test_type() {
   non_finite_values<T>();
   extreme_magnitudes<T>();
   threads_follow_the_tuning<T>();
-  for (Isa isa : distance_isas()) {
+  for (Isa isa : usable_isas()) {
     for (const MetricCase& metric : kMetrics) {
       for (Size size : {Size{29, 150, 7}, Size{1, 300, 37}, Size{300, 2, 37}, Size{3, 9, 1100}}) {
         same_bits_however_cut<T>(isa, metric, size);

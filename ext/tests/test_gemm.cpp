@@ -5,6 +5,7 @@
 #include <random>
 
 #include "kernels/gemm/gemm.h"
+#include "nodes/gemm/methods.h"
 #include "runtime/errors.h"
 #include "runtime/node.h"
 #include "runtime/pool.h"
@@ -35,23 +36,24 @@ constexpr Types kTypes[] = {{f32, f32},          {f16, f16},        {bf16, bf16}
                             {f32, bf16, "bf16"}, {f32, f16, "bf16"}};
 
 struct Case {
-  Isa isa;
+  Target isa;
   Types types;
   const char* op;
   Shape a, b, y;
   std::optional<Shape> c{};
-  bool absorb = false, gelu = false, trans_a = false, trans_b = false;
+  bool absorb = false, residual = false, trans_a = false, trans_b = false;
+  std::string activation{};
   double alpha = 1, beta = 1;
 
   bool pairs() const {
-    return isa == Isa::avx512_bf16 && types.b != f16 &&
+    return isa.features.contains({Feature::avx512_bf16}) && types.b != f16 &&
            (types.a == bf16 || types.precision[0] == 'b');
   }
   std::string text() const {
     return std::string(op) + " " + name_of(isa) + " " + short_name(types.a) + a.text() +
            (trans_a ? "'" : "") + " " + short_name(types.b) + b.text() + (trans_b ? "'" : "") +
-           " " + (c ? c->text() : "") + " " + types.precision + (absorb ? " absorbed" : "") +
-           (gelu ? " gelu" : "");
+           " " + (c ? c->text() : "") + " " + types.precision + (absorb ? " absorbed" : "") + " " +
+           activation + (residual ? " residual" : "");
   }
 };
 
@@ -91,7 +93,7 @@ int64_t broadcast_index(int64_t index, const Shape& y, size_t rank, const Shape&
 void run(const Case& test, std::vector<Tensor> inputs, const Tensor& y, int threads) {
   Attributes attributes{{"isa", name_of(test.isa)},
                         {"precision", test.types.precision},
-                        {"activation", test.gelu ? "gelu" : ""},
+                        {"activation", test.activation},
                         {"alpha", test.alpha},
                         {"beta", test.beta},
                         {"transA", int64_t{test.trans_a}},
@@ -103,7 +105,7 @@ void run(const Case& test, std::vector<Tensor> inputs, const Tensor& y, int thre
   }
   CheckedNode node(type, attributes);
   if (test.absorb && test.b.rank() == 2) {
-    OW_CHECK(node.absorb(1, inputs[1]), "%s", test.text().c_str());
+    OW_CHECK(node.absorb(inputs) == std::vector<size_t>{1}, "%s", test.text().c_str());
     inputs[1] = {};
   }
   Tensor output;
@@ -117,14 +119,16 @@ void run(const Case& test, std::vector<Tensor> inputs, const Tensor& y, int thre
 void check(const Case& test) {
   const GuardedTensor a(test.types.a, test.a), b(test.types.b, test.b),
       c(a.dtype, test.c.value_or(Shape()));
-  const GuardedTensor y(a.dtype, test.y), threaded(a.dtype, test.y);
-  const auto as = fill(a, test.pairs()), bs = fill(b, test.pairs()), cs = fill(c);
+  const GuardedTensor y(a.dtype, test.y), threaded(a.dtype, test.y),
+      r(a.dtype, test.residual ? test.y : Shape());
+  const auto as = fill(a, test.pairs()), bs = fill(b, test.pairs()), cs = fill(c), rs = fill(r);
   if (test.beta == 0) std::memset(c.data, 0xff, c.bytes());
   std::memset(y.data, 0xff, y.bytes());
   const std::string usage =
-      test.pairs() ? "gemm.bf16.avx512_bf16" : usage_name("gemm", b.dtype, base_isa(test.isa));
+      test.pairs() ? "gemm.bf16.avx512_bf16" : usage_name("gemm", {b.dtype, {test.isa.isa}});
   const int64_t calls = UsageCounter::snapshot()[usage];
-  const std::vector<Tensor> inputs{a, b, test.c ? Tensor(c) : Tensor()};
+  const std::vector<Tensor> inputs{a, b, test.c ? Tensor(c) : Tensor(),
+                                   test.residual ? Tensor(r) : Tensor()};
   run(test, inputs, y, 1);
   run(test, inputs, threaded, pick({2, 3, 5}));
   OW_CHECK(UsageCounter::snapshot()[usage] == calls + 2, "%s", test.text().c_str());
@@ -154,9 +158,14 @@ void check(const Case& test) {
             : 0;
     double truth = test.alpha * sum + bias;
     double bound = 0x1p-23 * ((depth + 2) * std::fabs(test.alpha) * size + std::fabs(bias));
-    if (test.gelu) {
+    if (test.activation == "gelu") {
       truth *= std::erfc(-truth / std::sqrt(2.0)) / 2;
       bound = 1.13 * bound + 5e-5 * std::fabs(truth) + 1e-11;  // 1.13 is GELU's steepest slope
+    }
+    if (test.activation == "relu") truth = std::max(truth, 0.0);
+    if (test.residual) {
+      truth += rs[index];
+      bound += ulp(f32, std::fabs(truth) + bound) / 2;
     }
     wrong +=
         !(std::fabs(get(y, index) - truth) <= bound + ulp(y.dtype, std::fabs(truth) + bound) / 2);
@@ -176,27 +185,29 @@ Shape broadcastable_to(const Shape& shape) {
 enum class Layout { absorbed, rows, columns };
 constexpr Layout kLayouts[] = {Layout::absorbed, Layout::rows, Layout::columns};
 
-void check_gemm(Isa isa, Types types, Layout layout, int64_t m, int64_t n, int64_t k) {
+void check_gemm(Target isa, Types types, Layout layout, int64_t m, int64_t n, int64_t k) {
   Case test{isa, types, "Gemm", {m, k}, {k, n}, {m, n}};
   test.absorb = layout == Layout::absorbed;
   test.trans_a = generator() % 4 == 0;
   test.trans_b = test.absorb ? coin() : layout == Layout::columns;
   if (test.trans_a) test.a = {k, m};
   if (test.trans_b) test.b = {n, k};
+  test.residual = generator() % 3 == 0;
   if (coin()) {
     if (coin()) test.c = Shape{n};
   } else {
     test.c = broadcastable_to(test.y);
     test.alpha = pick({1.0, -0.75});
     test.beta = pick({1.0, 2.5, 0.0});
-    test.gelu = generator() % 3 == 0;
+    test.activation = pick({"", "", "gelu", "gelu", "relu"});
   }
   check(test);
 }
 
-void check_edges(Isa isa, Types types, Layout layout) {
-  const gemm::GemmKernels& kernels = gemm::gemm_kernels_for(isa);
-  const int64_t tile = kernels.f32.kept.tiles->most_rows, panel = kernels.panel_columns;
+void check_edges(Target isa, Types types, Layout layout) {
+  const gemm::GemmKernels& kernels = gemm::gemm_kernels_for(isa.isa);
+  const int64_t tile = gemm::Methods(isa, false).find(f32, f32).kept.tiles->most_rows,
+                panel = kernels.panel_columns;
   const int64_t strip = gemm::kStripPanels * panel;
   const auto gemm = [&](int64_t m, int64_t n, int64_t k) {
     check_gemm(isa, types, layout, m, n, k);
@@ -204,7 +215,7 @@ void check_edges(Isa isa, Types types, Layout layout) {
   for (int64_t m = 0; m <= tile + 2; ++m)
     gemm(m, strip + pick({panel, panel + 1, 3 * panel}), 64 + m);
   for (int64_t n = 0; n <= panel + 1; ++n) gemm(pick({1, 2, 7}), n, pick({5, 67}));
-  for (int64_t k = 0; k <= 2 * gemm::kChunkSlots + 1; ++k)
+  for (int64_t k = 0; k <= 2 * gemm::kChunkWords + 1; ++k)
     gemm(pick({1, 3, 5}), panel + k % 2, k + pick({0, 0, 64}));
   gemm(3, 5, 0);
   // Several passes along the sum, and several blocks of rows and of columns.
@@ -214,7 +225,7 @@ void check_edges(Isa isa, Types types, Layout layout) {
   gemm(pick({2, 9}), 600, 140);
 }
 
-void check_matmul(Isa isa, Types types) {
+void check_matmul(Target isa, Types types) {
   Shape batch;
   for (int axes = generator() % 4; axes > 0; --axes)
     batch.push_back(pick({1, 2, 2, 3, 3, 3, 3, 0}));
@@ -233,7 +244,8 @@ void check_matmul(Isa isa, Types types) {
   if (!b_vector) test.b.push_back(n), test.y.push_back(n);
   if (generator() % 4) test.c = broadcastable_to(test.y);
   test.absorb = coin();
-  test.gelu = generator() % 4 == 0;
+  test.activation = pick({"", "", "", "gelu", "relu"});
+  test.residual = generator() % 3 == 0;
   check(test);
 
   // Gemm takes the same shapes of A, with transposes and scales.
@@ -249,7 +261,7 @@ void check_matmul(Isa isa, Types types) {
 }
 
 // An infinity or a NaN reaches its own row and column, and through padding no other.
-void check_non_finite(Isa isa, Types types, Layout layout, int64_t k) {
+void check_non_finite(Target isa, Types types, Layout layout, int64_t k) {
   const int64_t m = 3, n = 19;
   Case test{isa, types, "Gemm", {m, k}, {k, n}, {m, n}};
   test.absorb = layout == Layout::absorbed;
@@ -258,7 +270,7 @@ void check_non_finite(Isa isa, Types types, Layout layout, int64_t k) {
   const GuardedTensor a(types.a, test.a), b(types.b, test.b), y(types.a, test.y);
   for (int64_t i = 0; i < m * k; ++i) set(a, i, i == 2 * k - 1 ? INFINITY : 1);
   for (int64_t i = 0; i < n * k; ++i) set(b, i, i == n * k - 1 ? NAN : 1);
-  run(test, {a, b, {}}, y, 1);
+  run(test, {a, b, {}, {}}, y, 1);
   for (int64_t i = 0; i < m * n; ++i) {
     OW_CHECK(same(get(y, i), i % n == n - 1 ? NAN
                              : i / n == 1   ? INFINITY
@@ -277,8 +289,8 @@ void check_scalar_machine() {
       for (int i = 0; i < 140; ++i) set(a, i, i / 70 + 1);
       for (int i = 0; i < 350; ++i) set(b, i, i < 50 ? i % 5 : 0);
       CheckedNode node(node_type("MatMul"), {});
-      node.absorb(1, b);
-      const Tensor inputs[] = {a, {}, {}};
+      node.absorb(std::vector<Tensor>{{}, b});
+      const Tensor inputs[] = {a, {}, {}, {}};
       Tensor output = y;
       node.run(inputs, {&output, 1}, PoolParallel(1));
       for (int i = 0; i < 10; ++i)
@@ -295,7 +307,7 @@ void check_scalar_machine() {
 
 void check_refusal(const char* op, const Attributes& attributes, std::vector<Shape> shapes,
                    const char* words) {
-  std::vector<Tensor> inputs(3);
+  std::vector<Tensor> inputs(4);
   for (size_t i = 0; i < shapes.size(); ++i) inputs[i] = {f32, shapes[i]};
   std::string message;
   try {
@@ -311,11 +323,12 @@ void check_refusal(const char* op, const Attributes& attributes, std::vector<Sha
 
 int main() {
   check_scalar_machine();  // first, since the usable ISAs are found only once
-  for (Isa isa : usable_isas()) {
+  for (Target isa : usable_targets()) {
     for (Types types : kTypes) {
       // The rest repeats another ISA or precision, which a few cases confirm.
-      const bool distinct = isa == Isa::avx512_bf16 ? Case{isa, types, "", {}, {}, {}}.pairs()
-                                                    : types.precision[0] == 'e';
+      const bool distinct = isa.features.contains({Feature::avx512_bf16})
+                                ? Case{isa, types, "", {}, {}, {}}.pairs()
+                                : types.precision[0] == 'e';
       for (Layout layout : kLayouts) {
         if (distinct) check_edges(isa, types, layout);
         for (int64_t k : {3, 65}) check_non_finite(isa, types, layout, k);
@@ -330,8 +343,10 @@ int main() {
   check_refusal("Gemm", {}, {{}, {4, 5}}, "A is a scalar");
   check_refusal("Gemm", {{"transB", int64_t{1}}}, {{2, 3}, {3, 5}}, "transposed, has 5 rows");
   check_refusal("Gemm", {}, {{1, 3}, {3, 5}, {2, 5}}, "C has shape [2, 5]");
-  check_refusal("Gemm", {{"activation", "relu"}}, {}, "'activation' must be '' or 'gelu'");
-  check_refusal("MatMul", {{"precision", "f16"}}, {}, "'precision' must be 'exact' or 'bf16'");
+  check_refusal("Gemm", {{"activation", "elu"}}, {}, "unknown activation 'elu'");
+  check_refusal("Gemm", {}, {{1, 3}, {3, 5}, {5}, {5}}, "R has shape [5]");
+  check_refusal("MatMul", {{"precision", "f16"}}, {},
+                "unknown precision 'f16'; use one of exact, bf16");
   check_refusal("MatMul", {}, {{3}, {}}, "B is a scalar");
   check_refusal("MatMul", {}, {{3}, {4}}, "has 4 rows");
   check_refusal("MatMul", {}, {{2, 1, 3}, {3, 3, 1}}, "do not broadcast");

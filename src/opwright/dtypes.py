@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from opwright import _core
+
 Array: TypeAlias = npt.NDArray[Any]
 
 BFLOAT16: np.dtype[Any]
 """Made on first use, since importing ml_dtypes takes several times as long as all the rest."""
 HALF_TYPES = ("float16", "bfloat16")
-SHORT_NAMES = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}
+SHORT_NAMES = _core.short_names()
 
 
 if not TYPE_CHECKING:

@@ -28,6 +28,8 @@ class CpuInfo:
     supported: tuple[str, ...]
     threads: int
     """The default thread count: the CPUs in the affinity mask, capped by the cgroup's quota."""
+    features: tuple[str, ...] = ()
+    """What the CPU adds to its instruction sets, such as VNNI. ``disable`` takes these names."""
 
 
 @cache
@@ -47,6 +49,7 @@ def cpu_info() -> CpuInfo:
         built=tuple(_core.built_isas()),
         supported=tuple(_core.cpu_isas()),
         threads=_core.default_threads(),
+        features=tuple(_core.cpu_features()),
     )
 
 

@@ -14,7 +14,7 @@ from support.contracts import BEST, ISAS, normal
 from support.models import kernels_run, parse, stock_session
 
 import opwright as ow
-from opwright import _core
+from opwright.registry.node_types import hosted_name
 
 SAVED = Path(__file__).parent.parent / "data" / "saved"
 NAMES = [
@@ -92,7 +92,7 @@ def raw_node(op_type, arrays, outputs=1, **attributes):
     graph = helper.make_graph(
         [
             helper.make_node(
-                _core.hosted_name(op_type), names, results, domain="ai.opwright", **attributes
+                hosted_name(op_type), names, results, domain="ai.opwright", **attributes
             )
         ],
         "g",
@@ -108,7 +108,7 @@ def raw_node(op_type, arrays, outputs=1, **attributes):
 @pytest.mark.parametrize(
     ("count", "attributes", "message"),
     [
-        (1, {}, "input size 1"),
+        (1, {}, "input B is missing"),
         (2, {"metric": 3}, "must be a string"),
         (2, {"metric": ["cosine"]}, "single number or string"),
         (2, {"prepared": 10**9}, "not in this process"),

@@ -160,7 +160,7 @@ def test_a_bad_registration_registers_nothing(changes, error, message):
         ({"gradient": lambda g, dy, x, beta: None}, ValueError, "gives nothing"),
         ({"gradient": lambda g, dy, x, beta: g.Sigmiod(dy)}, ValueError, "did you mean 'Sigmoid'"),
         ({"gradient": lambda g, dy, x, beta: g.Mul(dy)}, ValueError, "input B is missing"),
-        ({"gradient": None}, ValueError, "no gradient rule; apply expand"),
+        ({"gradient": None, "decomposition": None}, ValueError, "no gradient rule"),
     ],
 )
 def test_a_bad_rule_is_named(changes, error, message):

@@ -1,25 +1,37 @@
 #pragma once
 
-#include "kernels/gelu/function.h"
-#include "kernels/gemm/slots.h"
+#include "kernels/activation/gelu.h"
+#include "kernels/gemm/words.h"
 
 namespace ow::gemm::OW_ISA {
 
-template <class Stored, bool Gelu>
+template <Activation kActivation, int N>
+OW_INLINE Group<float, N> activated(const Group<float, N>& z) {
+  using T = float;
+  if constexpr (kActivation == Activation::gelu) return gelu(z);
+  if constexpr (kActivation == Activation::relu) return OW_EACH(positive_part(z[i]));
+  return z;
+}
+
+template <class Stored, Activation kActivation>
 void finish_strip(const Epilogue& epilogue, const float* sums, int64_t stride, int rows,
                   int columns) {
   using T = float;
   constexpr int N = kGeluGroup;
-  const Slots alpha = Slots::broadcast(epilogue.alpha), beta = Slots::broadcast(epilogue.beta);
+  const Words alpha = Words::broadcast(epilogue.alpha), beta = Words::broadcast(epilogue.beta);
   const Stored* c = static_cast<const Stored*>(epilogue.c);
+  const Stored* residual = static_cast<const Stored*>(epilogue.residual);
   Stored* y = static_cast<Stored*>(epilogue.y);
   const bool c_varies = c && epilogue.c_column_stride != 0;
   const int64_t c_stride = c ? epilogue.c_row_stride : 0, y_stride = epilogue.y_stride;
   for (int row = 0; row < rows; ++row, sums += stride, c += c_stride, y += y_stride) {
-    Slots constant = Slots::broadcast(-0.0f);  // changes no sum, not even a zero
-    if (c && !c_varies) constant = beta * Slots::broadcast(sum_lanes(load_wide(c, 1)));
+    const auto plus_residual = [&](Words value, int at, int n) OW_INLINE_LAMBDA {
+      return residual ? value + load_up_to(residual + row * y_stride + at, n) : value;
+    };
+    Words constant = Words::broadcast(-0.0f);  // changes no sum, not even a zero
+    if (c && !c_varies) constant = beta * Words::broadcast(sum_lanes(load_wide(c, 1)));
     const auto scaled = [&](int at, int n) OW_INLINE_LAMBDA {
-      return mul_add(alpha, Slots::load(sums + at),
+      return mul_add(alpha, Words::load(sums + at),
                      c_varies ? beta * load_up_to(c + at, n) : constant);
     };
     int read = 0, at = 0;
@@ -30,20 +42,29 @@ void finish_strip(const Epilogue& epilogue, const float* sums, int64_t stride, i
     };
     const auto put = [&](const Group<T, N>& values) OW_INLINE_LAMBDA {
       OW_UNROLLED
-      for (int i = 0; i < N; ++i, at += kLanes) store_narrow(y + at, values[i]);
+      for (int i = 0; i < N; ++i, at += kLanes)
+        store_narrow(y + at, plus_residual(values[i], at, kLanes));
     };
-    if constexpr (Gelu) {
+    if constexpr (kActivation == Activation::gelu) {
       gelu_of_each(columns / (N * kLanes), next, put);
     } else {
-      while (at + N * kLanes <= columns) put(next());
+      while (at + N * kLanes <= columns) put(activated<kActivation>(next()));
     }
     OW_NOT_UNROLLED
     for (; at < columns; at += kLanes) {
-      Group<T, 1> value{scaled(at, columns - at)};
-      if constexpr (Gelu) value = gelu(value);
-      store_narrow(y + at, value[0], at_most(columns - at, kLanes));
+      const int n = at_most(columns - at, kLanes);
+      auto value = activated<kActivation>(Group<T, 1>{scaled(at, n)});
+      store_narrow(y + at, plus_residual(value[0], at, n), n);
     }
   }
+}
+
+template <class Stored>
+void finish(const Epilogue& epilogue, const float* sums, int64_t stride, int rows, int columns) {
+  constexpr Finish kByActivation[] = {finish_strip<Stored, Activation::none>,
+                                      finish_strip<Stored, Activation::gelu>,
+                                      finish_strip<Stored, Activation::relu>};
+  kByActivation[static_cast<int>(epilogue.activation)](epilogue, sums, stride, rows, columns);
 }
 
 }  // namespace ow::gemm::OW_ISA

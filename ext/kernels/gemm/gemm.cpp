@@ -5,49 +5,49 @@
 namespace ow::gemm::OW_ISA {
 namespace {
 
-template <class Visit>
-void with_type(DType dtype, const Visit& visit) {
-  if (dtype == DType::f32) return visit(float{});
-  if (dtype == DType::f16) return visit(Float16{});
-  visit(BFloat16{});
-}
-
-void widen_rows(const Operand& a, int rows, int depth, float* packed) {
-  with_type(a.dtype,
-            [&]<class Stored>(Stored) { pack_rows<Singles, Stored>(a, rows, depth, packed); });
-}
-
-void finish(const Epilogue& epilogue, const float* sums, int64_t stride, int rows, int columns) {
-  with_type(epilogue.dtype, [&]<class Stored>(Stored) {
-    (epilogue.gelu ? finish_strip<Stored, true>
-                   : finish_strip<Stored, false>)(epilogue, sums, stride, rows, columns);
-  });
-}
+template <class Stored>
+constexpr PanelFormat kWidened{DType::f32, 1, pack_panels<Singles, Stored>,
+                               &kPanelTiles<PlainPanel<float>>};
 
 template <class Stored>
-constexpr PanelFormat kWidened{4, 1, pack_panels<Singles, Stored>, &kPanelTiles<PlainPanel<float>>};
-constexpr PanelFormat kFloat16{2, 1, pack_panels<Singles, Float16, Float16>,
-                               &kPanelTiles<PlainPanel<Float16>>};
-// The same panels as avx512_bf16's, since weights are packed before the type of A is known.
-constexpr PanelFormat kBFloat16{2, 2, pack_panels<Pairs, BFloat16>, &kPanelTiles<SplitPairsPanel>};
+constexpr PanelFormat kKept = kWidened<Stored>;
+template <>
+constexpr PanelFormat kKept<Float16>{DType::f16, 1, pack_panels<Singles, Float16, Float16>,
+                                     &kPanelTiles<PlainPanel<Float16>>};
+// The same panels as the paired methods', since weights are packed before the type of A is known.
+template <>
+constexpr PanelFormat kKept<BFloat16>{DType::bf16, 2, pack_panels<Pairs, BFloat16>,
+                                      &kPanelTiles<SplitPairsPanel>};
 
-template <class Stored>
-constexpr Method method(PanelFormat kept) {
-  return {1,
-          widen_rows,
-          kept,
-          kWidened<Stored>,
-          &kPanelTiles<PlainPanel<Stored>>,
-          &kDotTiles<Singles, Stored>};
+// Widens both operands as it reads them, and multiplies in float32.
+template <class A, class B>
+constexpr Method widening() {
+  return {.a = kDTypeOf<A>,
+          .b = kDTypeOf<B>,
+          .needs = {},
+          .rounds = false,
+          .named = kDTypeOf<B>,
+          .accumulator = DType::f32,
+          .blocking = {.panel_depth = 1024, .repack_depth = kMostRepackDepth, .most_rows = 384},
+          .depth_per_word = 1,
+          .pack_rows = pack_rows<Singles, A>,
+          .kept = kKept<B>,
+          .transient = kWidened<B>,
+          .in_place = &kPanelTiles<PlainPanel<B>>,
+          .dots = &kDotTiles<Singles, B>};
 }
+
+constexpr Method kMethods[] = {
+    widening<float, float>(),    widening<Float16, Float16>(), widening<BFloat16, BFloat16>(),
+    widening<float, Float16>(),  widening<float, BFloat16>(),  widening<Float16, float>(),
+    widening<BFloat16, float>(),
+};
 
 }  // namespace
 
 constinit const GemmKernels gemm_kernels{kPanelColumns,
                                          kCacheBytes,
-                                         finish,
-                                         method<float>(kWidened<float>),
-                                         method<Float16>(kFloat16),
-                                         method<BFloat16>(kBFloat16)};
+                                         {finish<float>, finish<Float16>, finish<BFloat16>},
+                                         {kMethods, sizeof kMethods / sizeof(Method)}};
 
 }  // namespace ow::gemm::OW_ISA

@@ -17,9 +17,9 @@ struct Operand {
   int64_t depth_stride;
 };
 
-// A packs into 32-bit slots, each a float32 or a pair of bfloat16, as [chunk][row][kChunkSlots].
+// A packs into 32-bit words, each a float32 or a pair of bfloat16, as [chunk][row][kChunkWords].
 // A tile then reads one stream at fixed offsets, and packing a row-major A needs no shuffle.
-inline constexpr int kChunkSlots = 16;
+inline constexpr int kChunkWords = 16;
 using PackRows = void (*)(const Operand& a, int rows, int depth, float* packed);
 
 // B packs into panels of GemmKernels::panel_columns columns, as [depth][column], padded with zeros.
@@ -58,15 +58,31 @@ struct Tiles {
 };
 
 struct PanelFormat {
-  int element_bytes;
+  DType dtype;
   int depth_per_row;  // 2 where a row of the panel holds pairs of bfloat16
   PackPanels pack;
   const Tiles* tiles;
 };
 
-// How to multiply by a B of one type.
+inline constexpr int kMostRepackDepth = 256;
+
+// The largest block, in elements.
+struct Blocking {
+  int panel_depth;   // of a pass over a B that is packed already, or is read as dots
+  int repack_depth;  // of a pass that packs B as it goes
+  int most_rows;
+};
+
+// One way to multiply an A by a B.
 struct Method {
-  int depth_per_slot;
+  DType a;
+  DType b;
+  Features needs;
+  bool rounds;  // an operand, to a narrower type
+  DType named;  // the type in its usage name
+  DType accumulator;
+  Blocking blocking;
+  int depth_per_word;
   PackRows pack_rows;
   PanelFormat kept;       // for a constant B, packed once
   PanelFormat transient;  // for a B packed on each call
@@ -74,33 +90,45 @@ struct Method {
   const Tiles* dots;      // read a B whose columns are contiguous, a vector of partial sums each
 };
 
-// y = activation(alpha * sums + beta * c), rounded once to the type that c and y share.
+struct MethodTable {
+  const Method* rows;  // best first
+  int count;
+};
+
+enum class Activation { none, gelu, relu };
+
+// y = activation(alpha * sums + beta * c) + residual, rounded once to the type that c, the
+// residual and y share.
 struct Epilogue {
   DType dtype;
-  bool gelu;
+  Activation activation;
   float alpha;
   float beta;
   const void* c;  // may be null
   int64_t c_row_stride;
   int64_t c_column_stride;  // 0 or 1
+  const void* residual;     // may be null; laid out as y is
   void* y;
   int64_t y_stride;
 };
 
+using Finish = void (*)(const Epilogue& epilogue, const float* sums, int64_t stride, int rows,
+                        int columns);
+
 struct GemmKernels {
   int panel_columns;
   int64_t cache_bytes;  // the L2 that a core with this ISA usually has
-  void (*finish)(const Epilogue& epilogue, const float* sums, int64_t stride, int rows,
-                 int columns);
-  Method f32, f16, bf16;
+  struct {
+    Finish f32, f16, bf16;
+  } finish;  // by the result's type
+  MethodTable methods;
 };
 
 OW_DECLARE_KERNELS(GemmKernels, gemm_kernels)
 
 // These round A and B to bfloat16 and multiply pairs of them. The rest is avx512's.
 namespace avx512_bf16 {
-extern const Method paired_f32;
-extern const Method paired_bf16;
+extern const MethodTable paired_methods;
 }  // namespace avx512_bf16
 
 }  // namespace ow::gemm

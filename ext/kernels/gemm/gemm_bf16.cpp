@@ -4,21 +4,30 @@
 namespace ow::gemm::OW_ISA {
 namespace {
 
-void pair_rows(const Operand& a, int rows, int depth, float* packed) {
-  (a.dtype == DType::f32 ? pack_rows<Pairs, float> : pack_rows<Pairs, BFloat16>)(a, rows, depth,
-                                                                                 packed);
+template <class A, class B>
+constexpr Method paired() {
+  constexpr PanelFormat format{DType::bf16, 2, pack_panels<Pairs, B>,
+                               &kPanelTiles<PlainPanel<float, Pairs>>};
+  return {.a = kDTypeOf<A>,
+          .b = kDTypeOf<B>,
+          .needs = {Feature::avx512_bf16},
+          .rounds = !Half<A> || !Half<B>,
+          .named = DType::bf16,
+          .accumulator = DType::f32,
+          .blocking = {.panel_depth = 2048, .repack_depth = kMostRepackDepth, .most_rows = 384},
+          .depth_per_word = 2,
+          .pack_rows = pack_rows<Pairs, A>,
+          .kept = format,
+          .transient = format,
+          .in_place = nullptr,
+          .dots = &kDotTiles<Pairs, B>};
 }
 
-template <class Stored>
-constexpr Method method() {
-  constexpr PanelFormat format{2, 2, pack_panels<Pairs, Stored>,
-                               &kPanelTiles<PlainPanel<float, Pairs>>};
-  return {2, pair_rows, format, format, nullptr, &kDotTiles<Pairs, Stored>};
-}
+constexpr Method kMethods[] = {paired<BFloat16, BFloat16>(), paired<float, BFloat16>(),
+                               paired<BFloat16, float>(), paired<float, float>()};
 
 }  // namespace
 
-constinit const Method paired_f32 = method<float>();
-constinit const Method paired_bf16 = method<BFloat16>();
+constinit const MethodTable paired_methods{kMethods, sizeof kMethods / sizeof(Method)};
 
 }  // namespace ow::gemm::OW_ISA

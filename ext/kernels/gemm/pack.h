@@ -1,7 +1,7 @@
 // Copies A and B, in either layout, into the order in which tiles read them.
 #pragma once
 
-#include "kernels/gemm/slots.h"
+#include "kernels/gemm/words.h"
 
 namespace ow::gemm::OW_ISA {
 
@@ -11,36 +11,36 @@ void pack_rows(const Operand& a, int rows, int depth, float* packed) {
   const Stored* source = static_cast<const Stored*>(a.data);
   const int64_t line_stride = a.line_stride, depth_stride = a.depth_stride;
   if (depth_stride == 1) {
-    constexpr int kChunkDepth = kChunkSlots * Form::kDepth;
+    constexpr int kChunkDepth = kChunkWords * Form::kDepth;
     int k = 0;
     for (; k + kChunkDepth <= depth; k += kChunkDepth) {
-      for (int row = 0; row < rows; ++row, packed += kChunkSlots) {
+      for (int row = 0; row < rows; ++row, packed += kChunkWords) {
         const Stored* p = source + row * line_stride + k;
         OW_UNROLLED
-        for (int v = 0; v < kChunkSlots / kLanes; ++v) {
+        for (int v = 0; v < kChunkWords / kLanes; ++v) {
           Form::along(p + v * kVectorDepth, kVectorDepth).store(packed + v * kLanes);
         }
       }
     }
     for (; k < depth; k += kVectorDepth, packed += kLanes) {
       for (int row = 0; row < rows; ++row) {
-        Form::along(source + row * line_stride + k, depth - k).store(packed + row * kChunkSlots);
+        Form::along(source + row * line_stride + k, depth - k).store(packed + row * kChunkWords);
       }
     }
     return;
   }
   for (int k = 0; k < depth; k += kVectorDepth) {
-    float* out = packed + slot_offset(k / Form::kDepth, rows);
+    float* out = packed + word_offset(k / Form::kDepth, rows);
     for (int row = 0; row < rows; row += kLanes) {
-      Slots block[kLanes];
+      Words block[kLanes];
       for (int i = 0, at = k; i < kLanes; ++i, at += Form::kDepth) {
         block[i] = at < depth ? Form::across(source + at * depth_stride + row, depth_stride,
                                              rows - row, depth - at)
-                              : Slots::zero();
+                              : Words::zero();
       }
       transpose(block);
       for (int i = 0; i < at_most(rows - row, kLanes); ++i) {
-        block[i].store(out + (row + i) * kChunkSlots);
+        block[i].store(out + (row + i) * kChunkWords);
       }
     }
   }
@@ -67,7 +67,7 @@ void pack_contiguous_rows(const Operand& b, int64_t columns, int64_t depth, char
       const int lines = columns - column - at;
       store_narrow(
           reinterpret_cast<Packed*>(out) + at,
-          lines > 0 ? Form::across(row + column + at, stride, lines, left) : Slots::zero());
+          lines > 0 ? Form::across(row + column + at, stride, lines, left) : Words::zero());
     }
   }
 }
@@ -85,7 +85,7 @@ void pack_contiguous_columns(const Operand& b, int64_t columns, int64_t depth, c
                   column % kPanelColumns;
     int64_t k = 0;
     for (; lines == kLanes && k + kVectorDepth <= depth; k += kVectorDepth) {
-      Slots block[kLanes];
+      Words block[kLanes];
       OW_UNROLLED
       for (int i = 0; i < kLanes; ++i) block[i] = Form::along(first + i * stride + k, kVectorDepth);
       transpose(block);
@@ -94,10 +94,10 @@ void pack_contiguous_columns(const Operand& b, int64_t columns, int64_t depth, c
     }
     for (; k < depth; k += kVectorDepth) {
       const int left = at_most(depth - k, kVectorDepth);
-      Slots block[kLanes];
+      Words block[kLanes];
       OW_NOT_UNROLLED
       for (int i = 0; i < kLanes; ++i) {
-        block[i] = i < lines ? Form::along(first + i * stride + k, left) : Slots::zero();
+        block[i] = i < lines ? Form::along(first + i * stride + k, left) : Words::zero();
       }
       transpose(block);
       for (int i = 0; i * Form::kDepth < left; ++i, out += kPanelColumns)

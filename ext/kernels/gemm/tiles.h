@@ -3,18 +3,18 @@
 
 #include <utility>
 
-#include "kernels/gemm/slots.h"
+#include "kernels/gemm/words.h"
 
 namespace ow::gemm::OW_ISA {
 
-// How a tile reads B: load(row, vector, part) is what meets the part-th slot of A for that row.
+// How a tile reads B: load(row, vector, part) is what meets the part-th word of A for that row.
 template <class Stored, class SlotForm = Singles>
 struct PlainPanel {
   using Form = SlotForm;
   static constexpr int kParts = 1;
   static constexpr int kRowBytes = kPanelColumns * sizeof(Stored);
 
-  OW_INLINE static Slots load(const char* row, int vector, int) {
+  OW_INLINE static Words load(const char* row, int vector, int) {
     return load_wide(reinterpret_cast<const Stored*>(row) + vector * kLanes);
   }
 };
@@ -25,27 +25,27 @@ struct SplitPairsPanel {
   static constexpr int kParts = 2;
   static constexpr int kRowBytes = kPanelColumns * sizeof(float);
 
-  OW_INLINE static Slots load(const char* row, int vector, int part) {
-    const Slots pairs = Slots::load(reinterpret_cast<const float*>(row) + vector * kLanes);
+  OW_INLINE static Words load(const char* row, int vector, int part) {
+    const Words pairs = Words::load(reinterpret_cast<const float*>(row) + vector * kLanes);
     return part == 0 ? even_of_pairs(pairs) : odd_of_pairs(pairs);
   }
 };
 
 // sums[r][c] += a(r) * b(c). The shorter side stays in registers while the longer streams by.
 template <class Form, int Rows, int Columns, class A, class B>
-OW_INLINE void add_products(Slots (&sums)[Rows][Columns], const A& a, const B& b) {
+OW_INLINE void add_products(Words (&sums)[Rows][Columns], const A& a, const B& b) {
   if constexpr (Rows < Columns) {
     decltype(a(0)) held[Rows];
     OW_UNROLLED
     for (int r = 0; r < Rows; ++r) held[r] = a(r);
     OW_UNROLLED
     for (int c = 0; c < Columns; ++c) {
-      Slots streamed = b(c);
+      Words streamed = b(c);
       OW_UNROLLED
       for (int r = 0; r < Rows; ++r) sums[r][c] = Form::multiply_add(held[r], streamed, sums[r][c]);
     }
   } else {
-    Slots held[Columns];
+    Words held[Columns];
     OW_UNROLLED
     for (int c = 0; c < Columns; ++c) held[c] = b(c);
     OW_UNROLLED
@@ -64,7 +64,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   using Form = typename Panel::Form;
   constexpr int kVectors = Panels * kPanelVectors;
   constexpr int kUnroll = Rows * kVectors < 16 && Panels == 1 && kLanes > 1 ? 4 : Panel::kParts;
-  Slots sums[Rows][kVectors];
+  Words sums[Rows][kVectors];
   const auto each_sum = [&](const auto& visit) OW_INLINE_LAMBDA {
     OW_UNROLLED
     for (int r = 0; r < Rows; ++r) {
@@ -72,7 +72,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
       for (int v = 0; v < kVectors; ++v) visit(sums[r][v], r, v * kLanes);
     }
   };
-  each_sum([](Slots& sum, int, int) OW_INLINE_LAMBDA { sum = Slots::zero(); });
+  each_sum([](Words& sum, int, int) OW_INLINE_LAMBDA { sum = Words::zero(); });
 
   const int64_t b_step = tile.b.step, panel_bytes = tile.b.panel_bytes;
   const int64_t ahead_step = tile.ahead.step, ahead_panel_bytes = tile.ahead.panel_bytes;
@@ -80,7 +80,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   const char* ahead = tile.ahead.first + panel * ahead_panel_bytes;
   const auto step = [&](const float* a, int part) OW_INLINE_LAMBDA {
     add_products<Form>(
-        sums, [&](int r) OW_INLINE_LAMBDA { return splat(a[r * kChunkSlots]); },
+        sums, [&](int r) OW_INLINE_LAMBDA { return splat(a[r * kChunkWords]); },
         [&](int v) OW_INLINE_LAMBDA {
           return Panel::load(b + v / kPanelVectors * panel_bytes, v % kPanelVectors, part);
         });
@@ -95,12 +95,12 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
     b += b_step;
     ahead += ahead_step;
   };
-  const uint64_t slots = (tile.depth + Form::kDepth - 1) / Form::kDepth;
-  const uint64_t whole = slots / kUnroll * kUnroll;
+  const uint64_t words = (tile.depth + Form::kDepth - 1) / Form::kDepth;
+  const uint64_t whole = words / kUnroll * kUnroll;
   const float* packed = tile.a;
-  for (uint64_t slot = 0; slot < whole; slot += kChunkSlots) {
-    const float* a = packed + slot * Rows;
-    const float* end = a + at_most(whole - slot, kChunkSlots);
+  for (uint64_t word = 0; word < whole; word += kChunkWords) {
+    const float* a = packed + word * Rows;
+    const float* end = a + at_most(whole - word, kChunkWords);
     OW_NOT_UNROLLED
     do {
       OW_UNROLLED
@@ -109,22 +109,22 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
     } while (a != end);
   }
   OW_NOT_UNROLLED
-  for (uint64_t slot = whole; slot < slots; ++slot) {
-    step(packed + slot_offset(slot, Rows), slot % Panel::kParts);
+  for (uint64_t word = whole; word < words; ++word) {
+    step(packed + word_offset(word, Rows), word % Panel::kParts);
   }
 
   if (const float* earlier = tile.earlier) {
-    each_sum([&](Slots& sum, int r, int at) OW_INLINE_LAMBDA {
-      sum = sum + Slots::load(earlier + column + r * tile.earlier_stride + at);
+    each_sum([&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
+      sum = sum + Words::load(earlier + column + r * tile.earlier_stride + at);
     });
   }
   if (const float* bias = tile.bias) {
-    each_sum([&](Slots& sum, int, int at)
-                 OW_INLINE_LAMBDA { sum = sum + Slots::load(bias + column + at); });
+    each_sum([&](Words& sum, int, int at)
+                 OW_INLINE_LAMBDA { sum = sum + Words::load(bias + column + at); });
   }
   float* out = tile.out + column;
   const int64_t stride = tile.out_stride;
-  each_sum([&](Slots& sum, int r, int at) OW_INLINE_LAMBDA { sum.store(out + r * stride + at); });
+  each_sum([&](Words& sum, int r, int at) OW_INLINE_LAMBDA { sum.store(out + r * stride + at); });
 }
 
 // Few rows take several panels at once, to have enough sums to keep the multipliers busy.
@@ -146,31 +146,31 @@ void panel_tile(const Tile& tile) {
   for (; panel < panels; ++panel) multiply_panels<Panel, Rows, 1>(tile, panel);
 }
 
-// Each lane sums every kLanes-th slot, and the lanes are added up at the end.
+// Each lane sums every kLanes-th word, and the lanes are added up at the end.
 template <class Form, class Stored, int Rows>
 OW_INLINE void multiply_columns(const Tile& tile, int first_column) {
   constexpr int kVectorDepth = kLanes * Form::kDepth;
-  constexpr int kChunkDepth = kChunkSlots * Form::kDepth;
+  constexpr int kChunkDepth = kChunkWords * Form::kDepth;
   const Stored* columns[kDotColumns];
-  Slots sums[Rows][kDotColumns];
+  Words sums[Rows][kDotColumns];
   OW_UNROLLED
   for (int c = 0; c < kDotColumns; ++c) {
     const int column = at_most(first_column + c, tile.columns - 1);
     columns[c] = reinterpret_cast<const Stored*>(tile.b.first + column * tile.b.step);
     OW_UNROLLED
-    for (int r = 0; r < Rows; ++r) sums[r][c] = Slots::zero();
+    for (int r = 0; r < Rows; ++r) sums[r][c] = Words::zero();
   }
   const auto step = [&](const float* a, int64_t k, int left) OW_INLINE_LAMBDA {
     add_products<Form>(
-        sums, [&](int r) OW_INLINE_LAMBDA { return Slots::load(a + r * kChunkSlots); },
+        sums, [&](int r) OW_INLINE_LAMBDA { return Words::load(a + r * kChunkWords); },
         [&](int c) OW_INLINE_LAMBDA { return Form::along(columns[c] + k, left); });
   };
   const float* a = tile.a;
   const char* ahead = tile.ahead.first + first_column * tile.b.step;
   const int64_t depth = tile.depth, b_step = tile.b.step, ahead_step = tile.ahead.step;
   int64_t k = 0;
-  for (; k + kChunkDepth <= depth; k += kChunkDepth, a += Rows * kChunkSlots, ahead += ahead_step) {
-    _Pragma("GCC unroll 2") for (int v = 0; v < kChunkSlots / kLanes; ++v)
+  for (; k + kChunkDepth <= depth; k += kChunkDepth, a += Rows * kChunkWords, ahead += ahead_step) {
+    _Pragma("GCC unroll 2") for (int v = 0; v < kChunkWords / kLanes; ++v)
         step(a + v * kLanes, k + v * kVectorDepth, kVectorDepth);
     OW_UNROLLED
     for (int c = 0; c < kDotColumns; ++c) __builtin_prefetch(ahead + c * b_step);
@@ -182,13 +182,13 @@ OW_INLINE void multiply_columns(const Tile& tile, int first_column) {
   float totals[kSums + kLanes];
   OW_UNROLLED
   for (int first = 0; first < kSums; first += kLanes) {
-    Slots block[kLanes];
+    Words block[kLanes];
     OW_UNROLLED
     for (int i = 0; i < kLanes; ++i) {
       const int at = first + i < kSums ? first + i : first;
       block[i] = sums[at / kDotColumns][at % kDotColumns];
     }
-    fold_each(block, [](Slots x, Slots y) OW_INLINE_LAMBDA { return x + y; }).store(totals + first);
+    fold_each(block, [](Words x, Words y) OW_INLINE_LAMBDA { return x + y; }).store(totals + first);
   }
   typedef float Row __attribute__((vector_size(kDotColumns * sizeof(float))));
   OW_UNROLLED

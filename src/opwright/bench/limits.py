@@ -21,8 +21,8 @@ class Limit:
 
 
 def fma_peak(isa: str, dtype: str = "float32") -> float:
-    """One thread's floating-point operations per second. Half types compute in float32."""
-    loop = partial(_core.multiply_add, isa, dtype == "float64", _ROUNDS)
+    """One thread's floating-point operations per second, with the instructions for that type."""
+    loop = partial(_core.multiply_add, isa, dtype, _ROUNDS)
     return loop() / min(measure({"loop": loop}, 9).timings["loop"].samples)
 
 

@@ -14,6 +14,7 @@ from opwright.graph.fuse import alternatives, enabled_fusions
 from opwright.graph.load import load, to_proto
 from opwright.graph.source import ModelLike
 from opwright.registry import store
+from opwright.registry.operator import Operator
 from opwright.registry.values import dtype_name, reads, shape_of, shape_text
 from opwright.rewrite.backward import Backward
 
@@ -107,10 +108,10 @@ def _free_names(names: list[str], values: dict[str, ir.Value], fixed: list[ir.Va
             holder.name, values[name] = name, holder
 
 
-def _dependents(graph: ir.Graph, sources: Sequence[ir.Value]) -> set[ir.Value]:
+def _dependents(nodes: Iterable[ir.Node], sources: Iterable[ir.Value]) -> set[ir.Value]:
     """The values that change smoothly with the sources: no index, shape or mask does."""
     found = set(sources)
-    for node in graph:
+    for node in nodes:
         if not found.isdisjoint(reads(node)):
             found.update(v for v in node.outputs if "float" in (dtype_name(v) or "float"))
     return found
@@ -152,9 +153,7 @@ class _Sweep:
         for node in reversed(self._graph):
             if node.outputs and (form := self._forms.get(node.outputs[0])):
                 self._terms[form] = self._terms.pop(node.outputs[0], [])
-            elif any(self._terms[v] for v in node.outputs) and not dependents.isdisjoint(
-                reads(node)
-            ):
+            elif self._lies_on_a_path(node, dependents):
                 with shapes.naming(node):
                     self._differentiate(node, dependents)
                 self._name_new_nodes(node.name)
@@ -168,6 +167,9 @@ class _Sweep:
             results.append(result)
             self._name_new_nodes(source.name)
         return results
+
+    def _lies_on_a_path(self, node: ir.Node, dependents: set[ir.Value]) -> bool:
+        return any(self._terms[v] for v in node.outputs) and not dependents.isdisjoint(reads(node))
 
     def _name_new_nodes(self, origin: str | None) -> None:
         for node in takewhile(lambda node: not node.name, reversed(self.g.nodes)):
@@ -185,10 +187,12 @@ class _Sweep:
 
     def _differentiate(self, node: ir.Node, dependents: set[ir.Value]) -> None:
         operator = store.find_operator(node.domain, node.op_type)
+        if operator and operator.gradient is None and operator.decomposition:
+            return self._through_decomposition(operator, node, dependents)
         if operator is None or operator.gradient is None:
-            expands = operator is not None and operator.decomposition is not None
-            fix = "apply expand first" if expands else "give it one with register_operator"
-            raise ValueError(f"{node.op_type} has no gradient rule; {fix}")
+            raise ValueError(
+                f"{node.op_type} has no gradient rule; give it one with register_operator"
+            )
         inputs = [None if value is None else self._wide(value) for value in node.inputs]
         upstream = [self._total(v) if v in dependents else None for v in node.outputs]
         several = len(operator.schema.outputs if operator.schema else upstream) > 1
@@ -204,6 +208,20 @@ class _Sweep:
                 raise ValueError(f"its gradient rule gives nothing for input {value.name!r}")
             if (term := terms[index]) is not None:
                 self._terms[value].append(self._conform(term, self._wide(value), value.name))
+
+    def _through_decomposition(
+        self, operator: Operator, node: ir.Node, dependents: set[ir.Value]
+    ) -> None:
+        """The node itself stays, for whatever reads it; its parts are computed again."""
+        first = len(self.g.nodes)
+        results = operator.decompose(self.g, node)
+        parts = self.g.nodes[first:]
+        for output, result in zip(node.outputs, results, strict=False):
+            self._terms[result] += self._terms[output]
+        dependents = _dependents(parts, dependents)
+        for part in reversed(parts):
+            if self._lies_on_a_path(part, dependents):
+                self._differentiate(part, dependents)
 
     def _conform(self, term: ir.Value, value: ir.Value, name: str | None) -> ir.Value:
         """A gradient has its value's type and shape, which a rule's nodes may not show."""

@@ -13,8 +13,7 @@ from opwright.graph.hints import Hints, watch_hints
 from opwright.graph.load import fix_names
 from opwright.graph.normalise import normalise
 from opwright.graph.promote import promote, rounds_between_nodes
-from opwright.graph.route import NO_KERNEL, Choice, choose, kernel_type, route_nodes
-from opwright.registry import store
+from opwright.graph.route import NO_KERNEL, Choice, choose, route_nodes
 from opwright.registry.backends import DOMAIN, NativeBackend, PythonBackend
 from opwright.registry.options import Options
 from opwright.registry.values import dtype_name, node_label
@@ -164,20 +163,13 @@ def _lower_native(
     options: Options,
     portable: bool,
 ) -> Route:
-    operator = store.find_operator(node.domain, node.op_type)
-    assert operator is not None
-    # Promotion may have widened the node since it was routed.
-    dtype, isa, remark = backend.configure(
-        node, kernel_type(operator, node) or choice.dtype, options
-    )
-    options = dataclasses.replace(options, isa=isa)
+    remark = backend.configure(node, options)
+    kernel = backend.kernel_of(node, options)
     if not portable:
-        node.attributes["isa"] = ir.AttrString("isa", backend.isa(dtype, options))
+        node.attributes.update({k: ir.AttrString(k, v) for k, v in backend.target(options).items()})
     node.domain = DOMAIN
     model.opset_imports[DOMAIN] = 1
     parts = edit.origins(node)
     fused = f"fuses {', '.join(parts)}" if parts != [node.op_type] else None
     reason = "; ".join(filter(None, (fused, choice.reason, remark)))
-    return Route(
-        node.name or "", node.op_type, "native", backend.kernel_name(dtype, options), reason
-    )
+    return Route(node.name or "", node.op_type, "native", kernel, reason)

@@ -100,7 +100,7 @@ def _fold_on_kernel(node: ir.Node, choice: Choice, options: Options) -> bool:
     if not all(map(constant_tensor, node.inputs)) or not is_worth_storing(node):
         return False
     assert isinstance(choice.backend, NativeBackend)
-    attributes = {**attribute_values(node), "isa": choice.backend.isa(choice.dtype, options)}
+    attributes = {**attribute_values(node), **choice.backend.target(options)}
     arrays = tuple(kernel_ready(a) for value in node.inputs if (a := constant(value)) is not None)
     results = _core.Node(node.op_type, attributes, node_label(node)).run(arrays, threads=1)
     arrays = results if isinstance(results, tuple) else (results,)

@@ -5,7 +5,9 @@ import onnx_ir as ir
 from opwright import _core
 from opwright.registry import store
 from opwright.registry.backends import DOMAIN, NativeBackend
-from opwright.registry.values import node_label
+from opwright.registry.node_types import hosted_name, node_types
+from opwright.registry.tuning import tuning_parameters
+from opwright.registry.values import dtype_name, node_label
 
 FORMAT_KEY = "opwright.format_version"
 _NODE_KEY = "format_version"
@@ -15,7 +17,7 @@ def mark(model: ir.Model) -> None:
     model.metadata_props[FORMAT_KEY] = str(_core.FORMAT_VERSION)
     for node in model.graph.all_nodes():
         if node.domain == DOMAIN:
-            node.op_type = _core.hosted_name(node.op_type)
+            node.op_type = hosted_name(node.op_type, list(map(dtype_name, node.inputs)))
             # The library sees nodes, but not the model's metadata.
             node.attributes[_NODE_KEY] = ir.AttrInt64(_NODE_KEY, _core.FORMAT_VERSION)
 
@@ -31,11 +33,14 @@ def reopen(model: ir.Model, label: str) -> None:
     if DOMAIN not in model.opset_imports:
         return
     homes = {
-        _core.hosted_name(operator.op_type): operator
+        declared.hosted_name(signature): operator
         # Where two operators share a name, the one of our own domain comes last and wins.
         for operator in sorted(store.all_operators(), key=lambda o: o.domain == DOMAIN)
         if any(isinstance(backend, NativeBackend) for backend in operator.backends)
+        for declared in [node_types()[operator.op_type]]
+        for signature in declared.signatures
     }
+    choices = (_NODE_KEY, "isa", "without", *(parameter.key for parameter in tuning_parameters()))
     for node in model.graph.all_nodes():
         if node.domain != DOMAIN:
             continue
@@ -44,7 +49,7 @@ def reopen(model: ir.Model, label: str) -> None:
                 f"{label} was saved from inside a Session, and {node_label(node)} has lost its "
                 "weights; save the original model with opwright.optimize"
             )
-        for name in (_NODE_KEY, "isa", *_core.tuning_parameters()):  # the last Session's choices
+        for name in choices:  # those of the last Session
             node.attributes.pop(name, None)
         home = store.find_operator(DOMAIN, node.op_type) or homes.get(node.op_type)
         if home is None:

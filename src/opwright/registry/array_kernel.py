@@ -10,6 +10,7 @@ import numpy.typing as npt
 from opwright import _core
 from opwright.arguments import text, thread_count
 from opwright.dtypes import Array, kernel_ready
+from opwright.registry.node_types import native_dtypes
 from opwright.registry.tuning import Tuning, resolve_tuning
 
 
@@ -38,10 +39,10 @@ def _node(op_type: str, label: str, attributes: tuple[tuple[str, Any], ...]) -> 
 
 
 class ArrayKernel:
-    def __init__(self, label: str, op_type: str, dtypes: tuple[str, ...]) -> None:
+    def __init__(self, label: str, op_type: str) -> None:
         self._label = label
         self._op_type = op_type
-        self._dtypes = dtypes
+        self._dtypes = native_dtypes(op_type)
 
     def __call__(
         self,

@@ -1,13 +1,15 @@
 """The ways in which an operator can run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
 
 from opwright.dtypes import usage_name
+from opwright.registry.node_types import kernel_name, native_dtypes, node_types
 from opwright.registry.options import Options
+from opwright.registry.values import attribute_values, dtype_name
 
 DOMAIN = "ai.opwright"
 
@@ -72,19 +74,37 @@ class PythonBackend(Backend):
 class NativeBackend(Backend):
     """A node of the C++ library, of the same name in the ai.opwright domain."""
 
+    op_type: str
+    family: str = field(init=False)
+    dtypes: tuple[str, ...] = ()
+    """By default, all that the node takes."""
     vectorised: bool = True
     half_inputs: tuple[int, ...] = ()
     """Inputs that stay in half precision where the rest of the graph is promoted."""
 
-    def isa(self, dtype: str, options: Options) -> str:
-        return options.isa.removesuffix("_bf16") if self.vectorised else "scalar"
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "family", node_types()[self.op_type].family)
+        object.__setattr__(self, "dtypes", self.dtypes or native_dtypes(self.op_type))
+
+    def target(self, options: Options) -> dict[str, str]:
+        """The attributes that tell a node which instructions it may use."""
+        if not self.vectorised:
+            return {"isa": "scalar"}
+        without = ",".join(f for f in options.cpu.features if f in options.disable)
+        return {"isa": options.isa, **({"without": without} if without else {})}
 
     def kernel_name(self, dtype: str, options: Options) -> str:
-        return usage_name(self.family, dtype, self.isa(dtype, options))
+        return kernel_name(self.op_type, (dtype,), tuple(self.target(options).items()))
 
-    def configure(self, node: ir.Node, dtype: str, options: Options) -> tuple[str, str, str | None]:
-        """Add this Session's attributes to a node; return its type and ISA, and a remark."""
-        return dtype, options.isa, None
+    def kernel_of(self, node: ir.Node, options: Options, **changed: str) -> str:
+        """The kernel that this node runs, or would run with some attributes changed."""
+        attributes = {**attribute_values(node), **changed, **self.target(options)}
+        scalars = ((k, v) for k, v in attributes.items() if isinstance(v, int | float | str))
+        return kernel_name(self.op_type, tuple(map(dtype_name, node.inputs)), tuple(scalars))
+
+    def configure(self, node: ir.Node, options: Options) -> str | None:
+        """Add this Session's attributes to a node, and return a remark on them."""
+        return None
 
     def obstacle(self, dtype: str, options: Options) -> str | None:
         if self.vectorised and options.isa == "scalar":
@@ -105,18 +125,10 @@ def _why_scalar(options: Options) -> str:
 
 
 def native_everywhere(
-    family: str,
-    dtypes: tuple[str, ...],
-    merit: str,
-    declines: Callable[[ir.Node], str | None] = _takes_any,
+    op_type: str, merit: str, declines: Callable[[ir.Node], str | None] = _takes_any
 ) -> tuple[Backend, ...]:
     """For an operator that only we compute accurately: without vectors it is still ours."""
-    shared: dict[str, Any] = {
-        "family": family,
-        "dtypes": dtypes,
-        "merit": merit,
-        "declines": declines,
-    }
+    shared: dict[str, Any] = {"op_type": op_type, "merit": merit, "declines": declines}
     return (
         NativeBackend(name="simd", **shared),
         NativeBackend(name="scalar", vectorised=False, last_resort=True, **shared),

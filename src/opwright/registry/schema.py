@@ -61,6 +61,8 @@ class Schema:
     op_type: str = ""
     """This and the domain are filled in on registration."""
     domain: str = ""
+    combinations: tuple[tuple[str, ...], ...] = ()
+    """The inputs' types that go together. If it is empty, all within the constraints do."""
 
     def types_of(self, parameter: Parameter) -> tuple[str, ...]:
         return self.type_constraints.get(parameter.type, (parameter.type,))
@@ -97,6 +99,16 @@ class Schema:
                 raise TypeError(
                     f"input {parameter.name} is {dtype} but {name} is {other}; cast one of them"
                 )
+        given = list(map(dtype_name, node.inputs))
+        if self.combinations and not any(
+            all(dtype in (None, taken) for dtype, taken in zip(given, types, strict=False))
+            for types in self.combinations
+        ):
+            shown = dict.fromkeys(f"({', '.join(t[: len(given)])})" for t in self.combinations)
+            raise TypeError(
+                f"the input types ({', '.join(filter(None, given))}) do not go together; "
+                f"use one of {', '.join(shown)}"
+            )
 
     def check_attributes(self, node: ir.Node) -> None:
         for attribute in self.attributes:

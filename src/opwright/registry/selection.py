@@ -2,9 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterable
+from itertools import product
 
 from opwright import _core, machine
 from opwright.arguments import text
+from opwright.dtypes import usage_name
 from opwright.output.tables import Table
 from opwright.registry import store
 from opwright.registry.backends import Backend, NativeBackend
@@ -13,7 +15,6 @@ from opwright.registry.options import Options
 from opwright.registry.tuning import Tuning, resolve_tuning
 
 PRECISIONS = ("exact", "bf16")
-_ISA_NAMES = ("scalar", "neon", "avx2", "avx512", "avx512_bf16")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,20 +81,23 @@ def make_options(
         raise ValueError(
             f"unknown backend {backend!r}; the known ones are {', '.join(sorted(backends))}"
         )
-    # Kernels of other CPUs count as known, so that one configuration serves a mixed fleet.
-    if options.disable and (unknown := options.disable - _names(options, _ISA_NAMES)):
-        raise ValueError(
-            f"cannot disable {', '.join(sorted(map(repr, unknown)))}; "
-            f"the known names are {', '.join(sorted(_names(options, [options.isa])))}"
-        )
+    if options.disable:
+        _check_disabled(options)
     return options
 
 
-def _names(options: Options, isas: Iterable[str]) -> set[str]:
-    views = [dataclasses.replace(options, isa=isa) for isa in isas]
-    names = set()
+def _check_disabled(options: Options) -> None:
+    names, elsewhere = set(options.cpu.features), set(_core.known_features())
     for operator in store.all_operators():
         names |= {fusion.name for fusion in operator.fusions}
         for backend in operator.backends:
-            names |= {n for d in backend.dtypes for view in views for n in backend.names(d, view)}
-    return names
+            names |= {name for dtype in backend.dtypes for name in backend.names(dtype, options)}
+            if isinstance(backend, NativeBackend):
+                pairs = product(backend.dtypes, _core.known_isas())
+                elsewhere |= {usage_name(backend.family, dtype, isa) for dtype, isa in pairs}
+    # What other CPUs have counts as known, so that one configuration serves a mixed fleet.
+    if unknown := options.disable - names - elsewhere:
+        raise ValueError(
+            f"cannot disable {', '.join(sorted(map(repr, unknown)))}; "
+            f"the known names are {', '.join(sorted(names))}"
+        )

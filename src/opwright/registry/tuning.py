@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TypeAlias
 
-from opwright import _core
 from opwright.arguments import whole_number
 from opwright.output.tables import Table
+from opwright.registry.node_types import node_types
 
 Tuning: TypeAlias = Mapping[str, int]
 
@@ -27,7 +27,11 @@ class TuningParameter:
 @cache
 def tuning_parameters() -> Table[TuningParameter]:
     """Every parameter that ``tuning=`` takes, with its default, range and meaning."""
-    rows = (TuningParameter(key, *row) for key, row in _core.tuning_parameters().items())
+    declared = {p.key: p for node_type in node_types().values() for p in node_type.tuning}
+    rows = (
+        TuningParameter(key, p.family, p.dtype, p.name, p.default, p.minimum, p.maximum, p.meaning)
+        for key, p in sorted(declared.items())
+    )
     return Table(TuningParameter, rows)
 
 

@@ -5,16 +5,11 @@ import onnx_ir as ir
 from opwright import _core
 from opwright.dtypes import Array, kernel_ready
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import dtype_name, node_label
+from opwright.registry.values import node_label
 from opwright.rewrite.constants import constant, constant_tensor
 from opwright.runtime.plan import Settings, prepare
 
 _ABSENT = -1
-_CONVERSIONS: dict[str | None, str] = {
-    "float32": "ToFloat32",
-    "float16": "ToFloat16",
-    "bfloat16": "ToBFloat16",
-}
 
 
 def _is_step(node: ir.Node) -> bool:
@@ -24,7 +19,7 @@ def _is_step(node: ir.Node) -> bool:
 
 
 def _conversion(cast: ir.Node) -> _core.Node:
-    return _core.Node(_CONVERSIONS[dtype_name(cast.outputs[0])], {}, node_label(cast))
+    return _core.Node("Convert", {"to": cast.attributes["to"].as_int()}, node_label(cast))
 
 
 def direct_plan(graph: ir.Graph, settings: Settings) -> _core.DirectPlan:
@@ -34,7 +29,7 @@ def direct_plan(graph: ir.Graph, settings: Settings) -> _core.DirectPlan:
     for node in nodes:
         native, absorbed = prepare(node, settings) if node.domain else (_conversion(node), set())
         inputs = [None if i in absorbed else value for i, value in enumerate(node.inputs)]
-        steps.append((native, inputs))
+        steps.append((native, inputs, [bool(value.name) for value in node.outputs]))
         for value in inputs:
             if (
                 value is not None
@@ -43,12 +38,12 @@ def direct_plan(graph: ir.Graph, settings: Settings) -> _core.DirectPlan:
             ):
                 # A view would keep the whole model alive.
                 constants[value] = kernel_ready(array.copy())
-    values = (*graph.inputs, *constants, *(value for node in nodes for value in node.outputs))
+    values = (*graph.inputs, *constants, *(v for node in nodes for v in node.outputs if v.name))
     slots: dict[ir.Value | None, int] = {None: _ABSENT, **{v: i for i, v in enumerate(values)}}
     return _core.DirectPlan(
         [value.name or "" for value in graph.inputs],
         list(constants.values()),
-        [(native, [slots[value] for value in inputs]) for native, inputs in steps],
+        [(native, [slots[v] for v in inputs], wanted) for native, inputs, wanted in steps],
         {value.name or "": slots[value] for value in graph.outputs},
         settings.threads,
     )

@@ -17,6 +17,7 @@ from opwright.graph.load import fix_names
 from opwright.graph.weights import Blobs
 from opwright.machine import library_path
 from opwright.registry.backends import DOMAIN
+from opwright.registry.node_types import hosted_name
 from opwright.registry.values import dtype_name
 from opwright.rewrite.private import forget_model_bytes
 from opwright.runtime.handover import Handover
@@ -98,14 +99,14 @@ def hosted_plan(model: ir.Model, settings: Settings) -> HostedPlan:
 def _hand_over(node: ir.Node, settings: Settings) -> _core.PreparedHandle:
     """Pack a node's weights here, and take them out of the graph, so that they are held once."""
     native, absorbed = prepare(node, settings)
+    node.op_type = hosted_name(node.op_type, list(map(dtype_name, node.inputs)))
     for index in absorbed:
         value = node.inputs[index]
         assert value is not None
-        node.replace_input_with(index, node.inputs[0])  # a stand-in that is never read
+        node.replace_input_with(index, None)
         edit.prune(edit.release(value))
     handle = _core.PreparedHandle(native, settings.threads)
     node.attributes["prepared"] = ir.AttrInt64("prepared", handle.id)
-    node.op_type = _core.hosted_name(node.op_type)
     return handle
 
 

@@ -43,12 +43,12 @@ def prepare(node: ir.Node, settings: Settings) -> tuple[_core.Node, set[int]]:
                 f"{node_label(node)}: attribute {name!r} must be a single number or string"
             )
     native = _core.Node(node.op_type, {**attributes, **settings.tuning}, node_label(node))
-    absorbed = set()
     # The first input always stays: ONNX Runtime tells a node's type by it.
-    for index, value in enumerate(node.inputs[1:], start=1):
-        array = constant(value)
+    constants = [None, *map(constant, node.inputs[1:])]
+    for index, array in enumerate(constants):
         if array is not None and array.dtype.name not in SHORT_NAMES:
-            raise TypeError(f"{node_label(node)}: input {index} is {array.dtype}, not a float")
-        if array is not None and native.absorb(index, kernel_ready(array)):
-            absorbed.add(index)
-    return native, absorbed
+            raise TypeError(
+                f"{node_label(node)}: input {index} is {array.dtype}; no kernel takes that"
+            )
+    offered = tuple(None if array is None else kernel_ready(array) for array in constants)
+    return native, set(native.absorb(offered))

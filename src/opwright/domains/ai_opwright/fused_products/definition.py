@@ -5,43 +5,18 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opwright import _core
-from opwright.domains.ai_opwright.fused_products import neighbours
+from opwright.domains.ai_opwright.fused_products import cases, neighbours, reference
 from opwright.domains.ai_opwright.fused_products.fusions import GEMM_FUSIONS, MATMUL_FUSIONS
 from opwright.domains.standard.gelu.spellings import emit_gelu
-from opwright.domains.standard.gemm.arrays import DTYPES
-from opwright.domains.standard.gemm.backends import BACKENDS
+from opwright.domains.standard.gemm.backends import backends
 from opwright.extending.register import register_operator
 from opwright.registry.backends import DOMAIN
-from opwright.registry.operator import Memory
-from opwright.registry.schema import Attribute, Parameter, Schema
+from opwright.registry.native import native_memory, native_schema
 from opwright.registry.shape_rule import Dim, Shape, ShapeContext
 from opwright.registry.values import dtype_name, shape_of
 from opwright.rewrite.emitter import Emitter
 
-
-def _schema(description: str, *attributes: Attribute) -> Schema:
-    return Schema(
-        description=f"{description} B may be half precision where the rest is float32.",
-        inputs=(
-            Parameter("A", "T"),
-            Parameter("B", "W"),
-            Parameter("C", "T", "broadcasts to the result", optional=True),
-        ),
-        outputs=(Parameter("Y", "T"),),
-        type_constraints={"T": DTYPES, "W": DTYPES},
-        attributes=(
-            *attributes,
-            Attribute("activation", "string", "", "applied last", allowed=("", "gelu")),
-            Attribute(
-                "precision",
-                "string",
-                "exact",
-                "bf16 lets A and B round to bfloat16",
-                allowed=("exact", "bf16"),
-            ),
-        ),
-    )
+_MIXED = "B may be half precision where the rest is float32."
 
 
 def _gemm_shape(context: ShapeContext) -> Shape:
@@ -94,11 +69,20 @@ def _gemm_of_any_rank(
     return product if c is None or beta == 0 else g.Add(product, g.Mul(c, beta))
 
 
+def _finish(
+    g: Emitter, total: ir.Value, like: ir.Value, activation: str, residual: ir.Value | None
+) -> ir.Value:
+    if activation:
+        total = emit_gelu(g, total, like=like) if activation == "gelu" else g.Relu(total)
+    return total if residual is None else g.Add(total, residual)
+
+
 def _decompose_gemm(
     g: Emitter,
     a: ir.Value,
     b: ir.Value,
     c: ir.Value | None = None,
+    residual: ir.Value | None = None,
     *,
     activation: str,
     precision: str,
@@ -109,7 +93,7 @@ def _decompose_gemm(
         product = g.Gemm(*filter(None, (a, b, c)), **attributes)
     else:
         product = _gemm_of_any_rank(g, a, b, c, **attributes)
-    return emit_gelu(g, product, like=b) if activation else product
+    return _finish(g, product, b, activation, residual)
 
 
 def _decompose_matmul(
@@ -117,40 +101,43 @@ def _decompose_matmul(
     a: ir.Value,
     b: ir.Value,
     c: ir.Value | None = None,
+    residual: ir.Value | None = None,
     *,
     activation: str,
     precision: str,
 ) -> ir.Value:
     b = _like(g, b, a)
     total = g.MatMul(a, b) if c is None else g.Add(g.MatMul(a, b), c)
-    return emit_gelu(g, total, like=b) if activation else total
+    return _finish(g, total, b, activation, residual)
 
 
 register_operator(
     "Gemm",
     DOMAIN,
-    schema=_schema(
-        "The standard Gemm, then an activation.",
-        Attribute("alpha", "float", 1.0),
-        Attribute("beta", "float", 1.0),
-        Attribute("transA", "int", 0),
-        Attribute("transB", "int", 0),
-    ),
+    schema=native_schema("Gemm", f"The standard Gemm, then an activation, plus R. {_MIXED}"),
     shape_rule=_gemm_shape,
-    memory=Memory(per_worker=_core.SCRATCH_BYTES),
+    memory=native_memory("Gemm"),
+    reference=reference.gemm_reference,
+    error_bound=reference.gemm_error_bound,
     typed_by=1,
-    backends=BACKENDS,
+    backends=backends("Gemm"),
     fusions=GEMM_FUSIONS,
     decomposition=_decompose_gemm,
+    cases=cases.gemm_cases,
 )
 register_operator(
     "MatMul",
     DOMAIN,
-    schema=_schema("The standard MatMul, plus a bias, then an activation."),
+    schema=native_schema(
+        "MatMul", f"The standard MatMul plus C, then an activation, plus R. {_MIXED}"
+    ),
     shape_rule=_matmul_shape,
-    memory=Memory(per_worker=_core.SCRATCH_BYTES),
+    memory=native_memory("MatMul"),
+    reference=reference.matmul_reference,
+    error_bound=reference.matmul_error_bound,
     typed_by=1,
-    backends=BACKENDS,
+    backends=backends("MatMul"),
     fusions=(*MATMUL_FUSIONS, *neighbours.FUSIONS),
     decomposition=_decompose_matmul,
+    cases=cases.matmul_cases,
 )

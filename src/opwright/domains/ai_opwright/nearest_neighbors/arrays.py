@@ -1,12 +1,12 @@
 import numpy.typing as npt
 
 from opwright.arguments import whole_number
-from opwright.domains.com_microsoft.cdist.arrays import DTYPES, metric_attributes
+from opwright.domains.com_microsoft.cdist.arrays import metric_attributes
 from opwright.dtypes import Array
 from opwright.registry.array_kernel import ArrayKernel
 from opwright.registry.tuning import Tuning
 
-_kernel = ArrayKernel("knn", "NearestNeighbors", DTYPES)
+_kernel = ArrayKernel("knn", "NearestNeighbors")
 
 
 def knn(

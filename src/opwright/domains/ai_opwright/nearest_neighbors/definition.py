@@ -1,34 +1,18 @@
-import dataclasses
-
 import onnx_ir as ir
 
-from opwright import _core
 from opwright.domains.ai_opwright.nearest_neighbors.cases import cases
 from opwright.domains.ai_opwright.nearest_neighbors.fusions import FUSIONS
 from opwright.domains.ai_opwright.nearest_neighbors.reference import error_bound, reference
 from opwright.domains.com_microsoft.cdist import signature as cdist
-from opwright.domains.com_microsoft.cdist.arrays import DTYPES
 from opwright.extending.register import register_operator
 from opwright.registry.backends import DOMAIN, native_everywhere
-from opwright.registry.operator import Memory
-from opwright.registry.schema import Attribute, Parameter
+from opwright.registry.native import native_memory, native_schema
 from opwright.registry.shape_rule import Shape, ShapeContext
 from opwright.rewrite.emitter import Emitter
 
-_METRIC, _P = cdist.SCHEMA.attributes
-
-SCHEMA = dataclasses.replace(
-    cdist.SCHEMA,
-    description="CDist followed by TopK of the smallest, without the matrix of all distances.",
-    outputs=(
-        Parameter("Distances", "T", "nearest first, as [M, k]"),
-        Parameter("Indices", "int64", "rows of B, the lower one first in a tie, as [M, k]"),
-    ),
-    attributes=(
-        Attribute("k", "int", description="how many neighbours", required=True),
-        dataclasses.replace(_METRIC, default="euclidean"),
-        _P,
-    ),
+SCHEMA = native_schema(
+    "NearestNeighbors",
+    "CDist followed by TopK of the smallest, without the matrix of all distances.",
 )
 
 
@@ -50,11 +34,11 @@ register_operator(
     DOMAIN,
     schema=SCHEMA,
     shape_rule=_shape_rule,
-    memory=Memory(per_worker=_core.SCRATCH_BYTES),
+    memory=native_memory("NearestNeighbors"),
     reference=reference,
     error_bound=error_bound,
     backends=native_everywhere(
-        "knn", DTYPES, "selects while it computes, accurately far from the origin"
+        "NearestNeighbors", "selects while it computes, accurately far from the origin"
     ),
     fusions=FUSIONS,
     decomposition=_decompose,

@@ -2,10 +2,11 @@ import numpy.typing as npt
 
 from opwright.dtypes import Array
 from opwright.registry.array_kernel import ArrayKernel
+from opwright.registry.node_types import native_dtypes
 from opwright.registry.tuning import Tuning
 
-DTYPES = ("float32", "float64", "float16", "bfloat16")
-_kernel = ArrayKernel("bias_gelu", "BiasGelu", DTYPES)
+DTYPES = native_dtypes("BiasGelu")
+_kernel = ArrayKernel("bias_gelu", "BiasGelu")
 
 
 def bias_gelu(

@@ -1,6 +1,5 @@
 import onnx_ir as ir
 
-from opwright.domains.com_microsoft.bias_gelu.arrays import DTYPES
 from opwright.domains.com_microsoft.bias_gelu.cases import cases
 from opwright.domains.com_microsoft.bias_gelu.fusions import FUSIONS
 from opwright.domains.com_microsoft.bias_gelu.reference import error_bound, reference
@@ -8,21 +7,12 @@ from opwright.domains.standard.gelu.gradient import gelu_slope
 from opwright.domains.standard.gelu.spellings import emit_gelu
 from opwright.extending.register import register_operator
 from opwright.registry.backends import OnnxRuntimeBackend, native_everywhere
-from opwright.registry.operator import Memory
-from opwright.registry.schema import Parameter, Schema
+from opwright.registry.native import native_memory, native_schema
 from opwright.registry.shape_rule import Shape, ShapeContext
 from opwright.rewrite.backward import Backward
 from opwright.rewrite.emitter import Emitter
 
-SCHEMA = Schema(
-    description="The exact (erf) GELU of A + B. The bias does not broadcast.",
-    inputs=(
-        Parameter("A", "T", "the input, of rank 1 or more"),
-        Parameter("B", "T", "the bias, as long as the last dimension of A"),
-    ),
-    outputs=(Parameter("C", "T", "the result, shaped like A"),),
-    type_constraints={"T": DTYPES},
-)
+SCHEMA = native_schema("BiasGelu", "The exact (erf) GELU of A + B. The bias does not broadcast.")
 
 
 def _shape_rule(context: ShapeContext) -> Shape:
@@ -49,12 +39,12 @@ register_operator(
     "com.microsoft",
     schema=SCHEMA,
     shape_rule=_shape_rule,
-    memory=Memory(),
+    memory=native_memory("BiasGelu"),
     gradient=_gradient,
     reference=reference,
     error_bound=error_bound,
     backends=(
-        *native_everywhere("bias_gelu", DTYPES, "one pass, and accurate in the negative tail"),
+        *native_everywhere("BiasGelu", "one pass, and accurate in the negative tail"),
         OnnxRuntimeBackend(family="bias_gelu", dtypes=("float32", "float16"), last_resort=True),
     ),
     fusions=FUSIONS,

@@ -3,10 +3,11 @@ import numpy.typing as npt
 from opwright.arguments import real_number, text
 from opwright.dtypes import Array
 from opwright.registry.array_kernel import ArrayKernel
+from opwright.registry.node_types import native_dtypes
 from opwright.registry.tuning import Tuning
 
-DTYPES = ("float32", "float64")
-_kernel = ArrayKernel("cdist", "CDist", DTYPES)
+DTYPES = native_dtypes("CDist")
+_kernel = ArrayKernel("cdist", "CDist")
 
 
 def metric_attributes(metric: str, p: float | None) -> dict[str, int | float | str]:

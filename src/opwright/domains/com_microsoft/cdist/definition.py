@@ -1,6 +1,5 @@
 import onnx_ir as ir
 
-from opwright import _core
 from opwright.domains.com_microsoft.cdist.arrays import DTYPES
 from opwright.domains.com_microsoft.cdist.cases import cases
 from opwright.domains.com_microsoft.cdist.decomposition import decompose
@@ -10,7 +9,7 @@ from opwright.domains.com_microsoft.cdist.reference import error_bound, referenc
 from opwright.domains.com_microsoft.cdist.signature import SCHEMA, shape_rule
 from opwright.extending.register import register_operator
 from opwright.registry.backends import OnnxRuntimeBackend, native_everywhere
-from opwright.registry.operator import Memory
+from opwright.registry.native import native_memory
 
 
 def _unknown_to_onnxruntime(node: ir.Node) -> str | None:
@@ -27,13 +26,13 @@ register_operator(
     "com.microsoft",
     schema=SCHEMA,
     shape_rule=shape_rule,
-    memory=Memory(per_worker=_core.SCRATCH_BYTES),
+    memory=native_memory("CDist"),
     gradient=gradient,
     reference=reference,
     error_bound=error_bound,
     backends=(
         *native_everywhere(
-            "cdist", DTYPES, "subtracts before it squares, so it is accurate far from the origin"
+            "CDist", "subtracts before it squares, so it is accurate far from the origin"
         ),
         OnnxRuntimeBackend(
             family="cdist",

@@ -31,8 +31,7 @@ register_operator(
     backends=(
         NativeBackend(
             name="scalar",
-            family="erf",
-            dtypes=("float64",),
+            op_type="Erf",
             vectorised=False,
             merit="ONNX Runtime lacks it in float64",
         ),

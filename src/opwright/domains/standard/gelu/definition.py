@@ -24,6 +24,6 @@ register_operator(
     gradient=gradient,
     reference=reference,
     error_bound=error_bound,
-    backends=native_everywhere("gelu", ("float64",), "ONNX Runtime lacks it in float64", _inexact),
+    backends=native_everywhere("Gelu", "ONNX Runtime lacks it in float64", _inexact),
     cases=_cases,
 )

@@ -3,10 +3,11 @@ import numpy.typing as npt
 from opwright.arguments import real_number
 from opwright.dtypes import Array
 from opwright.registry.array_kernel import ArrayKernel, to_array
+from opwright.registry.node_types import native_dtypes
 from opwright.registry.tuning import Tuning
 
-DTYPES = ("float32", "float16", "bfloat16")
-_kernel = ArrayKernel("gemm", "Gemm", DTYPES)
+DTYPES = native_dtypes("Gemm")
+_kernel = ArrayKernel("gemm", "Gemm")
 
 
 def gemm(

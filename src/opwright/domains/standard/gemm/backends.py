@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from opwright.domains.standard.gemm.arrays import DTYPES
 from opwright.registry.backends import Backend, NativeBackend, OnnxRuntimeBackend
 from opwright.registry.options import Options
 from opwright.registry.values import dtype_name, shape_of
@@ -18,24 +17,22 @@ _PANEL = 32  # columns, on the widest vectors
 
 @dataclass(frozen=True, kw_only=True)
 class _ProductBackend(NativeBackend):
-    def isa(self, dtype: str, options: Options) -> str:
-        return options.isa if dtype == "bfloat16" else super().isa(dtype, options)
-
-    def configure(self, node: ir.Node, dtype: str, options: Options) -> tuple[str, str, str | None]:
-        isa, in_hardware = options.isa, options.isa == "avx512_bf16"
+    def configure(self, node: ir.Node, options: Options) -> str | None:
+        dtype = dtype_name(node.inputs[_WEIGHTS])
         asked = "bf16" in (options.precision, node.attributes.get_string("precision", "exact"))
-        if dtype == "bfloat16":
-            if not asked and not _is_bfloat16(node.inputs[0]):
-                remark = "A stays float32; precision='bf16' would round it, and be faster"
-                return dtype, isa.removesuffix("_bf16"), remark if in_hardware else None
-            node.attributes["precision"] = ir.AttrString("precision", "bf16")
-            return dtype, isa, None
-        if dtype != "float32" or not asked:
-            return dtype, isa, None
-        if not in_hardware:
-            return dtype, isa, f"precision='bf16' is not used: on {isa} it would be no faster"
+        exact, rounded = (self.kernel_of(node, options, precision=p) for p in ("exact", "bf16"))
+        if dtype == "bfloat16" and (asked or _is_bfloat16(node.inputs[0])):
+            remark = None
+        elif dtype == "bfloat16" and rounded != exact:
+            return "A stays float32; precision='bf16' would round it, and be faster"
+        elif dtype != "float32" or not asked:
+            return None
+        elif rounded == exact:
+            return f"precision='bf16' is not used: on {exact.split('.')[-1]} it would be no faster"
+        else:
+            remark = "precision='bf16' rounds its operands to bfloat16"
         node.attributes["precision"] = ir.AttrString("precision", "bf16")
-        return "bfloat16", isa, "precision='bf16' rounds its operands to bfloat16"
+        return remark
 
 
 def _is_bfloat16(value: ir.Value | None) -> bool:
@@ -104,24 +101,27 @@ def _too_narrow(dtype: str | None, depth: int, width: int) -> bool:
     return False
 
 
-BACKENDS: tuple[Backend, ...] = (
-    _ProductBackend(
-        name="simd",
-        family="gemm",
-        dtypes=DTYPES,
-        half_inputs=(_WEIGHTS,),
-        merit="a vector kernel for this type, which packs constant weights once",
-        declines=_better_in_onnxruntime,
-    ),
-    NativeBackend(
-        name="portable",
-        family="gemm",
-        dtypes=("float16",),
-        vectorised=False,
-        half_inputs=(_WEIGHTS,),
-        on_request=True,
-        merit="asked for by name",
-        warning="the portable float16 backend is far slower than promoting to float32",
-    ),
-)
-WITH_ONNXRUNTIME = (*BACKENDS, OnnxRuntimeBackend(family="gemm", dtypes=("float32",)))
+def backends(op_type: str) -> tuple[Backend, ...]:
+    return (
+        _ProductBackend(
+            name="simd",
+            op_type=op_type,
+            half_inputs=(_WEIGHTS,),
+            merit="a vector kernel for this type, which packs constant weights once",
+            declines=_better_in_onnxruntime,
+        ),
+        NativeBackend(
+            name="portable",
+            op_type=op_type,
+            dtypes=("float16",),
+            vectorised=False,
+            half_inputs=(_WEIGHTS,),
+            on_request=True,
+            merit="asked for by name",
+            warning="the portable float16 backend is far slower than promoting to float32",
+        ),
+    )
+
+
+def with_onnxruntime(op_type: str) -> tuple[Backend, ...]:
+    return *backends(op_type), OnnxRuntimeBackend(family="gemm", dtypes=("float32",))

@@ -1,11 +1,10 @@
 import numpy.typing as npt
 
-from opwright.domains.standard.gemm.arrays import DTYPES
 from opwright.dtypes import Array
 from opwright.registry.array_kernel import ArrayKernel
 from opwright.registry.tuning import Tuning
 
-_kernel = ArrayKernel("matmul", "MatMul", DTYPES)
+_kernel = ArrayKernel("matmul", "MatMul")
 
 
 def matmul(

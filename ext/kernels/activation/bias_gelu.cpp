@@ -1,0 +1,65 @@
+#include "kernels/activation/bias_gelu.h"
+
+#include "kernels/activation/gelu.h"
+#include "simd/half.h"
+
+namespace ow::OW_ISA {
+namespace {
+
+// Rows are ignored: x is one long run, so short rows fill whole vectors too. A step that crosses
+// the end of a row reads its bias from a seam, in which the bias wraps around.
+template <class Stored>
+void bias_gelu(const void* input, const void* bias_data, void* output, int64_t width, int64_t begin,
+               int64_t end) {
+  using T = Wide<Stored>;
+  constexpr int N = kGeluGroup;
+  constexpr int kLanes = Vec<T>::lanes;
+  constexpr int kStep = N * kLanes;
+  const Stored* x = static_cast<const Stored*>(input) + begin;
+  const Stored* bias = static_cast<const Stored*>(bias_data);
+  Stored* y = static_cast<Stored*>(output) + begin;
+  int64_t count = end - begin;
+  int64_t column = begin % width;
+
+  Stored seam[2 * kStep];
+  const int64_t seam_start = width > kStep ? width - kStep : 0;
+  const bool crosses = column + count > width && (width % kStep != 0 || column % kStep != 0);
+  if (crosses) {
+    for (int64_t i = 0, from = seam_start; i < 2 * kStep; ++i) {
+      seam[i] = bias[from];
+      if (++from == width) from = 0;
+    }
+  }
+  const int64_t first_in_seam = crosses ? seam_start : width;
+  const auto bias_at = [&](int64_t at) {
+    return at >= first_in_seam ? seam + (at - seam_start) : bias + at;
+  };
+
+  const int64_t advance = kStep % width;
+  const auto next = [&]() OW_INLINE_LAMBDA {
+    const Stored* b = bias_at(column);
+    auto z = OW_EACH(load_wide(x + i * kLanes) + load_wide(b + i * kLanes));
+    x += kStep;
+    column += advance;
+    if (column >= width) column -= width;
+    return z;
+  };
+  gelu_of_each(count / kStep, next, [&](const Group<T, N>& result) OW_INLINE_LAMBDA {
+    OW_UNROLLED
+    for (int i = 0; i < N; ++i, y += kLanes) store_narrow(y, result[i]);
+  });
+
+  count %= kStep;
+  const Stored* b = bias_at(column);
+  for (int at = 0; at < count; at += kLanes) {
+    const int n = count - at < kLanes ? count - at : kLanes;
+    store_narrow(y + at, gelu(Group<T, 1>{load_wide(x + at, n) + load_wide(b + at, n)})[0], n);
+  }
+}
+
+}  // namespace
+
+constinit const BiasGeluKernels bias_gelu_kernels{bias_gelu<Float16>, bias_gelu<BFloat16>,
+                                                  bias_gelu<float>, bias_gelu<double>};
+
+}  // namespace ow::OW_ISA

@@ -1,0 +1,69 @@
+// Computes any rectangle of a distance matrix block by block, in one worker's scratch.
+// The path and the arithmetic follow from the whole shape, so no way of cutting it changes a bit.
+#pragma once
+
+#include "nodes/distance/distance_node.h"
+#include "runtime/range.h"
+
+namespace ow {
+
+inline constexpr int64_t kLargestDistanceBlock = 256 << 10;  // bytes
+inline constexpr int64_t kMostBlockColumns = 2048;
+inline constexpr double kMostTaskCycles = 3e7;  // an interrupt waits for the task in hand
+
+// Takes distances that are stored nowhere else, a few rows at a time and in rising column order.
+template <class T>
+class DistanceReader {
+ public:
+  virtual void read(Range rows, Range columns, const T* values, int64_t stride) const = 0;
+
+ protected:
+  ~DistanceReader() = default;
+};
+
+template <class T>
+class DistanceBlocks {
+ public:
+  DistanceBlocks(const DistanceSettings& settings, const Tensor& a, const Tensor& b);
+
+  // Fills that rectangle of the [M, K] matrix.
+  void write(Range rows, Range columns, T* matrix) const {
+    compute(rows, columns, matrix, nullptr);
+  }
+  // The same values, except that the square root of Finish::root is left to the reader.
+  void stream(Range rows, Range columns, const DistanceReader<T>& reader) const {
+    compute(rows, columns, nullptr, &reader);
+  }
+
+  const DistanceKernels<T>& kernels() const { return kernels_; }
+  int64_t rows() const { return a_.count; }
+  int64_t columns() const { return b_.count; }
+
+  // For cutting the matrix into tasks.
+  int workers(const Parallel& parallel) const;
+  int64_t row_step() const { return packs_ ? kernels_.tile_rows : kernels_.group; }
+  int64_t column_step() const { return packs_ ? kernels_.tile_columns : kernels_.group; }
+  int64_t width() const { return width_; }
+  int64_t most_rows() const;           // that one rectangle may have
+  double cycles_per_distance() const;  // a rough figure
+
+ private:
+  struct Scratch;
+
+  void compute(Range rows, Range columns, T* matrix, const DistanceReader<T>* reader) const;
+  Rows<T> stage(Rows<T> input, Range rows, Range features, UnitScale<T>* scales, T* copy) const;
+  void finish_minkowski(Range rows, Range columns, T* values, int64_t stride) const;
+
+  const DistanceKernels<T>& kernels_;
+  const Metric& metric_;
+  const DistanceTuning& tuning_;
+  Rows<T> a_;
+  Rows<T> b_;
+  int64_t features_;
+  bool packs_;
+  int64_t depth_;   // features in a block
+  int64_t width_;   // rows of B in a block
+  int64_t height_;  // rows of A in a strip
+};
+
+}  // namespace ow

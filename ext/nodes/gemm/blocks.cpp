@@ -1,0 +1,315 @@
+#include "nodes/gemm/blocks.h"
+
+#include <algorithm>
+#include <string>
+
+#include "runtime/errors.h"
+#include "runtime/parallel.h"
+
+namespace ow::gemm {
+namespace {
+
+// The scratch holds packed A, one packed strip of B, and sums.
+constexpr int64_t kRowsBytes = 384 << 10;
+constexpr int64_t kStripBytes = kMostRepackDepth * kStripPanels * kWidestPanel * sizeof(float);
+constexpr int64_t kSumsBytes = kScratchBytes - kRowsBytes - kStripBytes;
+
+// Of one rectangle, whatever scratch could hold.
+constexpr int64_t kMostColumns = 1 << 24;
+
+// Keeps the rows of sums out of each other's cache sets.
+constexpr int64_t kSkew = 16;
+
+// Tiles of up to this many rows read several panels at once.
+constexpr int kShortTile = 3;
+
+int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
+
+Route choose_route(const Method& method, const Product& product) {
+  if (product.panels.data) return Route::panels;
+  const Operand& b = product.b;
+
+  // Packing B costs the same for any number of rows. Adding up the lanes of dots costs for each.
+  const bool few_for_dots = product.rows <= std::min<int64_t>(product.depth / 12, 56);
+  if (b.depth_stride == 1 && (few_for_dots || suits_dots(product.columns, product.depth))) {
+    return Route::dots;
+  }
+  if (!method.in_place || b.line_stride != 1) return Route::repack;
+
+  // Rows of B that lie pages apart share cache sets, and are gone when a second tile wants them.
+  const bool collides = b.depth_stride * size_of(b.dtype) % 2048 == 0;
+  const int most_rows = collides ? method.in_place->most_rows : 24;
+  return product.rows <= most_rows ? Route::in_place : Route::repack;
+}
+
+int64_t deepest_pass(Route route, const Method& method, const Product& product) {
+  if (route == Route::repack) return method.blocking.repack_depth;
+  if (route != Route::in_place) return method.blocking.panel_depth;
+
+  // Each row of B is a stream of its own, unless rows are so short that they make one.
+  // A few streams come from memory fastest; from cache, fewer passes matter more.
+  if (product.columns <= 128) return method.blocking.repack_depth;
+  const bool cached = product.columns * product.depth * size_of(product.b.dtype) <= 4 << 20;
+  if (cached) return 64;
+  return product.rows <= method.in_place->most_rows ? 8 : 16;
+}
+
+Finish finish_for(const GemmKernels& kernels, DType result) {
+  if (result == DType::f32) return kernels.finish.f32;
+  if (result == DType::f16) return kernels.finish.f16;
+  if (result == DType::bf16) return kernels.finish.bf16;
+  throw TypeError(std::string("no product has a result of ") + long_name(result));
+}
+
+Epilogue from(Epilogue epilogue, int64_t row, int64_t column) {
+  const int64_t size = size_of(epilogue.dtype);
+  epilogue = further_on(epilogue, row * epilogue.y_stride + column);
+  if (epilogue.c) {
+    epilogue.c = static_cast<const char*>(epilogue.c) +
+                 (row * epilogue.c_row_stride + column * epilogue.c_column_stride) * size;
+  }
+  return epilogue;
+}
+
+}  // namespace
+
+int64_t panel_bytes(const GemmKernels& kernels, const PanelFormat& format, int64_t depth) {
+  return round_up(depth, format.depth_per_row) * kernels.panel_columns * size_of(format.dtype);
+}
+
+bool suits_dots(int64_t columns, int64_t depth) {
+  return columns <= 2 * kDotColumns && depth >= 64;
+}
+
+// One block of depth over one rectangle, whose rows are cut into tiles of nearly equal height.
+struct Blocks::Pass {
+  const Product& product;
+  Range rows;
+  Range columns;
+  Range depth;
+  int tiles;
+  int height;  // of the shortest tile
+  int taller;  // how many tiles have one row more
+
+  float* packed_rows;
+  char* packed_strip;
+  float* sums;  // of the rectangle between passes; of a strip where there is one pass
+  int64_t sums_stride;
+
+  int height_of(int tile) const { return height + (tile < taller); }
+  bool last() const { return depth.end() == product.depth; }
+};
+
+// B as tiles read it, and what they prefetch meanwhile.
+struct Blocks::Source {
+  const Tiles* tiles;
+  int width;  // of a panel
+  int span;   // panels that one tile takes before the next tile does
+  Walk b;
+  Walk ahead;
+  int prefetching_tiles;
+  int64_t ahead_tile_bytes;  // from one tile's share of the prefetching to the next's
+
+  // The first tile prefetches that many bytes beyond all that it reads.
+  static Source prefetching_along(const Tiles* tiles, int width, const Walk& b, int64_t distance) {
+    return {tiles, width, kStripPanels, b, {b.first + distance, b.step, b.panel_bytes}, 1, 0};
+  }
+
+  void skip(int64_t panels) {
+    b.first += panels * b.panel_bytes;
+    ahead.first += panels * ahead.panel_bytes;
+  }
+};
+
+Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& product)
+    : kernels_(kernels),
+      method_(method),
+      finish_(finish_for(kernels, product.epilogue.dtype)),
+      route_(choose_route(method, product)),
+      tiles_(route_ == Route::dots ? method.dots : method.kept.tiles),
+      strip_(kStripPanels * kernels.panel_columns),
+      column_step_(product.rows <= kShortTile ? strip_ : strip_ / 2) {
+  const int64_t passes =
+      std::max<int64_t>(1, divide_up(product.depth, deepest_pass(route_, method, product)));
+  depth_ = round_up(std::max<int64_t>(1, divide_up(product.depth, passes)),
+                    route_ == Route::in_place ? 4 : kChunkWords * method.depth_per_word);
+  row_words_ = round_up(depth_ / method_.depth_per_word, kChunkWords);
+  one_pass_ = passes == 1;
+}
+
+int64_t Blocks::most_rows() const {
+  // Packed A should stay in the L2 cache, but each block of rows repacks B anew.
+  const int64_t bytes =
+      route_ == Route::repack ? kRowsBytes : std::min(kRowsBytes, kernels_.cache_bytes * 3 / 8);
+  const int64_t rows = std::min<int64_t>(bytes / (4 * row_words_), method_.blocking.most_rows);
+  return rows / row_step() * row_step();
+}
+
+int64_t Blocks::most_columns(int64_t rows) const {
+  const int64_t row_bytes = kSumsBytes / rows;
+  return (one_pass_ ? kMostColumns : row_bytes / size_of(method_.accumulator) - kSkew) / strip_ *
+         strip_;
+}
+
+void Blocks::compute(const Product& product, Range rows, Range columns, char* scratch) const {
+  const int count = rows.count, tiles = (count - 1) / tiles_->most_rows + 1;
+  Pass pass{.product = product,
+            .rows = rows,
+            .columns = columns,
+            .depth = {0, 0},
+            .tiles = tiles,
+            .height = count / tiles,
+            .taller = count % tiles,
+            .packed_rows = reinterpret_cast<float*>(scratch),
+            .packed_strip = scratch + kRowsBytes,
+            .sums = reinterpret_cast<float*>(scratch + kRowsBytes + kStripBytes),
+            .sums_stride = one_pass_ ? strip_ : round_up(columns.count, strip_) + kSkew};
+  do {
+    pass.depth = {pass.depth.end(), std::min(depth_, product.depth - pass.depth.end())};
+    pack_rows(pass);
+    sweep(pass);
+  } while (!pass.last());
+}
+
+void Blocks::sweep(const Pass& pass) const {
+  const Range& all = pass.columns;
+  if (route_ == Route::repack) {
+    for (int64_t first = all.first; first < all.end(); first += strip_) {
+      const Range strip{first, std::min(strip_, all.end() - first)};
+      multiply(pass, repacked(pass, strip), strip);
+    }
+    return;
+  }
+  // Whole panels go in one run, unless their sums should reach the epilogue while still in cache.
+  Source b = source(pass);
+  const int64_t whole = all.count / b.width;
+  const bool in_strips = pass.last() && !writes_y(pass.product.epilogue);
+  const int64_t run = in_strips ? strip_ / b.width : whole;
+  for (int64_t panel = 0; panel < whole; panel += run) {
+    const int64_t panels = std::min(run, whole - panel);
+    multiply(pass, b, {all.first + panel * b.width, panels * b.width});
+    b.skip(panels);
+  }
+  const Range rest{all.first + whole * b.width, all.count - whole * b.width};
+  // In place, a tile would read past the end of B.
+  if (rest.count > 0) multiply(pass, route_ == Route::in_place ? repacked(pass, rest) : b, rest);
+}
+
+// Whether tiles can do all of the epilogue by themselves.
+bool Blocks::writes_y(const Epilogue& e) const {
+  return route_ != Route::dots && e.dtype == DType::f32 && e.activation == Activation::none &&
+         !e.residual && e.alpha == 1 &&
+         (!e.c || (e.beta == 1 && e.c_row_stride == 0 && e.c_column_stride == 1));
+}
+
+void Blocks::pack_rows(const Pass& pass) const {
+  for (int tile = 0, row = 0; tile < pass.tiles; row += pass.height_of(tile++)) {
+    method_.pack_rows(from(pass.product.a, pass.rows.first + row, pass.depth.first),
+                      pass.height_of(tile), pass.depth.count, pass.packed_rows + row * row_words_);
+  }
+}
+
+Blocks::Source Blocks::source(const Pass& pass) const {
+  const Product& product = pass.product;
+  const int width = route_ == Route::dots ? kDotColumns : kernels_.panel_columns;
+
+  const int64_t size = size_of(product.b.dtype);
+  const int64_t row_bytes = width * size;
+  const auto in_b = [&] {
+    return static_cast<const char*>(from(product.b, pass.columns.first, pass.depth.first).data);
+  };
+  if (route_ == Route::in_place) {
+    const Walk b{in_b(), product.b.depth_stride * size, row_bytes};
+    return Source::prefetching_along(method_.in_place, width, b, strip_ * sizeof(float));
+  }
+
+  Walk b;
+  int64_t step_depth;  // of one step ahead
+  int64_t step_bytes;
+  if (route_ == Route::dots) {
+    b = {in_b(), product.b.line_stride * size, product.b.line_stride * row_bytes};
+    step_depth = kChunkWords * method_.depth_per_word;
+    step_bytes = step_depth * size;
+  } else {
+    const Panels& panels = product.panels;
+    step_depth = method_.kept.depth_per_row;
+    step_bytes = step_depth * row_bytes;
+    b = {panels.data + pass.columns.first / width * panels.panel_bytes +
+             pass.depth.first * row_bytes,
+         step_bytes, panels.panel_bytes};
+  }
+  if (route_ == Route::panels && pass.rows.count <= kShortTile) {
+    // Memory sets the pace, and each panel is a stream already.
+    return Source::prefetching_along(tiles_, width, b, 768);
+  }
+  // The tiles that share some panels each prefetch their part of the next ones.
+  const int64_t span_bytes = route_ == Route::dots ? 4 << 10 : 64 << 10;
+  const int fewest = route_ == Route::panels && pass.height <= kShortTile ? 2 : 1;
+  const int span = std::clamp<int64_t>(
+      span_bytes / std::max<int64_t>(1, row_bytes * pass.depth.count), fewest, strip_ / width);
+  const int64_t step = divide_up(step_bytes, pass.tiles);
+  return {tiles_,
+          width,
+          span,
+          b,
+          {b.first + span * b.panel_bytes, step, b.panel_bytes},
+          pass.tiles,
+          step * (pass.depth.count / step_depth)};
+}
+
+Blocks::Source Blocks::repacked(const Pass& pass, Range columns) const {
+  const PanelFormat& format = method_.transient;
+  const int width = kernels_.panel_columns;
+  const Operand b = from(pass.product.b, columns.first, pass.depth.first);
+  const int64_t bytes = panel_bytes(kernels_, format, pass.depth.count);
+  format.pack(b, columns.count, pass.depth.count, pass.packed_strip, bytes);
+
+  // The next strip is prefetched from B itself: by one tile, or else by each tile a column.
+  const int64_t size = size_of(b.dtype);
+  const Walk ahead{static_cast<const char*>(from(b, strip_, 0).data),
+                   b.depth_stride * format.depth_per_row * size, width * b.line_stride * size};
+  return {format.tiles,
+          width,
+          kStripPanels,
+          {pass.packed_strip, width * size_of(format.dtype) * format.depth_per_row, bytes},
+          ahead,
+          b.line_stride == 1 ? 1 : width,
+          b.line_stride * size};
+}
+
+void Blocks::multiply(const Pass& pass, const Source& source, Range columns) const {
+  const bool last = pass.last();
+  const Epilogue epilogue =
+      last ? from(pass.product.epilogue, pass.rows.first, columns.first) : Epilogue{};
+  const bool to_y = last && writes_y(epilogue) && columns.count % source.width == 0;
+  float* sums = pass.sums + (one_pass_ ? 0 : columns.first - pass.columns.first);
+  const int span = pass.tiles == 1 ? columns.count : source.span;
+  float* out = to_y ? static_cast<float*>(epilogue.y) : sums;
+  const float* bias = to_y ? static_cast<const float*>(epilogue.c) : nullptr;
+
+  Tile tile;
+  tile.depth = pass.depth.count;
+  tile.out_stride = to_y ? epilogue.y_stride : pass.sums_stride;
+  tile.earlier_stride = pass.sums_stride;
+  tile.b = source.b;
+  for (int panel = 0, column; (column = panel * source.width) < columns.count; panel += span) {
+    tile.columns = std::min<int>(span * source.width, columns.count - column);
+    tile.b.first = source.b.first + panel * source.b.panel_bytes;
+    tile.bias = bias ? bias + column : nullptr;
+    tile.ahead = source.ahead;
+    tile.ahead.first += panel * source.ahead.panel_bytes;
+    for (int t = 0, row = 0; t < pass.tiles; row += pass.height_of(t++)) {
+      if (t == source.prefetching_tiles) tile.ahead = {tile.b.first, 0, 0};
+      tile.a = pass.packed_rows + row * row_words_;
+      tile.earlier = pass.depth.first > 0 ? sums + row * pass.sums_stride + column : nullptr;
+      tile.out = out + row * tile.out_stride + column;
+      source.tiles->of_rows[pass.height_of(t) - 1](tile);
+      if (t < source.prefetching_tiles) tile.ahead.first += source.ahead_tile_bytes;
+    }
+  }
+  if (last && !to_y) {
+    finish_(epilogue, sums, pass.sums_stride, pass.rows.count, columns.count);
+  }
+}
+
+}  // namespace ow::gemm

@@ -1,0 +1,92 @@
+// The loops around the tiles: computes any rectangle of a product in the caller's scratch.
+// The route and the depth of a block follow from the whole shape, so no cut changes a bit.
+#pragma once
+
+#include "kernels/gemm/gemm.h"
+#include "runtime/range.h"
+
+namespace ow::gemm {
+
+// All of a B, packed in a Method's `kept` format.
+struct Panels {
+  const char* data = nullptr;
+  int64_t panel_bytes = 0;
+};
+
+// [rows, depth] times [depth, columns].
+struct Product {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  Operand a;
+  Operand b;  // has no data where there are panels
+  Panels panels;
+  Epilogue epilogue;
+};
+
+int64_t panel_bytes(const GemmKernels& kernels, const PanelFormat& format, int64_t depth);
+
+// The operand from that line and depth onward.
+inline Operand from(const Operand& all, int64_t line, int64_t k) {
+  const int64_t offset = (line * all.line_stride + k * all.depth_stride) * size_of(all.dtype);
+  return {static_cast<const char*>(all.data) + offset, all.dtype, all.line_stride,
+          all.depth_stride};
+}
+
+// The epilogue whose result and residual start that many elements later.
+inline Epilogue further_on(Epilogue epilogue, int64_t elements) {
+  const int64_t bytes = elements * size_of(epilogue.dtype);
+  epilogue.y = static_cast<char*>(epilogue.y) + bytes;
+  if (epilogue.residual) epilogue.residual = static_cast<const char*>(epilogue.residual) + bytes;
+  return epilogue;
+}
+
+// Whether B is so narrow that a panel would be mostly padding, whatever the number of rows.
+bool suits_dots(int64_t columns, int64_t depth);
+
+enum class Route {
+  panels,    // B is packed already
+  repack,    // B is packed strip by strip
+  in_place,  // few rows, and B is read where it lies
+  dots,      // the same, for a B with contiguous columns
+};
+
+class Blocks {
+ public:
+  // Serves every product with the shape and strides of this one.
+  Blocks(const GemmKernels& kernels, const Method& method, const Product& product);
+
+  int64_t row_step() const { return tiles_->most_rows; }
+  int64_t column_step() const { return column_step_; }
+
+  // The limits of one rectangle.
+  int64_t most_rows() const;
+  int64_t most_columns(int64_t rows) const;
+
+  // The rectangle must start at a multiple of column_step(). The scratch has kScratchBytes.
+  void compute(const Product& product, Range rows, Range columns, char* scratch) const;
+
+ private:
+  struct Pass;
+  struct Source;
+
+  bool writes_y(const Epilogue& epilogue) const;
+  void pack_rows(const Pass& pass) const;
+  void sweep(const Pass& pass) const;
+  Source source(const Pass& pass) const;
+  Source repacked(const Pass& pass, Range columns) const;
+  void multiply(const Pass& pass, const Source& source, Range columns) const;
+
+  const GemmKernels& kernels_;
+  const Method& method_;
+  Finish finish_;
+  Route route_;
+  const Tiles* tiles_;
+  int64_t strip_;  // columns
+  int64_t column_step_;
+  int64_t depth_;      // of one pass
+  int64_t row_words_;  // of packed A
+  bool one_pass_;
+};
+
+}  // namespace ow::gemm

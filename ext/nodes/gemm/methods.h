@@ -1,0 +1,22 @@
+// The one table of the ways to multiply: by the types of A and B, and by what the CPU has.
+#pragma once
+
+#include <vector>
+
+#include "kernels/gemm/gemm.h"
+
+namespace ow::gemm {
+
+class Methods {
+ public:
+  // Only if `may_round` are there methods that round an operand to a narrower type.
+  Methods(Target target, bool may_round);
+
+  // The best. Throws TypeError if there is none.
+  const Method& find(DType a, DType b) const;
+
+ private:
+  std::vector<const Method*> usable_;  // best first
+};
+
+}  // namespace ow::gemm

@@ -1,0 +1,26 @@
+// Cuts a batch of products into tasks: by batch, rows and columns, never along the sum.
+#pragma once
+
+#include "nodes/gemm/blocks.h"
+#include "runtime/attributes.h"
+#include "runtime/parallel.h"
+#include "runtime/tensor.h"
+
+namespace ow::gemm {
+
+struct Tuning {
+  int64_t parallel_threshold;
+  int64_t block_size;
+  int64_t max_workers;
+};
+
+// The leading dimensions of the result, and each input's stride in elements along them.
+struct Batch {
+  Shape shape, a, b, c;
+};
+
+// `product` is the first of the batch. None of its sides is empty, though its depth may be.
+void multiply(const GemmKernels& kernels, const Method& method, const Product& product,
+              const Batch& batch, const Tuning& tuning, const Parallel& parallel);
+
+}  // namespace ow::gemm

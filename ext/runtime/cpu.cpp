@@ -1,0 +1,66 @@
+#include "runtime/cpu.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+namespace ow {
+
+#if defined(__x86_64__)
+namespace {
+
+struct Registers {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+};
+
+Registers cpuid(unsigned leaf, unsigned subleaf) {
+  Registers r;
+  __get_cpuid_count(leaf, subleaf, &r.eax, &r.ebx, &r.ecx, &r.edx);
+  return r;
+}
+
+constexpr bool has_all(unsigned word, unsigned bits) { return (word & bits) == bits; }
+
+}  // namespace
+
+Cpu detect_cpu() {
+  constexpr unsigned kYmmState = 0x06, kZmmState = 0xe6;
+  constexpr unsigned kAvxVnni = 1u << 4, kAvx512Bf16 = 1u << 5, kAvx512Vnni = 1u << 11;
+  Cpu cpu;
+  if (!has_all(cpuid(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return cpu;
+  unsigned saved_state = 0, high = 0;
+  __asm__ volatile("xgetbv" : "=a"(saved_state), "=d"(high) : "c"(0));
+  const Registers extended = cpuid(7, 0), further = extended.eax >= 1 ? cpuid(7, 1) : Registers();
+  if (!has_all(saved_state, kYmmState) || !has_all(extended.ebx, bit_AVX2)) return cpu;
+  cpu.isas.push_back(Isa::avx2);
+  if (has_all(further.eax, kAvxVnni)) cpu.features.add(Feature::avx_vnni);
+#ifdef OW_EMULATE_AVX512
+  cpu.isas.push_back(Isa::avx512);
+  cpu.features.add(Feature::avx512_bf16);
+  return cpu;
+#endif
+  if (!has_all(saved_state, kZmmState) ||
+      !has_all(extended.ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL)) {
+    return cpu;
+  }
+  cpu.isas.push_back(Isa::avx512);
+  if (has_all(further.eax, kAvx512Bf16)) cpu.features.add(Feature::avx512_bf16);
+  if (has_all(extended.ecx, kAvx512Vnni)) cpu.features.add(Feature::avx512_vnni);
+  return cpu;
+}
+#else
+Cpu detect_cpu() {
+  Cpu cpu;
+#ifdef __aarch64__
+  cpu.isas.push_back(Isa::neon);
+#endif
+#ifdef HWCAP_ASIMDDP
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) cpu.features.add(Feature::neon_dot);
+#endif
+  return cpu;
+}
+#endif
+
+}  // namespace ow

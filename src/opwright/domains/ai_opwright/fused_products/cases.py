@@ -1,0 +1,24 @@
+from collections.abc import Iterator
+
+from opwright.domains.standard.gemm.arrays import DTYPES
+from opwright.registry.cases import Case, normal
+
+
+def _epilogues(a: tuple[int, ...], b: tuple[int, ...], **formula: float) -> Iterator[Case]:
+    bias, result = (33,), (*a[:-1], 33)
+    for dtype in DTYPES:
+        for name, activation, addends in (
+            ("bias", "", [bias]),
+            ("bias-gelu", "gelu", [bias]),
+            ("bias-relu-residual", "relu", [bias, result]),
+        ):
+            attributes = {**formula, "activation": activation}
+            yield Case(name, "TEST", dtype, normal(dtype, a, b, *addends), attributes, (1, 2))
+
+
+def gemm_cases() -> Iterator[Case]:
+    return _epilogues((5, 19), (33, 19), transB=1, alpha=0.5, beta=-2.0)
+
+
+def matmul_cases() -> Iterator[Case]:
+    return _epilogues((2, 5, 19), (19, 33))

@@ -1,0 +1,71 @@
+"""A product and its epilogue in float64, and how far a kernel may be from them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opwright.domains.standard.gelu import reference as gelu
+from opwright.domains.standard.gemm import reference as gemm
+from opwright.domains.standard.matmul import reference as matmul
+from opwright.dtypes import Array, epsilon
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "": lambda z: z,
+    "gelu": lambda z: gelu.reference(z).astype(np.float64),
+    "relu": lambda z: np.maximum(z, 0),
+}
+_STEEPEST = 1.13  # of these functions: GELU, at the square root of 2
+
+
+def _matmul_plus(a: Array, b: Array, c: Array | None = None) -> Array:
+    return matmul.reference(a, b) + (0 if c is None else c.astype(np.float64))
+
+
+def _reference(
+    product: Callable[..., Array],
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    residual: Array | None = None,
+    *,
+    activation: str = "",
+    precision: str = "exact",
+    **formula: Any,
+) -> Array:
+    result = _ACTIVATIONS[activation](product(a, b, c, **formula))
+    return result if residual is None else result + residual.astype(np.float64)
+
+
+def _error_bound(
+    product: Callable[..., Array],
+    exact: Array,
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    residual: Array | None = None,
+    *,
+    activation: str = "",
+    precision: str = "exact",
+    **formula: Any,
+) -> Array:
+    sizes = {name: abs(value) for name, value in formula.items()}
+    magnitudes = product(np.abs(a), np.abs(b), None if c is None else np.abs(c), **sizes)
+    depth = a.shape[-2 if formula.get("transA") and a.ndim > 1 else -1]
+    error = (depth + 2) * epsilon("float32") * magnitudes
+    if precision == "bf16":
+        error += ((1 + epsilon("bfloat16") / 2) ** 2 - 1) * magnitudes
+    if activation == "gelu":
+        z = product(a, b, c, **formula)
+        error = _STEEPEST * error + gelu.bound_at(_ACTIVATIONS["gelu"](z), z, np.dtype("float32"))
+    if residual is not None:
+        error = error + gelu.ulp(np.abs(exact) + error, "float32") / 2
+    bound: Array = error + gelu.ulp(np.abs(exact) + error, a.dtype) / 2
+    return bound
+
+
+gemm_reference = partial(_reference, gemm.reference)
+gemm_error_bound = partial(_error_bound, gemm.reference)
+matmul_reference = partial(_reference, _matmul_plus)
+matmul_error_bound = partial(_error_bound, _matmul_plus)
