@@ -76,3 +76,13 @@ def test_the_estimate_is_near_the_measured_peak(expanded, points, tmp_path):
     before, peak = resident_bytes(tmp_path, model, feeds, arena=False, disable=fusions)
     estimate = ow.peak_memory(model, {"m": points, "k": points})
     assert peak - before == pytest.approx(estimate.peak_bytes - estimate.input_bytes, rel=0.1)
+
+
+def test_a_kernels_workspace_is_counted():
+    g = ow.GraphBuilder()
+    queries, points = g.input("a", "float32", [2, 64]), g.input("b", "float32", [10**6, 64])
+    distances, _ = g.NearestNeighbors(queries, points, k=10, domain="ai.opwright")
+    g.output(distances, "y")
+    [row] = ow.peak_memory(g.model())
+    # Each further thread keeps its own 10 nearest, an index and a distance each, for both queries.
+    assert row.scratch_bytes == (ow.cpu_info().threads - 1) * 2 * 10 * (8 + 4)

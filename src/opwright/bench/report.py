@@ -30,9 +30,10 @@ class Summary:
     dtype: str
     route: str
     cases: int
-    geometric_mean: float
     large_cases_mean: float | None
-    """The same over cases that take the peer 100 µs or more, where overhead hardly counts."""
+    """The geometric mean of those that take the peer 100 µs or more: the kernel, not the call."""
+    large_cases: int
+    geometric_mean: float
     median: float
     worst: float
     worst_case: str
@@ -154,7 +155,7 @@ def _summarise(rows: tuple[Row, ...]) -> Iterator[Summary]:
     for key, results in groups.items():
         ratios = [ratio for ratio, _, _ in results]
         large = [ratio for ratio, _, seconds in results if seconds >= _LARGE_SECONDS]
-        means = geometric_mean(ratios), geometric_mean(large) if large else None
+        means = geometric_mean(large) if large else None, len(large), geometric_mean(ratios)
         yield Summary(*key, len(ratios), *means, median(ratios), *min(results)[:2])
 
 

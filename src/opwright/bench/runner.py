@@ -19,9 +19,11 @@ from opwright.measure.stock import OURS, PeerUnavailable
 from opwright.measure.timing import measure
 from opwright.output.display import progress_bar
 from opwright.registry import store
+from opwright.registry.backends import DOMAIN
 from opwright.registry.cases import Case
 
 _SECONDS_PER_CASE = 0.5
+_MOST_SAMPLES = 301  # so that 30 lie beyond the p90, and a few interruptions do not decide it
 
 
 def run(
@@ -53,6 +55,7 @@ def run_case(op_type: str, case: Case, domain: str | None = None, **settings: An
     chosen = Settings(**settings)
     chosen.check()
     known = [op for op in store.all_operators() if op.reference and domain in (None, op.domain)]
+    known.sort(key=lambda op: op.domain == DOMAIN)  # a plain Gemm is the standard one
     operator = next((op for op in known if op.op_type == op_type), None)
     if operator is None:
         names = ", ".join(sorted({op.op_type for op in known}))
@@ -67,7 +70,11 @@ def _run_workload(workload: Workload, settings: Settings) -> Row:
         answers = {name: call() for name, call in contest.calls.items()}
         ran = sorted(kernel_usage() - before)
         measured = measure(
-            contest.calls, settings.repeat, settings.warmup, seconds=_SECONDS_PER_CASE
+            contest.calls,
+            settings.repeat,
+            settings.warmup,
+            seconds=_SECONDS_PER_CASE,
+            most=_MOST_SAMPLES,
         )
         timings = measured.timings
         ours = timings[OURS]

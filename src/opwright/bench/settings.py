@@ -16,7 +16,7 @@ class Settings:
     tuning: dict[str, int] = field(default_factory=dict)
     seed: int = 0
     repeat: int | None = None
-    """Samples of each candidate; by default 41, and fewer for slow work."""
+    """Samples of each candidate; by default as many as fit in half a second, from 5 to 301."""
     warmup: int = WARMUP
     profile_runs: int = 0
     rtol: float | None = None

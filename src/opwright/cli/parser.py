@@ -62,7 +62,7 @@ def _add_model(command: argparse.ArgumentParser) -> None:
 
 def _add_sampling(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--repeat", type=int, metavar="N", help="samples (default: 41, fewer for slow work)")
+    add("--repeat", type=int, metavar="N", help="samples (default: more for quicker work)")
     add("--warmup", type=int, default=2, metavar="N", help="untimed calls first (default: 2)")
     add("--seed", type=int, default=0, metavar="N", help="for the made-up inputs (default: 0)")
 

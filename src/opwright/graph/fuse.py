@@ -130,9 +130,18 @@ def apply_fusions(
     by_last_operator = _by_last_operator(fusions)
     report = report or Report()
     positions: dict[ir.Node, int] = {}
+    waiting: defaultdict[ir.Node, dict[ir.Node, None]] = defaultdict(dict)
     for position, node in enumerate(model.graph.all_nodes()):
         positions[node] = position
-        for fusion, found in _matches(node, by_last_operator[node.op_type]):
+        ends = (*waiting.pop(node, ()), node)
+        tries = ((n, *pair) for n in ends for pair in _matches(n, by_last_operator[n.op_type]))
+        for end, fusion, found in tries:
+            # A match with several ends is taken when the walk reaches the last of them.
+            if later := next((n for n in found.nodes if n not in positions), None):
+                waiting[later][end] = None
+                continue
+            if node not in found.nodes:
+                continue
             match = replace(found, nodes=sorted(found.nodes, key=lambda n: -positions[n]))
             try:
                 new_nodes = _apply(model, fusion, match, veto, positions)

@@ -65,13 +65,14 @@ def measure(
     warmup: int = WARMUP,
     *,
     seconds: float = 1.0,
+    most: int = MOST_SAMPLES,
     track: Callable[[range], Iterable[int]] = iter,
 ) -> Measurement:
     """Time callables against one another.
 
     Args:
         calls: The candidates, by name. What a call returns is dropped at once.
-        repeat: Samples of each. By default as many as fit in ``seconds``, from 5 to 41.
+        repeat: Samples of each. By default as many as fit in ``seconds``, from 5 to ``most``.
         warmup: Untimed calls of each, before any sample.
         track: Wraps the rounds, as a progress bar does.
     """
@@ -84,7 +85,7 @@ def measure(
     batches = {name: _calibrate(call) for name, call in calls.items()}
     if repeat is None:
         affordable = int(seconds / sum(taken for _, taken in batches.values()))
-        repeat = min(MOST_SAMPLES, max(FEWEST_SAMPLES, affordable))
+        repeat = min(most, max(FEWEST_SAMPLES, affordable))
 
     samples: dict[str, list[float]] = {name: [] for name in names}
     order = []

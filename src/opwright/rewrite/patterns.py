@@ -1,6 +1,6 @@
 """Finds onnxscript patterns in a graph, with operands in either order."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -19,8 +19,8 @@ class Match:
     nodes: Sequence[ir.Node]
     """The last node comes first."""
     outputs: Sequence[ir.Value]
-    named_attributes: Mapping[ir.Node, Collection[str]] = field(default_factory=dict)
-    """Those that the pattern says something about."""
+    named_attributes: Mapping[ir.Node, Mapping[str, Any]] = field(default_factory=dict)
+    """Those that the pattern says something about, with what it says."""
 
     def __getitem__(self, name: str) -> ir.Value:
         value: ir.Value = self.bindings[name]
@@ -52,7 +52,7 @@ class _Sieve:
     """By a node found so far and one of its inputs, and then by the operator that makes that."""
 
     def add(self, priority: int, variant: Any) -> None:
-        sieve, nodes = self, [variant.output_node]
+        sieve, nodes = self, [variant.output_nodes[0]]
         for place, node in enumerate(nodes):  # grows as it goes
             for index, value in enumerate(node.inputs):
                 producer = None if value is None else value.producer()
@@ -73,6 +73,14 @@ class _Sieve:
         return passed
 
 
+def _certain_operators(values: Sequence[Any]) -> Iterator[str]:
+    """Those that every match has: what lies behind an ``OrValue`` may be absent."""
+    for value in values:
+        if value is not None and (node := value.producer()) is not None:
+            yield node.op_type
+            yield from _certain_operators(node.inputs)
+
+
 class Patterns:
     """Alternative spellings of one computation, earlier ones first."""
 
@@ -85,17 +93,22 @@ class Patterns:
         graphs: dict[str, list[Any]] = {}
         for function in self._functions:
             graph = graph_pattern(function)
-            graphs.setdefault(graph.output_node.op_type, []).append(graph)
+            graphs.setdefault(graph.output_nodes[0].op_type, []).append(graph)
         return graphs
 
     @cached_property
     def _operator_sets(self) -> set[frozenset[str]]:
         graphs = (graph for graphs in self.by_last_operator.values() for graph in graphs)
-        return {frozenset(node.op_type for node in graph) for graph in graphs}
+        return {frozenset(_certain_operators(graph.outputs)) for graph in graphs}
 
     def could_match(self, op_types: set[str]) -> bool:
         """In a graph that has only these operators."""
         return any(needed <= op_types for needed in self._operator_sets)
+
+    def check(self) -> None:
+        """Raise now whatever a broken pattern would raise in a later search."""
+        for op_type in self.by_last_operator:
+            self._sieve(op_type)
 
     def _sieve(self, op_type: str) -> _Sieve:
         if op_type not in self._sieves:
@@ -106,6 +119,7 @@ class Patterns:
         return self._sieves[op_type]
 
     def ending_at(self, node: ir.Node) -> Iterator[Match]:
+        """Where a pattern ends in several nodes, this is its first, and the rest lie anywhere."""
         for _, variant in sorted(self._sieve(node.op_type).sift((node,))):
             # A matcher keeps its last graph, so a shared one would pin weights and mix up threads.
             matcher: Any = Pattern(variant)
