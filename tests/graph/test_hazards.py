@@ -145,3 +145,13 @@ def test_a_product_of_half_constants_is_computed_once(what_runs):
         "g (float16[1, 128] x) => (float16[] y) { u = MatMul(w, w) y = MatMul(x, u) }", w=w
     )
     assert sum(count for name, count in what_runs(model)[0].items() if "MatMul" in name) == 1
+
+
+def test_a_stale_output_shape_does_not_become_a_reshapes_target():
+    model = parse(
+        "g (float[?, 64] x) => (float[1, 64] y) { h = Reshape(x, split) y = Reshape(h, joined) }",
+        split=np.array([0, 2, 32]),
+        joined=np.array([0, 64]),
+    )
+    x = np.arange(320, dtype="float32").reshape(5, 64)
+    np.testing.assert_array_equal(ow.Session(model).run(None, {"x": x})[0], x)

@@ -218,3 +218,15 @@ def test_a_spelled_out_layer_norm(dtype, opset):
     for each in (model, ow.optimize(model)):
         assert run(each, x=np.array([[1, 3]], dtype))[0].tolist() == [[-1, 1]]
     stock_session(ow.optimize(model), library=True)
+
+
+def test_a_root_that_scales_a_product_is_not_rounded(dtype):
+    kind = ONNX_TYPES[dtype]
+    x, w = normal(dtype, (8, 32), (32, 64))
+    model = parse(
+        f"g ({kind}[8, 32] x) => ({kind}[8, 64] y) "
+        "{ root = Sqrt(n) scaled = Div(x, root) y = MatMul(scaled, w) }",
+        n=np.array(32, dtype),
+        w=w,
+    )
+    assert_rounded_once(run(model, x=x)[0], x.astype(float) @ w.astype(float) / 32**0.5, dtype)

@@ -28,7 +28,7 @@ def needs_analysis(model: onnx.ModelProto) -> bool:
     plain = all(domain == "ai.onnx.ml" or op_type in _INDIFFERENT for domain, op_type in kinds)
     outputs = {info.name for info in graph.output}
     read_output = any(not outputs.isdisjoint(node.input) for node in graph.node)
-    if (graph.value_info or read_output) and not plain:
+    if (graph.value_info or read_output or _fixes_an_open_size(graph)) and not plain:
         return True  # a declared shape may be stale
     if _has_half(model) or any(names >= trigger for trigger in hazards.TRIGGERS):
         return True
@@ -39,6 +39,16 @@ def needs_analysis(model: onnx.ModelProto) -> bool:
         fusions = filter(store.is_users, fusions)
     # Normalising can turn any view into a Reshape.
     return any(fusion.finder.could_match({*names, "Reshape"}) for fusion in fusions)
+
+
+def _fixes_an_open_size(graph: onnx.GraphProto) -> bool:
+    """ONNX Runtime merges Reshapes into one to an output's declared shape, if that is fixed."""
+
+    def is_fixed(info: onnx.ValueInfoProto) -> bool:
+        tensor = info.type.tensor_type
+        return tensor.HasField("shape") and all(dim.dim_value > 0 for dim in tensor.shape.dim)
+
+    return any(map(is_fixed, graph.output)) and not all(map(is_fixed, graph.input))
 
 
 def _has_half(model: onnx.ModelProto) -> bool:

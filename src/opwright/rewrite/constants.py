@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from opwright.dtypes import Array, epsilon
+from opwright.dtypes import HALF_TYPES, Array, epsilon
 from opwright.registry.shape_rule import Dim
 from opwright.registry.values import (
     dtype_name,
@@ -51,10 +51,11 @@ def constant(value: ir.Value | None, largest: float = math.inf) -> Array | None:
 
     None if it has more than ``largest`` elements, which are then not read.
     """
-    return _folded(value, largest, _DEEPEST_FOLD)
+    return _folded(value, largest, _DEEPEST_FOLD, widen=False)
 
 
-def _folded(value: ir.Value | None, largest: float, depth: int) -> Array | None:
+def _folded(value: ir.Value | None, largest: float, depth: int, widen: bool) -> Array | None:
+    """A root of a half value is not rounded, so it is float32 if ``widen``, and else unknown."""
     if (tensor := constant_tensor(value)) is not None:
         return tensor.numpy() if tensor.size <= largest else None
     node = None if value is None else value.producer()
@@ -63,16 +64,18 @@ def _folded(value: ir.Value | None, largest: float, depth: int) -> Array | None:
     dtype = dtype_name(value)
     if dtype not in _PLAIN_TYPES or dtype_name(node.inputs[0]) not in _PLAIN_TYPES:
         return None
-    if (source := _folded(node.inputs[0], largest, depth - 1)) is None:
+    if (source := _folded(node.inputs[0], largest, depth - 1, widen)) is None:
         return None
     if node.op_type in ("Reshape", "Unsqueeze"):
         sizes = [size for size in shape_of(value) or () if isinstance(size, int)]
         fits = tuple(sizes) == shape_of(value) and math.prod(sizes) == source.size
         return source.reshape(sizes) if fits else None
     with np.errstate(all="ignore"):
-        return np.asarray(np.sqrt(source) if node.op_type == "Sqrt" else source).astype(
-            dtype, copy=False
-        )
+        if node.op_type != "Sqrt":
+            return source if node.op_type == "Identity" else source.astype(dtype, copy=False)
+        if dtype in HALF_TYPES:
+            return np.asarray(np.sqrt(source.astype("float32"))) if widen else None
+        return np.asarray(np.sqrt(source)).astype(dtype, copy=False)
 
 
 def mark_fixed(value: ir.Value) -> None:
@@ -86,7 +89,7 @@ def is_fixed(value: ir.Value | None) -> bool:
 
 def scalar(value: ir.Value | None) -> float | None:
     """The number in a constant of one element, whatever its rank."""
-    array = constant(value, largest=1)
+    array = _folded(value, 1, _DEEPEST_FOLD, widen=True)
     return float(array.item()) if array is not None and array.size == 1 else None
 
 
