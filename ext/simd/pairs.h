@@ -47,6 +47,14 @@ OW_INLINE Vec<float> make_pairs(Halves even, Halves odd) {
   return from_bits<float>(bits_of(widen(even, BFloat16{})) >> 16 | bits_of(widen(odd, BFloat16{})));
 }
 
+// Rounds both to nearest. A NaN must be one that came from a bfloat16, or the CPU's default one:
+// their lower halves are zero, so they survive the rounding without a test.
+OW_INLINE Vec<float> round_into_pairs(Vec<float> even, Vec<float> odd) {
+  const FloatBits low = bits_of(even), high = bits_of(odd);
+  return from_bits<float>((low + 0x7fff + (low >> 16 & 1)) >> 16 |
+                          ((high + 0x7fff + (high >> 16 & 1)) & 0xffff0000));
+}
+
 #ifdef OW_TARGET_AVX512_BF16
 // Adds both products of each lane's pairs. Denormals count as zero.
 OW_INLINE Vec<float> dot_pairs(Vec<float> a, Vec<float> b, Vec<float> sum) {

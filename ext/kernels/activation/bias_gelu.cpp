@@ -1,10 +1,27 @@
 #include "kernels/activation/bias_gelu.h"
 
 #include "kernels/activation/gelu.h"
-#include "simd/half.h"
+#include "simd/pairs.h"
 
 namespace ow::OW_ISA {
 namespace {
+
+// The order of a group's elements does not matter here, and bfloat16 converts most cheaply if one
+// vector takes the even ones and the other the odd.
+template <class Stored>
+constexpr bool kInPairs = false;
+template <>
+constexpr bool kInPairs<BFloat16> = kGeluGroup == 2;
+
+template <class Stored>
+OW_INLINE Vec<Wide<Stored>> load_part(const Stored* p, int part) {
+  if constexpr (kInPairs<Stored>) {
+    const Vec<float> pairs = load_pairs(p, 2 * Vec<float>::lanes);
+    return part == 0 ? even_of_pairs(pairs) : odd_of_pairs(pairs);
+  } else {
+    return load_wide(p + part * Vec<Wide<Stored>>::lanes);
+  }
+}
 
 // Rows are ignored: x is one long run, so short rows fill whole vectors too. A step that crosses
 // the end of a row reads its bias from a seam, in which the bias wraps around.
@@ -38,15 +55,21 @@ void bias_gelu(const void* input, const void* bias_data, void* output, int64_t w
   const int64_t advance = kStep % width;
   const auto next = [&]() OW_INLINE_LAMBDA {
     const Stored* b = bias_at(column);
-    auto z = OW_EACH(load_wide(x + i * kLanes) + load_wide(b + i * kLanes));
+    auto z = OW_EACH(load_part(x, i) + load_part(b, i));
     x += kStep;
     column += advance;
     if (column >= width) column -= width;
     return z;
   };
   gelu_of_each(count / kStep, next, [&](const Group<T, N>& result) OW_INLINE_LAMBDA {
-    OW_UNROLLED
-    for (int i = 0; i < N; ++i, y += kLanes) store_narrow(y, result[i]);
+    if constexpr (kInPairs<Stored>) {
+      const Vec<float> pairs = round_into_pairs(result[0], result[1]);
+      __builtin_memcpy(static_cast<void*>(y), &pairs, sizeof pairs);
+    } else {
+      OW_UNROLLED
+      for (int i = 0; i < N; ++i) store_narrow(y + i * kLanes, result[i]);
+    }
+    y += kStep;
   });
 
   count %= kStep;
