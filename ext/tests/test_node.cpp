@@ -132,8 +132,8 @@ void check_schedule() {
         });
         OW_CHECK(std::ranges::all_of(visits, [](const auto& count) { return count == 1; }),
                  "%d rows of %d", int(rows), int(width));
-        OW_CHECK((tasks > 1) == (rows > 1 && rows * width >= 4096),
-                 "%d rows of %d in %d tasks", int(rows), int(width), tasks.load());
+        OW_CHECK((tasks > 1) == (rows > 1 && rows * width >= 4096), "%d rows of %d in %d tasks",
+                 int(rows), int(width), tasks.load());
       }
     }
   }
