@@ -7,7 +7,7 @@
 namespace ow::ort {
 
 // The newest layout of ai.opwright nodes in a saved model that this library understands.
-inline constexpr int64_t kFormatVersion = 1;
+inline constexpr int64_t kFormatVersion = 2;
 
 class Kernel {
  public:

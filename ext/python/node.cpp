@@ -50,17 +50,23 @@ void view_all(const CheckedNode& node, const nb::tuple& arrays, std::span<Tensor
   }
 }
 
-nb::object run(const SharedNode& shared, const nb::tuple& arrays, nb::handle out, int threads) {
+nb::object run(const SharedNode& shared, const nb::tuple& arrays, nb::handle out, int threads,
+               std::optional<size_t> wanted) {
   const CheckedNode& node = *shared.node;
   Tensors input_views(node.input_count()), output_views(node.output_count());
   const std::span<Tensor> inputs = input_views.all(), outputs = output_views.all();
-  if (!out.is_none() && outputs.size() > 1) throw ValueError("out needs a node with one output");
+  const size_t count = std::min(wanted.value_or(outputs.size()), outputs.size());
+  if (!out.is_none() && count != 1) throw ValueError("out needs a node with one output");
   view_all(node, arrays, inputs);
   node.infer(inputs, outputs);
+  for (size_t i = count; i < outputs.size(); ++i) {
+    if (!node.type().outputs[i].optional) throw ValueError("only optional outputs can be left out");
+    outputs[i] = {};
+  }
 
-  std::vector<CachedBuffer> buffers(outputs.size());
+  std::vector<CachedBuffer> buffers(count);
   if (out.is_none()) {
-    for (size_t i = 0; i < outputs.size(); ++i) {
+    for (size_t i = 0; i < count; ++i) {
       buffers[i] = CachedBuffer(outputs[i].bytes());
       outputs[i].data = buffers[i].data();
     }
@@ -70,10 +76,9 @@ nb::object run(const SharedNode& shared, const nb::tuple& arrays, nb::handle out
   compute(threads, [&](const Parallel& parallel) { node.run(inputs, outputs, parallel); });
 
   if (!out.is_none()) return nb::borrow(out);
-  if (outputs.size() == 1) return to_array(outputs[0], std::move(buffers[0]));
+  if (count == 1) return to_array(outputs[0], std::move(buffers[0]));
   nb::list results;
-  for (size_t i = 0; i < outputs.size(); ++i)
-    results.append(to_array(outputs[i], std::move(buffers[i])));
+  for (size_t i = 0; i < count; ++i) results.append(to_array(outputs[i], std::move(buffers[i])));
   return nb::tuple(results);
 }
 
@@ -135,8 +140,9 @@ void bind_node(nb::module_& module) {
       .def("workspace", workspace, "dtypes"_a, "shapes"_a, "threads"_a = 0,
            "The bytes that one call needs besides its outputs and each worker's scratch.")
       .def("run", run, "inputs"_a, "out"_a.none() = nb::none(), "threads"_a = 0,
+           "outputs"_a.none() = nb::none(),
            nb::sig("def run(self, inputs: tuple[object, ...], out: object = None, threads: int = "
-                   "0) -> typing.Any"));
+                   "0, outputs: int | None = None) -> typing.Any"));
 
   nb::class_<ort::PreparedHandle>(module, "PreparedHandle", "Lets ONNX Runtime find a Node by id.")
       .def(

@@ -22,6 +22,24 @@ std::string listed(std::span<const DType> dtypes) {
   return std::string("(") + names + ")";
 }
 
+NodeType twin(NodeType type, bool narrow_in, bool narrow_out) {
+  const std::string suffix = std::string(narrow_in ? "_in" : "") + (narrow_out ? "_out" : "");
+  type.name += suffix;
+  if (!type.alias.empty()) type.alias += suffix;
+  std::erase_if(type.signatures, [](const Signature& signature) {
+    return signature.outputs[0] != DType::f32 ||
+           std::ranges::count(signature.inputs, DType::f16) > 0;
+  });
+  for (Signature& signature : type.signatures) {
+    if (narrow_out) signature.outputs[0] = DType::bf16;
+    for (size_t index : type.narrow_inputs) {
+      if (narrow_in) signature.inputs[index] = DType::bf16;
+    }
+  }
+  type.narrow_inputs.clear();
+  return type;
+}
+
 }  // namespace
 
 std::string NodeType::hosted_name(const Signature& signature) const {
@@ -35,6 +53,9 @@ std::string NodeType::hosted_name(const Signature& signature) const {
 
 NodeRegistration::NodeRegistration(NodeType type) {
   if (!type.family.empty()) UsageCounter::of(type.family);
+  if (!type.narrow_inputs.empty()) {
+    for (int ends = 1; ends < 4; ++ends) registered().push_back(twin(type, ends & 1, ends & 2));
+  }
   registered().push_back(std::move(type));
 }
 

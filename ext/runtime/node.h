@@ -73,6 +73,10 @@ struct NodeType {
   size_t worker_bytes = 0;  // of worker_scratch()
   // For ONNX Runtime, where one of its optimisers would take the plain name for its own operator.
   std::string alias{};
+  // Inputs that it may round to bfloat16 anyway. It then gets three twins, for values that pass
+  // between our nodes in that type: with "_in", these inputs are bfloat16 where the rest is
+  // float32; with "_out", the first output is; with "_in_out", both are.
+  std::vector<size_t> narrow_inputs{};
   std::unique_ptr<Node> (*create)(const Attributes&);
 
   // ONNX Runtime tells overloads' outputs apart only by the first input's type, so a signature

@@ -80,7 +80,7 @@ class Tensors {
   std::span<Tensor> all() { return {many_.empty() ? few_ : many_.data(), count_}; }
 
  private:
-  static constexpr size_t kFew = 4;
+  static constexpr size_t kFew = 8;
   Tensor few_[kFew];
   std::vector<Tensor> many_;
   size_t count_;

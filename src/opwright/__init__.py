@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from opwright import domains as _domains
+from opwright.domains.ai_opwright.attention.arrays import attention
 from opwright.domains.ai_opwright.nearest_neighbors.arrays import knn
+from opwright.domains.ai_opwright.norms.arrays import layer_norm, rms_norm
 from opwright.domains.com_microsoft.bias_gelu.arrays import bias_gelu
 from opwright.domains.com_microsoft.cdist.arrays import cdist
 from opwright.domains.standard.gemm.arrays import gemm
@@ -33,6 +35,7 @@ __version__ = "0.1.0"
 __all__ = [
     "GraphBuilder",
     "Session",
+    "attention",
     "bias_gelu",
     "cdist",
     "compare",
@@ -45,6 +48,7 @@ __all__ = [
     "kernel_usage",
     "kernels",
     "knn",
+    "layer_norm",
     "library_path",
     "matmul",
     "operators",
@@ -52,6 +56,7 @@ __all__ = [
     "peak_memory",
     "register_backend",
     "register_operator",
+    "rms_norm",
     "schema",
     "shape_table",
     "tuning_parameters",

@@ -1,19 +1,11 @@
 #pragma once
 
-#include "kernels/activation/gelu.h"
+#include "kernels/activation/functions.h"
 #include "kernels/gemm/words.h"
 
 namespace ow::gemm::OW_ISA {
 
-template <Activation kActivation, int N>
-OW_INLINE Group<float, N> activated(const Group<float, N>& z) {
-  using T = float;
-  if constexpr (kActivation == Activation::gelu) return gelu(z);
-  if constexpr (kActivation == Activation::relu) return OW_EACH(positive_part(z[i]));
-  return z;
-}
-
-template <class Stored, Activation kActivation>
+template <class Stored, class Result, Activation kActivation>
 void finish_strip(const Epilogue& epilogue, const float* sums, int64_t stride, int rows,
                   int columns) {
   using T = float;
@@ -21,7 +13,8 @@ void finish_strip(const Epilogue& epilogue, const float* sums, int64_t stride, i
   const Words alpha = Words::broadcast(epilogue.alpha), beta = Words::broadcast(epilogue.beta);
   const Stored* c = static_cast<const Stored*>(epilogue.c);
   const Stored* residual = static_cast<const Stored*>(epilogue.residual);
-  Stored* y = static_cast<Stored*>(epilogue.y);
+  Result* y = static_cast<Result*>(epilogue.y);
+  const float slope = epilogue.slope;
   const bool c_varies = c && epilogue.c_column_stride != 0;
   const int64_t c_stride = c ? epilogue.c_row_stride : 0, y_stride = epilogue.y_stride;
   for (int row = 0; row < rows; ++row, sums += stride, c += c_stride, y += y_stride) {
@@ -45,25 +38,24 @@ void finish_strip(const Epilogue& epilogue, const float* sums, int64_t stride, i
       for (int i = 0; i < N; ++i, at += kLanes)
         store_narrow(y + at, plus_residual(values[i], at, kLanes));
     };
-    if constexpr (kActivation == Activation::gelu) {
-      gelu_of_each(columns / (N * kLanes), next, put);
-    } else {
-      while (at + N * kLanes <= columns) put(activated<kActivation>(next()));
-    }
+    activate_each<kActivation>(columns / (N * kLanes), slope, next, put);
     OW_NOT_UNROLLED
     for (; at < columns; at += kLanes) {
       const int n = at_most(columns - at, kLanes);
-      auto value = activated<kActivation>(Group<T, 1>{scaled(at, n)});
+      auto value = activated<kActivation>(Group<T, 1>{scaled(at, n)}, slope);
       store_narrow(y + at, plus_residual(value[0], at, n), n);
     }
   }
 }
 
-template <class Stored>
+template <class Stored, class Result = Stored>
 void finish(const Epilogue& epilogue, const float* sums, int64_t stride, int rows, int columns) {
-  constexpr Finish kByActivation[] = {finish_strip<Stored, Activation::none>,
-                                      finish_strip<Stored, Activation::gelu>,
-                                      finish_strip<Stored, Activation::relu>};
+  constexpr Finish kByActivation[kActivations] = {
+      finish_strip<Stored, Result, Activation::none>,
+      finish_strip<Stored, Result, Activation::gelu>,
+      finish_strip<Stored, Result, Activation::relu>,
+      finish_strip<Stored, Result, Activation::gelu_tanh>,
+      finish_strip<Stored, Result, Activation::silu>};
   kByActivation[static_cast<int>(epilogue.activation)](epilogue, sums, stride, rows, columns);
 }
 

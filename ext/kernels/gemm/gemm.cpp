@@ -45,9 +45,10 @@ constexpr Method kMethods[] = {
 
 }  // namespace
 
-constinit const GemmKernels gemm_kernels{kPanelColumns,
-                                         kCacheBytes,
-                                         {finish<float>, finish<Float16>, finish<BFloat16>},
-                                         {kMethods, sizeof kMethods / sizeof(Method)}};
+constinit const GemmKernels gemm_kernels{
+    kPanelColumns,
+    kCacheBytes,
+    {finish<float>, finish<Float16>, finish<BFloat16>, finish<float, BFloat16>},
+    {kMethods, sizeof kMethods / sizeof(Method)}};
 
 }  // namespace ow::gemm::OW_ISA

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "kernels/activation/activation.h"
 #include "runtime/dispatch.h"
 #include "runtime/dtype.h"
 
@@ -95,13 +96,12 @@ struct MethodTable {
   int count;
 };
 
-enum class Activation { none, gelu, relu };
-
-// y = activation(alpha * sums + beta * c) + residual, rounded once to the type that c, the
-// residual and y share.
+// y = activation(alpha * sums + beta * c) + residual, rounded once.
 struct Epilogue {
-  DType dtype;
+  DType dtype;   // of c and the residual
+  DType result;  // the same, or bfloat16 beside float32
   Activation activation;
+  float slope;
   float alpha;
   float beta;
   const void* c;  // may be null
@@ -119,8 +119,8 @@ struct GemmKernels {
   int panel_columns;
   int64_t cache_bytes;  // the L2 that a core with this ISA usually has
   struct {
-    Finish f32, f16, bf16;
-  } finish;  // by the result's type
+    Finish f32, f16, bf16, f32_to_bf16;
+  } finish;
   MethodTable methods;
 };
 

@@ -54,7 +54,9 @@ int64_t deepest_pass(Route route, const Method& method, const Product& product) 
   return product.rows <= method.in_place->most_rows ? 8 : 16;
 }
 
-Finish finish_for(const GemmKernels& kernels, DType result) {
+Finish finish_for(const GemmKernels& kernels, const Epilogue& epilogue) {
+  const DType result = epilogue.result;
+  if (result != epilogue.dtype) return kernels.finish.f32_to_bf16;
   if (result == DType::f32) return kernels.finish.f32;
   if (result == DType::f16) return kernels.finish.f16;
   if (result == DType::bf16) return kernels.finish.bf16;
@@ -124,7 +126,7 @@ struct Blocks::Source {
 Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& product)
     : kernels_(kernels),
       method_(method),
-      finish_(finish_for(kernels, product.epilogue.dtype)),
+      finish_(finish_for(kernels, product.epilogue)),
       route_(choose_route(method, product)),
       tiles_(route_ == Route::dots ? method.dots : method.kept.tiles),
       strip_(kStripPanels * kernels.panel_columns),
@@ -197,7 +199,7 @@ void Blocks::sweep(const Pass& pass) const {
 
 // Whether tiles can do all of the epilogue by themselves.
 bool Blocks::writes_y(const Epilogue& e) const {
-  return route_ != Route::dots && e.dtype == DType::f32 && e.activation == Activation::none &&
+  return route_ != Route::dots && e.result == DType::f32 && e.activation == Activation::none &&
          !e.residual && e.alpha == 1 &&
          (!e.c || (e.beta == 1 && e.c_row_stride == 0 && e.c_column_stride == 1));
 }

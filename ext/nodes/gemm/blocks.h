@@ -36,7 +36,7 @@ inline Operand from(const Operand& all, int64_t line, int64_t k) {
 // The epilogue whose result and residual start that many elements later.
 inline Epilogue further_on(Epilogue epilogue, int64_t elements) {
   const int64_t bytes = elements * size_of(epilogue.dtype);
-  epilogue.y = static_cast<char*>(epilogue.y) + bytes;
+  epilogue.y = static_cast<char*>(epilogue.y) + elements * size_of(epilogue.result);
   if (epilogue.residual) epilogue.residual = static_cast<const char*>(epilogue.residual) + bytes;
   return epilogue;
 }

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "nodes/activation/names.h"
+#include "runtime/broadcast.h"
 #include "runtime/errors.h"
 #include "runtime/pool.h"
 #include "runtime/shared_buffer.h"
@@ -21,30 +23,11 @@ std::array<TuningParameter, 3> tuning_of(DType dtype) {
   }};
 }
 
-constexpr const char* kActivations[] = {"", "gelu", "relu"};  // in the order of Activation
-
-Activation activation_named(const std::string& name) {
-  return static_cast<Activation>(std::ranges::find(kActivations, name) - kActivations);
-}
-
 // A dense matrix as an Operand.
 Operand lines_of(const void* data, DType dtype, int64_t lines, int64_t depth,
                  bool contiguous_lines) {
   if (depth == 0) return {data, dtype, 0, 1};  // data may be null
   return {data, dtype, contiguous_lines ? depth : 1, contiguous_lines ? 1 : lines};
-}
-
-// The strides of a dense tensor that is broadcast to that rank: 0 along the axes that repeat it.
-Shape broadcast_strides(const Shape& shape, size_t rank) {
-  Shape strides;
-  strides.resize(rank);
-  int64_t stride = shape.elements() > 0;
-  for (size_t back = 1; back <= rank; ++back) {
-    const int64_t dim = back <= shape.rank() ? shape[shape.rank() - back] : 1;
-    strides[rank - back] = dim == 1 ? 0 : stride;
-    stride *= dim;
-  }
-  return strides;
 }
 
 // Batches that share their B are more rows of one product, as long as C keeps one row stride.
@@ -66,7 +49,8 @@ NodeType ProductNode::type(const std::string& name, std::vector<AttributeSpec> a
   attributes.push_back({"activation",
                         "",
                         "applied before R is added",
-                        {std::begin(kActivations), std::end(kActivations)}});
+                        {std::begin(kActivationNames), std::end(kActivationNames)}});
+  attributes.push_back(slope_attribute());
   attributes.push_back(
       {"precision", "exact", "bf16 lets A and B round to bfloat16", {"exact", "bf16"}});
   NodeType type{.name = name,
@@ -80,6 +64,7 @@ NodeType ProductNode::type(const std::string& name, std::vector<AttributeSpec> a
                 .attributes = std::move(attributes),
                 .worker_bytes = kScratchBytes,
                 .alias = "Packed" + name,
+                .narrow_inputs = {0},
                 .create = create};
   for (DType dtype : kTypes) {
     type.signatures.push_back({{dtype, dtype, dtype, dtype}, {dtype}});
@@ -96,7 +81,8 @@ ProductNode::ProductNode(const Attributes& attributes, const Formula& formula)
       kernels_(gemm_kernels_for(target_.isa)),
       methods_(target_, attributes.text("precision") == "bf16"),
       widens_weights_(target_.isa == Isa::scalar && attributes.text("isa").value_or("").empty()),
-      activation_(activation_named(*attributes.text("activation"))),
+      activation_(activation_of(attributes)),
+      slope_(*attributes.number("slope")),
       formula_(formula) {
   for (size_t i = 0; i < std::size(kTypes); ++i) {
     const auto [threshold, block, workers] = tuning_of(kTypes[i]);
@@ -174,8 +160,11 @@ Product ProductNode::product_of(Inputs inputs, const Tensor& y, Batch& batch) co
   product.rows = has_rows ? y.shape[rank] : 1;
   product.columns = has_columns ? y.shape.back() : 1;
   product.depth = a.shape[a.shape.rank() - 1 - transposed_a];
-  product.epilogue = {.dtype = y.dtype,
+  const Tensor& addend = c.present() ? c : inputs[3];
+  product.epilogue = {.dtype = addend.present() ? addend.dtype : y.dtype,
+                      .result = y.dtype,
                       .activation = activation_,
+                      .slope = slope_,
                       .alpha = formula_.alpha,
                       .beta = formula_.beta,
                       .c = c.present() && formula_.beta != 0 ? c.data : nullptr,

@@ -57,6 +57,7 @@ class ProductNode : public Node {
   Methods methods_;
   bool widens_weights_;
   Activation activation_;
+  float slope_;
   Formula formula_;
   Tuning tuning_[3];
   std::optional<Weights> weights_;

@@ -99,7 +99,8 @@ def register_operator(
     op_type, domain = text("op_type", op_type), lookup.canonical_domain(domain)
     if not op_type.isidentifier():
         raise ValueError(f"op_type must be a name such as 'MyOperator', not {op_type!r}")
-    if store.built_in_operator(domain, op_type) and not replace:
+    built_in = store.built_in_operator(domain, op_type)
+    if built_in and not built_in.gives_way and not replace:
         raise ValueError(
             f"{op_type} of domain {domain!r} is built in; choose a domain of your own, add a "
             "kernel with register_backend, or pass replace=True"
@@ -153,6 +154,14 @@ def register_operator(
     )
     store.add_operator(operator)
     return OperatorRegistration(domain, op_type, shown)
+
+
+def register_recent(op_type: str, domain: str = "", **parts: Any) -> None:
+    """For a built-in operator that the first release lacked, and a user may have registered."""
+    register_operator(op_type, domain, **parts)
+    operator = store.find_operator(domain, op_type)
+    assert operator is not None
+    store.add_operator(dataclasses.replace(operator, gives_way=True))
 
 
 def _require_callables(**functions: object) -> None:

@@ -16,7 +16,7 @@ from opwright.graph import edit, host, shapes
 from opwright.graph.load import serialize
 from opwright.graph.shape_report import ShapeRow, graph_table
 from opwright.output.tables import Table
-from opwright.registry import lookup
+from opwright.registry import lookup, store
 from opwright.registry.backends import DOMAIN
 from opwright.registry.schema import Schema
 from opwright.registry.shape_rule import Dim, Shape
@@ -189,6 +189,11 @@ def _dimension(dim: Dim) -> Dim:
 
 def _home(op_type: str, opset: int) -> str:
     domains = [domain for domain in lookup.domains_of(op_type) if domain != DOMAIN]
+    older = [
+        d for d in domains if not ((o := store.find_operator(d, op_type)) and d and o.gives_way)
+    ]
+    if any(older):  # a user's own operator of that name
+        domains = older
     if len(domains) > 1 and not onnx.defs.has(op_type, opset, ""):
         domains = list(filter(None, domains))  # a standard one that came later is out of reach
     if len(domains) > 1 and "" not in domains:

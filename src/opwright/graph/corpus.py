@@ -23,13 +23,18 @@ _KINDS = ("TEST", "BENCHMARK")
 
 
 def case_model(
-    operator: Operator, case: Case, inputs: Sequence[Array]
+    operator: Operator, case: Case, inputs: Sequence[Array | None]
 ) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """A model of one node, and its feeds."""
     schema, g = lookup.schema(operator.op_type, operator.domain), GraphBuilder()
-    feeds, values = {}, []
+    if not operator.domain and operator.since > g.opset:
+        g = GraphBuilder(operator.since)
+    feeds: dict[str, Array] = {}
+    values: list[ir.Value | None] = []
     for index, (parameter, array) in enumerate(zip(schema.inputs, inputs, strict=False)):
-        if index in case.constants:
+        if array is None:
+            values.append(None)
+        elif index in case.constants:
             values.append(g.constant(array, name=parameter.name))
         else:
             values.append(g.input(parameter.name, array.dtype, array.shape))
@@ -67,14 +72,15 @@ def reference_ops() -> list[type[OpRun]]:
     return [
         type(op.op_type, (OpRun,), {"op_domain": op.domain, "_run": _evaluation(op)})
         for op in store.all_operators()
-        if op.reference is not None
+        if op.reference is not None and (op.domain or not op.gives_way)  # onnx's have every form
     ]
 
 
 def _evaluation(operator: Operator) -> Callable[..., tuple[Array, ...]]:
     def run(self: OpRun, *inputs: Any, **unused: Any) -> tuple[Array, ...]:
         attributes = _attributes(operator, self.onnx_node)
-        return tuple(_rounded(operator, inputs, _exact(operator, inputs, attributes)))
+        results = _rounded(operator, inputs, _exact(operator, inputs, attributes))
+        return tuple(results[: len(self.onnx_node.output)])
 
     return run
 

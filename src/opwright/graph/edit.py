@@ -1,10 +1,11 @@
 """Replaces nodes in a graph, and clears away what that leaves unused."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
 from opwright.graph.shapes import infer_node
+from opwright.graph.shapes.contents import RESHAPING
 from opwright.registry import store
 from opwright.registry.values import reads, subgraphs
 from opwright.rewrite.emitter import Emitter
@@ -12,6 +13,7 @@ from opwright.rewrite.private import readers, unlink
 
 _ORIGINS = "opwright.origins"
 _SUCCESSOR = "opwright.successor"
+_SPEAKS_FOR = "opwright.speaks_for"
 _OUR_CAST = "opwright.changes_width"
 
 
@@ -23,6 +25,16 @@ def new_emitter(model: ir.Model) -> Emitter:
 def origins(node: ir.Node) -> list[str]:
     """The operators of the user's model that this node stands for."""
     return history([node]) or [node.op_type]
+
+
+def users_name(node: ir.Node) -> str:
+    """Its name, or that of the user's node if several of ours do that one's work."""
+    name: str | None = node.meta.get(_SPEAKS_FOR)
+    return name or node.name or ""
+
+
+def mark_as_glue(node: ir.Node) -> None:
+    node.meta[_ORIGINS] = []
 
 
 def history(nodes: Iterable[ir.Node]) -> list[str]:
@@ -73,11 +85,28 @@ def replace(
     for old, new in zip(old_values, new_values, strict=True):
         new.name = old.name
         new.type = old.type or new.type
-        new.shape = old.shape if new.shape is None else new.shape
+        new.shape = _better_known(new.shape, old.shape)
         redirect(old, new)
     assert last.graph is not None
     last.graph.insert_after(last, emitter.nodes)
     prune(old_nodes)
+
+
+def _better_known(new: ir.Shape | None, old: ir.Shape | None) -> ir.Shape | None:
+    if new is None or old is None or len(new) != len(old):
+        return old if new is None else new
+    return ir.Shape([(old if new.is_unknown_dim(axis) else new)[axis] for axis in range(len(new))])
+
+
+def replace_node(
+    model: ir.Model, node: ir.Node, emitter: Emitter, results: Sequence[ir.Value | None]
+) -> None:
+    """``results`` need only have the outputs that are read."""
+    pairs = [
+        (old, new) for old, new in zip(node.outputs, results, strict=False) if new and old.name
+    ]
+    replace(model, [node], [old for old, _ in pairs], emitter, [new for _, new in pairs])
+    prune(emitter.nodes)
 
 
 def copy_description(old: ir.Value, new: ir.Value) -> None:
@@ -143,6 +172,7 @@ def _pass_on_identity(old_nodes: Sequence[ir.Node], new_nodes: Sequence[ir.Node]
     absorbed, custom = list(reversed(old_nodes)), []
     for node in new_nodes:
         node.name, node.meta[_ORIGINS] = f"{last.name}/{node.op_type}", []
+        node.meta[_SPEAKS_FOR] = users_name(last)
         operator = store.find_operator(node.domain, node.op_type)
         if operator is None:
             continue
@@ -150,9 +180,15 @@ def _pass_on_identity(old_nodes: Sequence[ir.Node], new_nodes: Sequence[ir.Node]
             custom.append(node)
         elif operator.backends and (old := namesakes.get(node.op_type)) in absorbed:
             node.name, node.meta[_ORIGINS] = old.name, history([old])
+            node.meta[_SPEAKS_FOR] = users_name(old)
             absorbed.remove(old)
+    kinds = {node.op_type for node in custom}
     for node in custom:
-        node.name, node.meta[_ORIGINS] = namesakes.get(node.op_type, last).name, history(absorbed)
+        own = [old for old in absorbed if old.op_type == node.op_type or old.op_type not in kinds]
+        heir = namesakes.get(node.op_type, last)
+        node.meta[_ORIGINS], node.meta[_SPEAKS_FOR] = history(own), users_name(heir)
+        if node.op_type in namesakes or node is custom[-1]:
+            node.name = heir.name
 
 
 def prune(nodes: Iterable[ir.Node]) -> None:
@@ -171,6 +207,14 @@ def prune(nodes: Iterable[ir.Node]) -> None:
 
 def is_read(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(readers(value))
+
+
+def through_views(value: ir.Value) -> Iterator[ir.Value]:
+    """The value, and those that are only another shape of it."""
+    yield value
+    for reader, index in value.uses():
+        if index == 0 and not reader.domain and reader.op_type in RESHAPING:
+            yield from through_views(reader.outputs[0])
 
 
 def values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:

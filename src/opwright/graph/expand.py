@@ -37,4 +37,4 @@ def expand_node(model: ir.Model, node: ir.Node, operator: Operator) -> None:
     emitter = Emitter(opset, shapes.annotating(opset))
     with shapes.naming(node):
         outputs = operator.decompose(emitter, node)
-    edit.replace(model, [node], node.outputs, emitter, outputs)
+    edit.replace_node(model, node, emitter, outputs)

@@ -8,6 +8,7 @@ from typing import Literal
 import onnx_ir as ir
 
 AT_LOAD = "its inputs are constant, so it is computed once, at load"
+_NEAR_MISS = "opwright.near_miss"
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,12 @@ class Route:
     reason: str
 
 
+def note_near_miss(node: ir.Node, fusion: str, reason: str) -> None:
+    node.meta[_NEAR_MISS] = f"not fused as {fusion}: {reason}"
+
+
 def hosted_route(node: ir.Node, reason: str, *, promoted: bool = False) -> Route:
+    reason = node.meta.get(_NEAR_MISS, reason)
     if promoted:
         reason = f"{reason}; ONNX Runtime computes it in float32"
     return Route(

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from opwright.graph import edit, shapes
 from opwright.graph.expand import expand_node
+from opwright.graph.explanation import note_near_miss
 from opwright.graph.fusion_report import FusionRow, Report
 from opwright.graph.load import load, to_proto
 from opwright.graph.normalise import normalise
@@ -105,12 +106,13 @@ def _stock_backend(node: ir.Node) -> OnnxRuntimeBackend:
 
 
 def enabled_fusions(disabled: frozenset[str], *, lowering: bool) -> list[Fusion]:
-    return [
+    fusions = (
         fusion
         for operator in store.all_operators()
         for fusion in operator.fusions
         if fusion.lowering == lowering and fusion.name not in disabled
-    ]
+    )
+    return sorted(fusions, key=lambda fusion: fusion.last_resort)
 
 
 def apply_users_fusions(
@@ -149,6 +151,8 @@ def apply_fusions(
                 continue
             except Refusal as refusal:
                 report.refused(fusion.name, match.nodes, str(refusal))
+                for shown in (n for n in match.nodes if n.op_type in fusion.explained):
+                    note_near_miss(shown, fusion.name, str(refusal))
             else:
                 report.fused(fusion.name, match.nodes, new_nodes)
                 break

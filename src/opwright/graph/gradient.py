@@ -217,7 +217,8 @@ class _Sweep:
         results = operator.decompose(self.g, node)
         parts = self.g.nodes[first:]
         for output, result in zip(node.outputs, results, strict=False):
-            self._terms[result] += self._terms[output]
+            if result is not None:
+                self._terms[result] += self._terms[output]
         dependents = _dependents(parts, dependents)
         for part in reversed(parts):
             if self._lies_on_a_path(part, dependents):

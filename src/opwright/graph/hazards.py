@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opwright.graph import edit
-from opwright.registry.values import dtype_name, shape_of
+from opwright.registry.values import dtype_name, made_by, shape_of
 from opwright.rewrite.constants import constant, scalar
 
 _Edge: TypeAlias = tuple[ir.Node, int]
@@ -27,19 +27,14 @@ TRIGGERS = (
 """A model is safe unless it has all the operators of one of these."""
 
 
-def _made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    node = None if value is None else value.producer()
-    return node if node and not node.domain and node.op_type in op_types else None
-
-
 def _skip_norm(norm: ir.Node) -> Iterator[_Edge]:
     """Add and a norm become a skip norm, which ignores the axis and is several times slower."""
-    if _made_by(norm.inputs[0], "Add"):
+    if made_by(norm.inputs[0], "Add"):
         yield norm, 0
 
 
 def _mean_among(node: ir.Node | None) -> ir.Node | None:
-    means = (_made_by(value, "ReduceMean") for value in (node.inputs if node else ()))
+    means = (made_by(value, "ReduceMean") for value in (node.inputs if node else ()))
     return next(filter(None, means), None)
 
 
@@ -48,12 +43,12 @@ def _spelled_norm(root: ir.Node) -> Iterator[_Edge]:
 
     One that is right may do so, but must then not become a skip norm.
     """
-    variance = _mean_among(_made_by(root.inputs[0], "Add"))
-    square = _made_by(variance.inputs[0], "Pow", "Mul") if variance else None
+    variance = _mean_among(made_by(root.inputs[0], "Add"))
+    square = made_by(variance.inputs[0], "Pow", "Mul") if variance else None
     if variance is None or square is None:
         return
-    cast = _made_by(square.inputs[0], "Cast")
-    centring = _made_by((cast or square).inputs[0], "Sub")
+    cast = made_by(square.inputs[0], "Cast")
+    centring = made_by((cast or square).inputs[0], "Sub")
     mean = _mean_among(centring)
     divisions = [node for node in root.outputs[0].consumers() if node.op_type == "Div"]
     as_it_seems = [
@@ -66,7 +61,7 @@ def _spelled_norm(root: ir.Node) -> Iterator[_Edge]:
         as_it_seems += [not cast, "Cast" not in after, centring.inputs[1] is mean.outputs[0]]
     if not all(as_it_seems):
         yield root, 0
-    elif mean and (source := mean.inputs[0]) and _made_by(source, "Cast", "Add"):
+    elif mean and (source := mean.inputs[0]) and made_by(source, "Cast", "Add"):
         yield from (use for use in source.uses() if use.node in (mean, centring))
 
 
@@ -84,7 +79,7 @@ def _reciprocal(division: ir.Node) -> Iterator[_Edge]:
 def _transposed_by_vector(product: ir.Node) -> Iterator[_Edge]:
     """A Transpose moves into the product, whose kernel then ignores it beside a vector."""
     if any(len(shape_of(value) or ()) == 1 for value in product.inputs):
-        yield from ((product, i) for i, v in enumerate(product.inputs) if _made_by(v, "Transpose"))
+        yield from ((product, i) for i, v in enumerate(product.inputs) if made_by(v, "Transpose"))
 
 
 _FINDERS: dict[str, Callable[[ir.Node], Iterator[_Edge]]] = {

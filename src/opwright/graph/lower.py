@@ -12,13 +12,19 @@ from opwright.graph.fuse import Veto, apply_fusions, apply_users_fusions, enable
 from opwright.graph.hints import Hints, watch_hints
 from opwright.graph.load import fix_names
 from opwright.graph.normalise import normalise
+from opwright.graph.normalise.size_sources import merge_repeats, read_sizes_at_source
+from opwright.graph.padding import skip_padding
+from opwright.graph.precision import pass_bfloat16, store_weights_half
 from opwright.graph.promote import promote, rounds_between_nodes
-from opwright.graph.route import NO_KERNEL, Choice, choose, route_nodes
-from opwright.registry.backends import DOMAIN, NativeBackend, PythonBackend
-from opwright.registry.options import Options
+from opwright.graph.route import NO_KERNEL, Choice, adapt_nodes, choose, route_nodes
+from opwright.registry import store
+from opwright.registry.backends import DOMAIN, AdaptedBackend, NativeBackend, PythonBackend
+from opwright.registry.options import NARROW_VALUES, Options
 from opwright.registry.values import dtype_name, node_label
 from opwright.rewrite.constants import constant_tensor
 from opwright.rewrite.fusion import Match, Refusal
+
+_ATTENDING = ("Softmax", "Attention", "MultiHeadAttention")
 
 
 @dataclass(frozen=True)
@@ -84,11 +90,19 @@ def lower(
     normalised = list(model.graph.all_nodes())
     if portable:
         inference = shapes.infer(model, trust)
-    for fusions in stages:
-        apply_fusions(model, fusions, veto)
+    if any(node.op_type in _ATTENDING for node in model.graph):
+        read_sizes_at_source(model, inference)
+    respelled = list(model.graph.all_nodes())
+    apply_fusions(model, stages[0], veto)
+    unlowered = set(model.graph.all_nodes()) - {*respelled} | {*normalised}
+    adapt_nodes(model, options)
+    apply_fusions(model, stages[1], veto)
+    remarks = _rewrite_around_attention(model, options, trust)
     choices, folded = route_nodes(model, options)
-    fused = normalised != list(choices) or any(row.fused for row in early)
+    fused = respelled != list(choices) or any(row.fused for row in early)
 
+    if options.precision == "fp16":
+        remarks += store_weights_half(model, choices)
     promoted = _choose_types(model, choices, portable)
     if portable and inference.hinted:
         shapes.infer(model, dataclasses.replace(trust, hints="none"))
@@ -98,8 +112,10 @@ def lower(
 
     ours = DOMAIN in model.opset_imports or any(choice.is_ours for choice in choices.values())
     in_bfloat16 = any(dtype_name(value) == "bfloat16" for value in model.graph.outputs)
-    changed = any((portable, needed, ours, fused, promoted, unsafe, in_bfloat16))
+    halved = options.precision == "fp16" and any(map(edit.is_inserted_cast, model.graph))
+    changed = any((portable, needed, ours, fused, promoted, unsafe, in_bfloat16, halved))
     notes = accuracy_notes(node for node, choice in choices.items() if not choice.is_ours)
+    notes += remarks
     if changed:
         notes[:0] = settled_notes(before, [*normalised, *computed])
         routes = [hosted_route(node, AT_LOAD) for node in computed]
@@ -112,17 +128,32 @@ def lower(
     python_nodes = {}
     for node, choice in shown.items():
         if isinstance(choice.backend, NativeBackend):
-            routes.append(_lower_native(model, node, choice.backend, choice, options, portable))
+            route = _lower_native(model, node, choice.backend, choice, options, portable)
+            routes += [route] if choice.backend.family else []
         elif isinstance(choice.backend, PythonBackend):
             kernel = choice.backend.kernel_name(choice.dtype, options)
             python_nodes[node] = choice.backend, kernel
             routes.append(Route(node.name or "", node.op_type, "native", kernel, choice.reason))
-        elif node.op_type != "Constant":
+        elif node.op_type != "Constant" and (node in unlowered or edit.history([node])):
             routes.append(hosted_route(node, choice.reason, promoted=node in promoted))
+    if not portable and NARROW_VALUES not in options.disable:
+        notes += pass_bfloat16(model, choices, options)
     warnings = {
         c.backend.warning: None for c in choices.values() if c.backend and c.backend.warning
     }
     return Lowered(model, routes, list(warnings), python_nodes, changed, notes, watched, originals)
+
+
+def _rewrite_around_attention(model: ir.Model, options: Options, trust: shapes.Trust) -> list[str]:
+    """Returns the notes on padding."""
+    if not any(node.op_identifier() == (DOMAIN, "Attention", "") for node in model.graph):
+        return ["Padding: none is skipped, since no attention runs on our kernels."] * (
+            options.padding == "skip"
+        )
+    inference = shapes.infer(model, trust)
+    read_sizes_at_source(model, inference)
+    merge_repeats(model)
+    return skip_padding(model, inference, options)
 
 
 def _choose_types(
@@ -170,6 +201,17 @@ def _lower_native(
     node.domain = DOMAIN
     model.opset_imports[DOMAIN] = 1
     parts = edit.origins(node)
-    fused = f"fuses {', '.join(parts)}" if parts != [node.op_type] else None
+    op_type = next((part for part in parts if part in _adapted_to(node.op_type)), node.op_type)
+    fused = f"fuses {', '.join(parts)}" if parts != [op_type] else None
     reason = "; ".join(filter(None, (fused, choice.reason, remark)))
-    return Route(node.name or "", node.op_type, "native", kernel, reason)
+    return Route(edit.users_name(node), op_type, "native", kernel, reason)
+
+
+def _adapted_to(op_type: str) -> set[str]:
+    """The operators whose nodes become this one of ours, and keep their own names in its row."""
+    return {
+        operator.op_type
+        for operator in store.snapshot().values()
+        for backend in operator.backends
+        if isinstance(backend, AdaptedBackend) and backend.op_type == op_type
+    }

@@ -20,13 +20,17 @@ def optimize(
     isa: str | None = None,
     precision: str = "exact",
     disable: Iterable[str] = (),
+    padding: str = "keep",
 ) -> onnx.ModelProto:
     """A model for ONNX Runtime with ``register_custom_ops_library(library_path())``.
 
     Routes are chosen for this machine, or for ``isa``. The weights stay plain and the kernels are
     chosen when the model loads, so it gives right answers on any other CPU too.
     """
-    return to_proto(lower_for_saving(model, isa=isa, precision=precision, disable=disable).model)
+    lowered = lower_for_saving(
+        model, isa=isa, precision=precision, disable=disable, padding=padding
+    )
+    return to_proto(lowered.model)
 
 
 def lower_for_saving(
@@ -35,8 +39,9 @@ def lower_for_saving(
     isa: str | None = None,
     precision: str = "exact",
     disable: Iterable[str] = (),
+    padding: str = "keep",
 ) -> Lowered:
-    options = make_options(isa=isa, precision=precision, disable=disable)
+    options = make_options(isa=isa, precision=precision, disable=disable, padding=padding)
     # A Python callable cannot travel in a file.
     in_python = {
         backend.name

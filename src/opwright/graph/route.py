@@ -6,11 +6,12 @@ import onnx_ir as ir
 
 from opwright import _core
 from opwright.dtypes import kernel_ready
-from opwright.graph import edit
+from opwright.graph import edit, shapes
 from opwright.graph.expand import expand_node
 from opwright.graph.normalise.folding import is_worth_storing
 from opwright.registry import store
 from opwright.registry.backends import (
+    AdaptedBackend,
     Backend,
     NativeBackend,
     PythonBackend,
@@ -20,6 +21,7 @@ from opwright.registry.options import Options
 from opwright.registry.selection import registered_backends
 from opwright.registry.values import attribute_values, dtype_name, node_label
 from opwright.rewrite.constants import constant, constant_tensor
+from opwright.rewrite.emitter import Emitter
 
 NO_KERNEL = "opwright has no kernel for this operator"
 
@@ -65,7 +67,7 @@ def choose(
     ]
     nested = (node.graph if graph is None else graph) is not model.graph
     for backend in registered_backends(operator, dtype, options):
-        objection = backend.declines(node)
+        objection = _misfit(operator, backend, node) or backend.declines(node)
         if nested and isinstance(backend, PythonBackend):
             objection = f"the Python backend {backend.name!r} cannot run inside a subgraph"
         if objection is None:
@@ -76,6 +78,34 @@ def choose(
     )
 
 
+def _misfit(operator: Operator, backend: Backend, node: ir.Node) -> str | None:
+    if isinstance(backend, AdaptedBackend) and operator.schema is not None:
+        try:
+            operator.schema.check(node)
+        except (TypeError, ValueError) as error:
+            return f"it does not fit the schema that opwright knows: {error}"
+    return None
+
+
+def adapt_nodes(model: ir.Model, options: Options) -> None:
+    """Rewrite others' operators around our nodes, where those are to run them."""
+    for node in model.graph.all_nodes():
+        operator = store.find_operator(node.domain, node.op_type)
+        if node.graph is not None and operator is not None and operator.is_onnxruntimes:
+            _adapted(model, node, choose(model, node, options))
+
+
+def _adapted(model: ir.Model, node: ir.Node, choice: Choice) -> bool:
+    if not isinstance(choice.backend, AdaptedBackend):
+        return False
+    opset = edit.new_emitter(model).opset
+    emitter = Emitter(opset, shapes.annotating(opset))
+    with shapes.naming(node):
+        results = choice.backend.adapt(emitter, node)
+    edit.replace_node(model, node, emitter, results)
+    return True
+
+
 def route_nodes(model: ir.Model, options: Options) -> tuple[dict[ir.Node, Choice], list[ir.Node]]:
     """The choice for each node, and those that a kernel has computed at once."""
     choices, folded = {}, []
@@ -83,6 +113,8 @@ def route_nodes(model: ir.Model, options: Options) -> tuple[dict[ir.Node, Choice
         if node.graph is None:
             continue
         choice = choose(model, node, options)
+        if _adapted(model, node, choice):
+            continue
         operator = store.find_operator(node.domain, node.op_type)
         if isinstance(choice.backend, NativeBackend) and _fold_on_kernel(node, choice, options):
             folded.append(node)
@@ -97,12 +129,13 @@ def route_nodes(model: ir.Model, options: Options) -> tuple[dict[ir.Node, Choice
 
 def _fold_on_kernel(node: ir.Node, choice: Choice, options: Options) -> bool:
     """ONNX Runtime would have folded its own node, and cannot fold ours."""
-    if not all(map(constant_tensor, node.inputs)) or not is_worth_storing(node):
+    if not all(map(constant_tensor, filter(None, node.inputs))) or not is_worth_storing(node):
         return False
     assert isinstance(choice.backend, NativeBackend)
     attributes = {**attribute_values(node), **choice.backend.target(options)}
-    arrays = tuple(kernel_ready(a) for value in node.inputs if (a := constant(value)) is not None)
-    results = _core.Node(node.op_type, attributes, node_label(node)).run(arrays, threads=1)
+    given = tuple(a if (a := constant(v)) is None else kernel_ready(a) for v in node.inputs)
+    native = _core.Node(node.op_type, attributes, node_label(node))
+    results = native.run(given, threads=1, outputs=len(node.outputs))
     arrays = results if isinstance(results, tuple) else (results,)
     for value, array in zip(node.outputs, arrays, strict=True):
         if edit.is_read(value):

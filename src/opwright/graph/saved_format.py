@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from opwright import _core
+from opwright.graph import edit
 from opwright.registry import store
 from opwright.registry.backends import DOMAIN, NativeBackend
 from opwright.registry.node_types import hosted_name, node_types
@@ -11,15 +12,32 @@ from opwright.registry.values import dtype_name, node_label
 
 FORMAT_KEY = "opwright.format_version"
 _NODE_KEY = "format_version"
+_FORMAT_1 = ("BiasGelu", "CDist", "Erf", "Gelu", "Gemm", "MatMul", "NearestNeighbors")
 
 
 def mark(model: ir.Model) -> None:
-    model.metadata_props[FORMAT_KEY] = str(_core.FORMAT_VERSION)
+    """With the oldest format that has all that the model uses."""
+    newest = 1
     for node in model.graph.all_nodes():
         if node.domain == DOMAIN:
+            newest = max(newest, version := 1 if _is_in_format_1(node) else 2)
             node.op_type = hosted_name(node.op_type, list(map(dtype_name, node.inputs)))
             # The library sees nodes, but not the model's metadata.
-            node.attributes[_NODE_KEY] = ir.AttrInt64(_NODE_KEY, _core.FORMAT_VERSION)
+            node.attributes[_NODE_KEY] = ir.AttrInt64(_NODE_KEY, version)
+    model.metadata_props[FORMAT_KEY] = str(newest)
+
+
+def _is_in_format_1(node: ir.Node) -> bool:
+    plain = node.attributes.get_string("activation", "") in ("", "gelu")
+    return node.op_type in _FORMAT_1 and plain and not any(node.inputs[3:])
+
+
+def _undo_bfloat16(node: ir.Node) -> None:
+    """Whether values pass as bfloat16 was the last Session's choice too."""
+    suffix = next((s for s in ("_in_out", "_in", "_out") if node.op_type.endswith(s)), "")
+    node.op_type = node.op_type.removesuffix(suffix)
+    for value in edit.through_views(node.outputs[0]) if suffix.endswith("_out") else ():
+        value.type = ir.TensorType(ir.DataType.FLOAT)
 
 
 def reopen(model: ir.Model, label: str) -> None:
@@ -37,6 +55,7 @@ def reopen(model: ir.Model, label: str) -> None:
         # Where two operators share a name, the one of our own domain comes last and wins.
         for operator in sorted(store.all_operators(), key=lambda o: o.domain == DOMAIN)
         if any(isinstance(backend, NativeBackend) for backend in operator.backends)
+        and not operator.is_onnxruntimes
         for declared in [node_types()[operator.op_type]]
         for signature in declared.signatures
     }
@@ -51,6 +70,7 @@ def reopen(model: ir.Model, label: str) -> None:
             )
         for name in choices:  # those of the last Session
             node.attributes.pop(name, None)
+        _undo_bfloat16(node)
         home = store.find_operator(DOMAIN, node.op_type) or homes.get(node.op_type)
         if home is None:
             raise ValueError(f"{node_label(node)} is unknown to this release; upgrade opwright")

@@ -139,6 +139,8 @@ def compare(
     precision: str = "exact",
     disable: Iterable[str] = (),
     tuning: Tuning | None = None,
+    padding: str = "keep",
+    backend: str | None = None,
     repeat: int | None = None,
     warmup: int = WARMUP,
     seed: int = 0,
@@ -155,12 +157,12 @@ def compare(
         name: What to call the model; by default its path, or its graph's name.
         progress: Whether to show a bar; by default, for long work that someone is watching.
 
-    ``threads``, ``isa``, ``precision``, ``disable`` and ``tuning`` are as in `Session`.
+    The other options are those of `Session`.
     """
     check_counts(repeat, warmup)
     source = read_source(model)
     graph_name, ready, notes = prepare_feeds(source, feeds, dims, expected or {}, seed)
-    session = Session(source, threads, isa, precision, disable, tuning)
+    session = Session(source, threads, isa, precision, disable, tuning, padding=padding, backend=backend)
     runs: dict[str, Run] = {OURS: partial(session.run, None, ready)}
     try:
         answers = {OURS: runs[OURS]()}

@@ -1,6 +1,6 @@
 """Calls a native node on arrays as users have them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy.typing as npt
 from opwright import _core
 from opwright.arguments import text, thread_count
 from opwright.dtypes import Array, kernel_ready
-from opwright.registry.node_types import native_dtypes
+from opwright.registry.node_types import native_dtypes, node_types
 from opwright.registry.tuning import Tuning, resolve_tuning
 
 
@@ -39,29 +39,45 @@ def _node(op_type: str, label: str, attributes: tuple[tuple[str, Any], ...]) -> 
 
 
 class ArrayKernel:
-    def __init__(self, label: str, op_type: str) -> None:
+    def __init__(
+        self,
+        label: str,
+        op_type: str,
+        optional: Collection[str] = (),
+        as_given: Collection[str] = (),
+    ) -> None:
+        """``optional`` inputs may be None. Those ``as_given`` need not have the others' type."""
+        self._optional, self._as_given = optional, as_given
+        self._outputs = sum(not port.optional for port in node_types()[op_type].outputs)
         self._label = label
         self._op_type = op_type
         self._dtypes = native_dtypes(op_type)
 
     def __call__(
         self,
-        inputs: Mapping[str, npt.ArrayLike],
+        inputs: Mapping[str, npt.ArrayLike | None],
         attributes: dict[str, int | float | str],
         out: Array | None,
         threads: int | None,
         isa: str | None,
         tuning: Tuning | None,
     ) -> Any:
-        arrays = [to_array(name, value) for name, value in inputs.items()]
-        dtype = self._common_type(inputs, arrays)
+        typed = {n: v for n, v in inputs.items() if v is not None or n not in self._optional}
+        arrays = {name: to_array(name, value) for name, value in typed.items()}
+        for name in self._as_given:
+            typed.pop(name, None)
+        dtype = self._common_type(typed, [arrays[name] for name in typed])
         if out is not None:
             self._check_out(out, dtype)
         if isa is not None:
             attributes["isa"] = text("isa", isa)
         attributes.update(resolve_tuning(tuning))
         node = _node(self._op_type, self._label, tuple(attributes.items()))
-        return node.run(tuple([kernel_ready(a, dtype) for a in arrays]), out, thread_count(threads))
+        ready = [
+            kernel_ready(arrays[n], dtype if n in typed else None) if n in arrays else None
+            for n in inputs
+        ]
+        return node.run(tuple(ready), out, thread_count(threads), self._outputs)
 
     def _common_type(self, inputs: Mapping[str, Any], arrays: list[Array]) -> np.dtype[Any]:
         try:

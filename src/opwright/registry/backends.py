@@ -1,8 +1,8 @@
 """The ways in which an operator can run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
@@ -10,6 +10,9 @@ from opwright.dtypes import usage_name
 from opwright.registry.node_types import kernel_name, native_dtypes, node_types
 from opwright.registry.options import Options
 from opwright.registry.values import attribute_values, dtype_name
+
+if TYPE_CHECKING:
+    from opwright.rewrite.emitter import Emitter
 
 DOMAIN = "ai.opwright"
 
@@ -112,6 +115,14 @@ class NativeBackend(Backend):
         return super().obstacle(dtype, options)
 
 
+@dataclass(frozen=True, kw_only=True)
+class AdaptedBackend(NativeBackend):
+    """For another's operator, which runs once it is rewritten around one of our nodes."""
+
+    adapt: Callable[["Emitter", ir.Node], Sequence[ir.Value | None]]
+    """Gives the node's outputs, or as many of the first ones as it can have read."""
+
+
 def _why_scalar(options: Options) -> str:
     cpu = options.cpu
     offered = [isa for isa in cpu.supported if isa != "scalar"]
@@ -133,3 +144,16 @@ def native_everywhere(
         NativeBackend(name="simd", **shared),
         NativeBackend(name="scalar", vectorised=False, last_resort=True, **shared),
     )
+
+
+def adapted_backends(
+    op_type: str,
+    merit: str,
+    adapt: Callable[["Emitter", ir.Node], Sequence[ir.Value | None]],
+    declines: Callable[[ir.Node], str | None] = _takes_any,
+    *,
+    hosted: tuple[str, ...] = ("float32", "float16", "bfloat16"),
+) -> tuple[Backend, ...]:
+    """Our node where it covers the form, and else ONNX Runtime's for the ``hosted`` types."""
+    ours = AdaptedBackend(name="simd", op_type=op_type, merit=merit, adapt=adapt, declines=declines)
+    return ours, OnnxRuntimeBackend(family=ours.family, dtypes=hosted)

@@ -10,7 +10,8 @@ from opwright.dtypes import SHORT_NAMES, Array
 from opwright.registry.tuning import tuning_parameters
 
 Kind: TypeAlias = Literal["TEST", "BENCHMARK"]
-Maker: TypeAlias = Callable[[np.random.Generator], tuple[Array, ...]]
+Maker: TypeAlias = Callable[[np.random.Generator], tuple[Any, ...]]
+"""Gives an array for each input, or None for one that is left out."""
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def _row(operator: Operator) -> OperatorRow:
         dtypes=tuple(dict.fromkeys(dtype for backend in ours for dtype in backend.dtypes)),
         tuning=tuple(dict.fromkeys(tuning)),
         fusions=tuple(fusion.name for fusion in operator.fusions),
-        gradient=operator.gradient is not None,
+        gradient=(operator.gradient or operator.decomposition) is not None,
         decomposition=operator.decomposition is not None,
         cases=sum(1 for _ in operator.cases()),
     )

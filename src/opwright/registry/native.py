@@ -43,6 +43,11 @@ def _attribute(spec: _core.AttributeSpec) -> Attribute:
     )
 
 
+def tile_memory(op_type: str) -> Memory:
+    """For an operator that is adapted to this node, and holds nothing else."""
+    return Memory(per_worker=node_types()[op_type].worker_bytes)
+
+
 def native_memory(op_type: str) -> Memory:
     def workspace(context: ShapeContext) -> int:
         dtypes = [info.dtype if info else None for info in context.inputs]

@@ -2,24 +2,26 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import onnx
 import onnx_ir as ir
 
 from opwright.dtypes import Array
-from opwright.registry.backends import Backend
+from opwright.registry.backends import AdaptedBackend, Backend
 from opwright.registry.cases import Case
 from opwright.registry.schema import Schema
 from opwright.registry.shape_rule import ShapeContext, ShapeRule, TensorInfo
-from opwright.registry.values import attribute_values, tensor_info
+from opwright.registry.values import attribute_values, is_used, tensor_info
 
 if TYPE_CHECKING:
     from opwright.rewrite.emitter import Emitter
     from opwright.rewrite.fusion import Fusion
 
-Decomposition: TypeAlias = Callable[..., ir.Value | Sequence[ir.Value]]
-"""Takes an Emitter, the inputs, and the attributes as keywords; returns the outputs."""
+Decomposition: TypeAlias = Callable[..., ir.Value | Sequence[ir.Value | None]]
+"""Takes an Emitter, the inputs, and the attributes as keywords; returns the outputs, with None
+for those that it cannot compute."""
 GradientRule: TypeAlias = Callable[..., ir.Value | Sequence[ir.Value | None]]
 """Takes a Backward, the output's gradient, the inputs, and the attributes as keywords; returns
 each input's gradient."""
@@ -56,6 +58,13 @@ class Operator:
     fusions: tuple["Fusion", ...] = ()
     decomposition: Decomposition | None = None
     cases: Callable[[], Iterable[Case]] = tuple
+    gives_way: bool = False
+    """It became built in after users could register their own, so theirs needs no ``replace``."""
+
+    @property
+    def is_onnxruntimes(self) -> bool:
+        """If so, a node that our schema or rules do not fit is ONNX Runtime's to judge."""
+        return any(isinstance(backend, AdaptedBackend) for backend in self.backends)
 
     @property
     def until(self) -> int:
@@ -90,10 +99,14 @@ class Operator:
             for dtype, shape in zip(dtypes, shapes, strict=True)
         ]
 
-    def decompose(self, emitter: "Emitter", node: ir.Node) -> Sequence[ir.Value]:
+    def decompose(self, emitter: "Emitter", node: ir.Node) -> Sequence[ir.Value | None]:
         assert self.decomposition is not None
         outputs = self.decomposition(emitter, *node.inputs, **self.attributes_of(node))
-        return ([outputs] if isinstance(outputs, ir.Value) else outputs)[: len(node.outputs)]
+        values = [outputs] if isinstance(outputs, ir.Value) else outputs
+        for value, result in zip_longest(node.outputs, values[: len(node.outputs)]):
+            if result is None and is_used(value):
+                raise ValueError(f"its decomposition does not compute the output {value.name!r}")
+        return values[: len(node.outputs)]
 
 
 def _is_shape(shape: object) -> bool:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from opwright.machine import CpuInfo
 
+PADDING, NARROW_VALUES = PASSES = "padding", "bf16_values"
+"""The rewrites of a whole graph that ``disable`` can name."""
+
 
 @dataclass(frozen=True)
 class Options:
@@ -15,3 +18,4 @@ class Options:
     backend: str | None = None
     """A backend asked for by name: it goes first wherever it applies."""
     tuning: Mapping[str, int] = field(default_factory=dict)
+    padding: str = "keep"

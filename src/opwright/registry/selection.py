@@ -11,10 +11,11 @@ from opwright.output.tables import Table
 from opwright.registry import store
 from opwright.registry.backends import Backend, NativeBackend
 from opwright.registry.operator import Operator
-from opwright.registry.options import Options
+from opwright.registry.options import PASSES, Options
 from opwright.registry.tuning import Tuning, resolve_tuning
 
-PRECISIONS = ("exact", "bf16")
+PRECISIONS = ("exact", "fp16", "bf16")
+PADDINGS = ("keep", "skip")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +51,7 @@ def kernels(
         for op in store.all_operators()
         for dtype in dict.fromkeys(dtype for b in op.backends for dtype in b.dtypes)
         for b in registered_backends(op, dtype, options)
+        if b.family
     )
     return Table(Kernel, rows)
 
@@ -61,6 +63,7 @@ def make_options(
     disable: Iterable[str] = (),
     backend: str | None = None,
     tuning: Tuning | None = None,
+    padding: str = "keep",
 ) -> Options:
     """Check a caller's arguments against the registry and the machine."""
     cpu = machine.cpu_info()
@@ -68,6 +71,8 @@ def make_options(
         raise ValueError(
             f"unknown precision {precision!r}; the known ones are {', '.join(PRECISIONS)}"
         )
+    if padding not in PADDINGS:
+        raise ValueError(f"unknown padding {padding!r}; the known ones are {', '.join(PADDINGS)}")
     options = Options(
         cpu=cpu,
         isa=cpu.isas[-1] if isa is None else _core.resolve_isa(text("isa", isa)),
@@ -75,6 +80,7 @@ def make_options(
         disable=frozenset([disable] if isinstance(disable, str) else disable),
         backend=backend,
         tuning=resolve_tuning(tuning),
+        padding=padding,
     )
     backends = {b.name for operator in store.all_operators() for b in operator.backends}
     if backend is not None and backend not in backends:
@@ -87,10 +93,10 @@ def make_options(
 
 
 def _check_disabled(options: Options) -> None:
-    names, elsewhere = set(options.cpu.features), set(_core.known_features())
+    names, elsewhere = {*options.cpu.features, *PASSES}, set(_core.known_features())
     for operator in store.all_operators():
         names |= {fusion.name for fusion in operator.fusions}
-        for backend in operator.backends:
+        for backend in (b for b in operator.backends if b.family):
             names |= {name for dtype in backend.dtypes for name in backend.names(dtype, options)}
             if isinstance(backend, NativeBackend):
                 pairs = product(backend.dtypes, _core.known_isas())

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
 Dim: TypeAlias = int | str | None
@@ -15,6 +17,12 @@ class TensorInfo(NamedTuple):
     shape: tuple[Dim, ...] | None
 
 
+def _broadcast_pair(first: Dim, second: Dim) -> Dim:
+    if first == 1 or second == 1 or first == second:
+        return second if first == 1 else first
+    return next((dim for dim in (first, second) if isinstance(dim, int)), None)
+
+
 @dataclass
 class ShapeContext:
     inputs: Sequence[TensorInfo | None]
@@ -23,6 +31,14 @@ class ShapeContext:
     """With the schema's defaults filled in."""
     constraints: list[tuple[Dim, Dim]] = field(default_factory=list)
     """Pairs that must turn out equal at run time."""
+    broadcast_pair: Callable[[Dim, Dim], Dim] = field(default=_broadcast_pair, repr=False, compare=False)
+
+    def broadcast(self, *shapes: Sequence[Dim]) -> tuple[Dim, ...]:
+        columns = zip_longest(*map(reversed, shapes), fillvalue=1)
+        return tuple(reduce(self.broadcast_pair, column) for column in columns)[::-1]
+
+    def has(self, index: int) -> bool:
+        return index < len(self.inputs) and self.inputs[index] is not None
 
     def shape(self, index: int) -> tuple[Dim, ...] | None:
         info = self.inputs[index] if index < len(self.inputs) else None

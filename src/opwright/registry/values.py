@@ -75,3 +75,28 @@ def reads(node: ir.Node) -> Iterator[ir.Value]:
 
 def node_label(node: ir.Node) -> str:
     return f"{node.op_type} node {node.name!r}" if node.name else f"{node.op_type} node"
+
+
+def made_by(value: ir.Value | None, *op_types: str, domain: str = "") -> ir.Node | None:
+    """The value's producer, if that is one of these operators."""
+    node = None if value is None else value.producer()
+    return node if node and node.domain == domain and node.op_type in op_types else None
+
+
+def input_of(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def operand(node: ir.Node, index: int = 0) -> ir.Value:
+    """An input that the node's schema requires."""
+    value = node.inputs[index]
+    assert value is not None
+    return value
+
+
+def rank_of(value: ir.Value | None) -> int | None:
+    return None if value is None or value.shape is None else len(value.shape)
+
+
+def is_used(value: ir.Value) -> bool:
+    return value.is_graph_output() or bool(value.uses())

@@ -109,3 +109,17 @@ def axes_of(node: ir.Node) -> list[int] | None:
         return list(node.attributes.get_ints("axes", ()))
     axes = constant(node.inputs[1])
     return None if axes is None else [int(axis) for axis in axes.flat]
+
+
+def keeps_leading_axes(reshape: ir.Node, count: int) -> bool:
+    """For a Reshape whose other axes are known to hold as much after it as before."""
+    before, after = (shape_of(value) or () for value in (reshape.inputs[0], reshape.outputs[0]))
+    target = constant(reshape.inputs[-1]) if len(reshape.inputs) == 2 else None
+    copies = target is not None and not reshape.attributes.get_int("allowzero", 0)
+    unsure = [
+        axis
+        for axis in range(count)
+        if (before[axis] is None or before[axis] != after[axis])
+        and not (copies and target is not None and target[axis] == 0)
+    ]
+    return len(unsure) <= 1  # one alone follows from the total

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from opwright.dtypes import kernel_ready
 from opwright.registry import lookup
 from opwright.registry.schema import Schema
-from opwright.registry.values import dtype_name, onnx_type
+from opwright.registry.values import dtype_name, onnx_type, shape_of
 
 Operand: TypeAlias = ir.Value | npt.ArrayLike | None
 
@@ -119,6 +119,31 @@ class Emitter:
         if result is not value:
             self.nodes[-1].meta[_NOMINAL] = True
         return result
+
+    def dim(self, value: ir.Value, axis: int) -> ir.Value:
+        """One size, as a list of one. Asking the first tensor that has it lets later ones fuse."""
+        size = (shape_of(value) or {axis: None})[axis]
+        while isinstance(size, str) and (node := value.producer()) and node.inputs:
+            if not (source := node.inputs[0]) or size not in (shape := shape_of(source) or ()):
+                break
+            value, axis = source, shape.index(size)
+        return self.Gather(self.Shape(value), self.constant([axis], "int64"))
+
+    def slice(self, value: ir.Value, start: int, end: int) -> ir.Value:
+        """Along the last axis."""
+        if self.opset < 10:
+            return self.Slice(value, starts=[start], ends=[end], axes=[-1])
+        return self.Slice(value, *(self.constant([n], "int64") for n in (start, end, -1)))
+
+    def count_to(self, size: ir.Value) -> ir.Value:
+        """0, 1 and so on, for a size that `dim` gave."""
+        return self.Range(0, self.with_axes("Squeeze", size, [0]), 1)
+
+    def split(self, value: ir.Value, sizes: Sequence[int]) -> Sequence[ir.Value]:
+        """Along the last axis."""
+        if self.opset < 13:
+            return self.node("Split", value, split=list(sizes), axis=-1, outputs=len(sizes))
+        return self.node("Split", value, self.constant(sizes, "int64"), axis=-1, outputs=len(sizes))
 
     def with_axes(
         self, op_type: str, value: ir.Value, axes: Sequence[int], **attributes: Any

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from opwright.registry.values import shape_of
 from opwright.rewrite.constants import is_scalar, scalar
 from opwright.rewrite.emitter import Emitter
-from opwright.rewrite.patterns import Match, PatternFunction, Patterns
+from opwright.rewrite.patterns import Match, PatternFunction, Patterns, Search
 
 
 class Refusal(Exception):
@@ -27,8 +27,8 @@ def _always(match: Match) -> None:
 @dataclass(frozen=True)
 class Fusion:
     name: str
-    patterns: Sequence[PatternFunction]
-    """onnxscript pattern functions. Operands of commutative operators match in either order."""
+    patterns: Sequence[PatternFunction] | Search
+    """onnxscript pattern functions, whose commutative operands match in either order; or code."""
     rewrite: Callable[[Emitter, Match], ir.Value | Sequence[ir.Value]]
     """May raise Refusal, as the check does."""
     check: Callable[[Match], None] = _always
@@ -39,9 +39,14 @@ class Fusion:
     cancels: bool = False
     """The pattern's own gradient would lose its digits, so the fused node's rule is used."""
 
+    last_resort: bool = False
+    """Tried after the others that end at the same node."""
+    explained: tuple[str, ...] = ()
+    """Operators on whose rows ``explain()`` says why a match was refused."""
+
     @cached_property
-    def finder(self) -> Patterns:
-        return Patterns(self.patterns)
+    def finder(self) -> Patterns | Search:
+        return self.patterns if isinstance(self.patterns, Search) else Patterns(self.patterns)
 
 
 def fixed_scalar(value: ir.Value, rank: int) -> float:

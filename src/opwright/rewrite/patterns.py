@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import Pattern
 
+from opwright.registry.values import operand
 from opwright.rewrite.private import graph_pattern
 
 PatternFunction: TypeAlias = Callable[..., Any]
@@ -126,3 +127,40 @@ class Patterns:
             if found := matcher.match(None, node.graph, node, check_nodes_are_removable=False):
                 named = {own: part.attributes for part, own in found.node_bindings.items()}
                 yield Match(found.bindings, list(dict.fromkeys(found.nodes)), found.outputs, named)
+
+
+class Search:
+    """A pattern with too many spellings to list, which a function traces from its last node."""
+
+    def __init__(
+        self,
+        last_operators: Sequence[str],
+        trace: Callable[[ir.Node], Match | None],
+        needs: Sequence[str],
+    ) -> None:
+        """``needs`` are operators of which a model must have one, for there to be a match."""
+        self.by_last_operator = last_operators
+        self._trace, self._needs = trace, needs
+
+    def could_match(self, op_types: set[str]) -> bool:
+        return not op_types.isdisjoint(self._needs)
+
+    def check(self) -> None:
+        pass
+
+    def ending_at(self, node: ir.Node) -> Iterator[Match]:
+        if found := self._trace(node):
+            yield found
+
+
+def traced(nodes: Sequence[ir.Node], *more_outputs: ir.Value, **bindings: Any) -> Match:
+    """A Search's match. The first of the nodes is the graph's last, and makes the result."""
+    return Match(bindings, list(dict.fromkeys(nodes)), [nodes[0].outputs[0], *more_outputs])
+
+
+def operand_pairs(node: ir.Node | None) -> list[tuple[ir.Value, ir.Value]]:
+    """A standard binary node's inputs, in each order that means the same."""
+    if node is None or node.domain:
+        return []
+    pair = operand(node), operand(node, 1)
+    return [pair, (pair[1], pair[0])] if node.op_type in ("Add", "Mul") else [pair]

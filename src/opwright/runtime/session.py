@@ -42,11 +42,13 @@ class Session:
         model: A ModelProto, a path or bytes.
         threads: By default, every CPU that the process may use.
         isa: One of ``cpu_info().isas``; by default the best.
-        precision: ``"bf16"`` lets float32 matrix products round to bfloat16 where that is faster.
+        precision: ``"fp16"`` stores float32 weights in float16. ``"bf16"`` lets float32 products
+            round to bfloat16 where that is faster.
         disable: Names of backends, kernels and fusions to leave out of this Session.
         tuning: Values for ``tuning_parameters()``, by key.
         backend: A backend to try first, such as ``"portable"``.
         configure: Called with the ``SessionOptions`` that ONNX Runtime would host the graph with.
+        padding: ``"skip"`` leaves padded tokens out, and makes their outputs zero.
     """
 
     plan: str
@@ -63,10 +65,16 @@ class Session:
         *,
         backend: str | None = None,
         configure: Callable[[ort.SessionOptions], None] | None = None,
+        padding: str = "keep",
     ) -> None:
         self.threads = thread_count(threads) or _core.default_threads()
         self._options = make_options(
-            isa=isa, precision=precision, disable=disable, backend=backend, tuning=tuning
+            isa=isa,
+            precision=precision,
+            disable=disable,
+            backend=backend,
+            tuning=tuning,
+            padding=padding,
         )
         self.isa = self._options.isa
         self._configure = configure
@@ -151,6 +159,8 @@ class Session:
 
     def _recipe(self) -> tuple[Callable[..., "Session"], tuple[Any, ...]]:
         rebuild = partial(Session, backend=self._options.backend, configure=self._configure)
+        if self._options.padding != "keep":
+            rebuild = partial(rebuild, padding=self._options.padding)
         return rebuild, (self._source, *self._arguments)
 
     def _build(self, *, trusting: bool) -> Built:

@@ -100,16 +100,20 @@ def _foldable_nodes(model: ir.Model, may_change: Callable[[ir.Node], bool]) -> d
             continue
         if max(map(size_in_bytes, node.outputs)) > _LARGEST_STEP:
             continue
-        attributes = (ir.serde.serialize_attribute(a) for a in node.attributes.values())
-        spelled = tuple(attribute.SerializeToString() for attribute in attributes)
-        key = node.graph, node.op_type, tuple(map(_identity, node.inputs)), spelled
-        twin = seen.setdefault(key, node)
+        twin = seen.setdefault(computation(node), node)
         if twin is node or len(node.outputs) > 1 or node.outputs[0].is_graph_output():
             foldable[node] = len(foldable)
         else:
             edit.redirect(node.outputs[0], twin.outputs[0])
             edit.prune([node])
     return foldable
+
+
+def computation(node: ir.Node) -> Hashable:
+    """Equal for standard nodes that apply one operator in the same way to the same values."""
+    attributes = (ir.serde.serialize_attribute(a) for a in node.attributes.values())
+    spelled = tuple(attribute.SerializeToString() for attribute in attributes)
+    return node.graph, node.op_type, tuple(map(_identity, node.inputs)), spelled
 
 
 def _identity(value: ir.Value | None) -> Hashable:

@@ -1,7 +1,7 @@
 """The facts of one node's outputs, from those of its inputs."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -83,8 +83,13 @@ class NodeInference:
             return [NOTHING if tensor is None else fact_of_tensor(tensor)]
         operator = store.find_operator(node.domain, node.op_type)
         if operator is not None and operator.schema is not None:
-            with naming(node):
-                return self._registered(node, operator, facts)
+            if self.strict or not operator.is_onnxruntimes:
+                with naming(node):
+                    return self._registered(node, operator, facts)
+            with suppress(TypeError, ValueError):
+                operator.schema.check(node)
+                if (found := self._registered(node, operator, facts))[0].shape is not None:
+                    return found
         try:
             results = self._foreign.infer(node, facts)
         except Objection as objection:
@@ -99,6 +104,8 @@ class NodeInference:
         """Whatever reads a node may then count on its inputs, outputs and kinds of attribute."""
         operator = store.find_operator(node.domain, node.op_type) if node.domain else None
         if operator is not None and operator.schema is not None:
+            if operator.is_onnxruntimes and not self.strict:
+                return
             with naming(node):
                 lookup.schema(node.op_type, node.domain, self.opsets.get(node.domain)).check(node)
             return
@@ -170,6 +177,8 @@ class NodeInference:
 
         given = [None if fact is None else info(fact) for fact in facts]
         context = ShapeContext(given, operator.attributes_of(node))
+        if shipped and shipped.shape_rule is operator.shape_rule:
+            context.broadcast_pair = lambda a, b: dim(self.symbols.broadcast(size(a), size(b)))
         inferred = operator.infer(context)
         for pair in context.constraints:
             if set(pair).isdisjoint(borrowed.values()):

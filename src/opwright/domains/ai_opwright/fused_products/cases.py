@@ -12,6 +12,8 @@ def _epilogues(
         for name, activation, addends in (
             ("bias", "", [bias]),
             ("bias-gelu", "gelu", [bias]),
+            ("bias-gelu-tanh", "gelu_tanh", [bias]),
+            ("bias-silu", "silu", [bias]),
             ("bias-relu-residual", "relu", [bias, result]),
         ):
             attributes = {**formula, "activation": activation}

@@ -1,18 +1,17 @@
 """Gemm and MatMul as lowering leaves them: with an epilogue, and perhaps float32 activations."""
 
-from itertools import zip_longest
 from typing import Any
 
 import onnx_ir as ir
 
-from opwright.domains.ai_opwright.fused_products import cases, neighbours, reference
+from opwright.domains.ai_opwright.activation.decomposition import emit_activation
+from opwright.domains.ai_opwright.fused_products import activations, cases, neighbours, reference
 from opwright.domains.ai_opwright.fused_products.fusions import GEMM_FUSIONS, MATMUL_FUSIONS
-from opwright.domains.standard.gelu.spellings import emit_gelu
 from opwright.domains.standard.gemm.backends import backends
 from opwright.extending.register import register_operator
 from opwright.registry.backends import DOMAIN
 from opwright.registry.native import native_memory, native_schema
-from opwright.registry.shape_rule import Dim, Shape, ShapeContext
+from opwright.registry.shape_rule import Shape, ShapeContext
 from opwright.registry.values import dtype_name, shape_of
 from opwright.rewrite.emitter import Emitter
 
@@ -29,19 +28,12 @@ def _gemm_shape(context: ShapeContext) -> Shape:
     return *rows, n
 
 
-def _broadcast(first: Dim, second: Dim) -> Dim:
-    if first == 1 or second == 1 or first == second:
-        return second if first == 1 else first
-    return next((dim for dim in (first, second) if isinstance(dim, int)), None)
-
-
 def _matmul_shape(context: ShapeContext) -> Shape:
     a, b = context.shape(0), context.shape(1)
     if not a or not b:
         return None
     context.require_equal(a[-1], b[-2:][0], "the inner dimensions of A and B")
-    batch = [_broadcast(*pair) for pair in zip_longest(a[-3::-1], b[-3::-1], fillvalue=1)]
-    return *reversed(batch), *a[-2:-1], *b[1:][-1:]
+    return *context.broadcast(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:]
 
 
 def _like(g: Emitter, value: ir.Value, other: ir.Value) -> ir.Value:
@@ -70,10 +62,14 @@ def _gemm_of_any_rank(
 
 
 def _finish(
-    g: Emitter, total: ir.Value, like: ir.Value, activation: str, residual: ir.Value | None
+    g: Emitter,
+    total: ir.Value,
+    like: ir.Value,
+    activation: str,
+    slope: float,
+    residual: ir.Value | None,
 ) -> ir.Value:
-    if activation:
-        total = emit_gelu(g, total, like=like) if activation == "gelu" else g.Relu(total)
+    total = emit_activation(g, total, like, activation, slope)
     return total if residual is None else g.Add(total, residual)
 
 
@@ -85,6 +81,7 @@ def _decompose_gemm(
     residual: ir.Value | None = None,
     *,
     activation: str,
+    slope: float,
     precision: str,
     **attributes: Any,
 ) -> ir.Value:
@@ -93,7 +90,7 @@ def _decompose_gemm(
         product = g.Gemm(*filter(None, (a, b, c)), **attributes)
     else:
         product = _gemm_of_any_rank(g, a, b, c, **attributes)
-    return _finish(g, product, b, activation, residual)
+    return _finish(g, product, b, activation, slope, residual)
 
 
 def _decompose_matmul(
@@ -104,11 +101,12 @@ def _decompose_matmul(
     residual: ir.Value | None = None,
     *,
     activation: str,
+    slope: float,
     precision: str,
 ) -> ir.Value:
     b = _like(g, b, a)
     total = g.MatMul(a, b) if c is None else g.Add(g.MatMul(a, b), c)
-    return _finish(g, total, b, activation, residual)
+    return _finish(g, total, b, activation, slope, residual)
 
 
 register_operator(
@@ -137,7 +135,7 @@ register_operator(
     error_bound=reference.matmul_error_bound,
     typed_by=1,
     backends=backends("MatMul"),
-    fusions=(*MATMUL_FUSIONS, *neighbours.FUSIONS),
+    fusions=(*MATMUL_FUSIONS, *neighbours.FUSIONS, *activations.FUSIONS),
     decomposition=_decompose_matmul,
     cases=cases.matmul_cases,
 )

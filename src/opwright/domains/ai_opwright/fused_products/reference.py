@@ -6,17 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from opwright.domains.standard.gelu import reference as gelu
+from opwright.domains.ai_opwright.activation.reference import STEEPEST, activated, float32_error
+from opwright.domains.standard.gelu.reference import with_rounding
 from opwright.domains.standard.gemm import reference as gemm
 from opwright.domains.standard.matmul import reference as matmul
 from opwright.dtypes import Array, epsilon
-
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "": lambda z: z,
-    "gelu": lambda z: gelu.reference(z).astype(np.float64),
-    "relu": lambda z: np.maximum(z, 0),
-}
-_STEEPEST = 1.13  # of these functions: GELU, at the square root of 2
 
 
 def _matmul_plus(a: Array, b: Array, c: Array | None = None) -> Array:
@@ -31,10 +25,11 @@ def _reference(
     residual: Array | None = None,
     *,
     activation: str = "",
+    slope: float = 1.0,
     precision: str = "exact",
     **formula: Any,
 ) -> Array:
-    result = _ACTIVATIONS[activation](product(a, b, c, **formula))
+    result = activated(product(a, b, c, **formula), activation, slope)
     return result if residual is None else result + residual.astype(np.float64)
 
 
@@ -47,6 +42,7 @@ def _error_bound(
     residual: Array | None = None,
     *,
     activation: str = "",
+    slope: float = 1.0,
     precision: str = "exact",
     **formula: Any,
 ) -> Array:
@@ -56,13 +52,11 @@ def _error_bound(
     error = (depth + 2) * epsilon("float32") * magnitudes
     if precision == "bf16":
         error += ((1 + epsilon("bfloat16") / 2) ** 2 - 1) * magnitudes
-    if activation == "gelu":
-        z = product(a, b, c, **formula)
-        error = _STEEPEST * error + gelu.bound_at(_ACTIVATIONS["gelu"](z), z, np.dtype("float32"))
+    if activation not in ("", "relu"):
+        error = STEEPEST * error + float32_error(product(a, b, c, **formula), activation, slope)
     if residual is not None:
-        error = error + gelu.ulp(np.abs(exact) + error, "float32") / 2
-    bound: Array = error + gelu.ulp(np.abs(exact) + error, a.dtype) / 2
-    return bound
+        error = with_rounding(exact, error, "float32")
+    return with_rounding(exact, error, a.dtype)
 
 
 gemm_reference = partial(_reference, gemm.reference)

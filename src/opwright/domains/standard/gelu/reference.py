@@ -62,6 +62,11 @@ def ulp(exact: Array, dtype: np.dtype[np.generic] | str) -> Array:
     return spacing
 
 
+def with_rounding(exact: Array, error: Array, dtype: np.dtype[np.generic] | str) -> Array:
+    """The error once the result is rounded to its type."""
+    return np.asarray(error + ulp(np.abs(exact) + error, dtype) / 2)
+
+
 def bound_at(exact: Array, z: Array, dtype: np.dtype[np.generic]) -> Array:
     if dtype == np.float64:
         tail = np.where(z >= -30, 1e-12 * np.abs(exact), 1e-190)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from opwright.extending.register import register_operator
+from opwright.extending.register import register_operator, register_recent
 from opwright.registry.operator import GradientRule
 from opwright.rewrite.backward import Backward
 
@@ -25,6 +25,29 @@ def _concat(g: Backward, dy: ir.Value, *inputs: ir.Value, axis: int) -> Sequence
     return g.node("Split", dy, lengths, axis=axis, outputs=len(inputs))
 
 
+def _split(
+    g: Backward,
+    dy: ir.Value | Sequence[ir.Value | None],
+    *inputs: object,
+    axis: int = 0,
+    **how: object,
+) -> ir.Value:
+    if isinstance(dy, ir.Value):
+        return dy
+    parts = (
+        g.zeros_like(y) if part is None else part for part, y in zip(dy, g.outputs, strict=True)
+    )
+    return g.Concat(*parts, axis=axis)
+
+
+def _slice(g: Backward, dy: ir.Value, x: ir.Value, *how: ir.Value | None) -> ir.Value:
+    """The same Slice of each element's number says where its gradient goes."""
+    size = g.Reshape(g.size(x), [1])
+    places = g.Slice(g.reshape_like(g.count_to(size), x), *how)
+    zeros = g.Expand(g.constant_like(0, dy), size)
+    return g.reshape_like(g.ScatterElements(zeros, *(g.Reshape(v, [-1]) for v in (places, dy))), x)
+
+
 _RULES: dict[str, GradientRule] = {
     "Concat": _concat,
     "Expand": lambda g, dy, x, shape: g.unbroadcast(dy, x),
@@ -37,3 +60,5 @@ _RULES: dict[str, GradientRule] = {
 
 for _op_type, _rule in _RULES.items():
     register_operator(_op_type, gradient=_rule)
+register_recent("Slice", gradient=_slice)
+register_recent("Split", gradient=_split)

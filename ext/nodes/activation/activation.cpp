@@ -1,7 +1,7 @@
-// BiasGelu, and the float64 Gelu and Erf that ONNX Runtime lacks.
+// Activate and BiasGelu, and the float64 Gelu and Erf that ONNX Runtime lacks.
 #include <cmath>
 
-#include "kernels/activation/bias_gelu.h"
+#include "nodes/activation/names.h"
 #include "runtime/errors.h"
 #include "runtime/node.h"
 #include "runtime/schedule.h"
@@ -11,18 +11,27 @@ namespace {
 
 constexpr DType kTypes[] = {DType::f32, DType::f64, DType::f16, DType::bf16};
 
-RowSchedule::Parameters tuning_of(DType dtype) {
+RowSchedule::Parameters tuning_of(const char* family, DType dtype) {
   const bool slow = dtype == DType::f64;
-  return RowSchedule::parameters("bias_gelu", dtype, slow ? 8192 : 32768, slow ? 16384 : 65536);
+  return RowSchedule::parameters(family, dtype, slow ? 8192 : 32768, slow ? 16384 : 65536);
 }
 
-class BiasGelu final : public Node {
+// -0 in each type, which changes no sum.
+constexpr float kNoBias32 = -0.0f;
+constexpr double kNoBias64 = -0.0;
+constexpr uint16_t kNoBias16 = 0x8000;
+
+class Activate : public Node {
  public:
-  explicit BiasGelu(const Attributes& attributes) : isa_(attributes.target().isa) {
-    const BiasGeluKernels& table = bias_gelu_kernels_for(isa_);
-    const BiasGeluKernel kernels[] = {table.f32, table.f64, table.f16, table.bf16};
+  explicit Activate(const Attributes& attributes)
+      : Activate(attributes, "activation", activation_of(attributes)) {}
+
+  Activate(const Attributes& attributes, const char* family, Activation activation)
+      : isa_(attributes.target().isa), slope_(attributes.number("slope").value_or(1)) {
+    const TypedActivation& table = activation_kernels_for(isa_).of[static_cast<int>(activation)];
+    const ActivationKernel kernels[] = {table.f32, table.f64, table.f16, table.bf16};
     for (size_t i = 0; i < std::size(kTypes); ++i) {
-      variants_[i] = {kernels[i], RowSchedule(attributes, tuning_of(kTypes[i]))};
+      variants_[i] = {kernels[i], RowSchedule(attributes, tuning_of(family, kTypes[i]))};
     }
   }
 
@@ -30,39 +39,49 @@ class BiasGelu final : public Node {
 
   void infer(Inputs inputs, Outputs outputs) const override {
     const Shape &x = inputs[0].shape, &bias = inputs[1].shape;
+    outputs[0].shape = x;
+    if (!inputs[1].present()) return;
     if (x.rank() == 0) throw ValueError("X is a scalar; give it at least one dimension");
     if (bias.rank() != 1 || bias[0] != x.back()) {
       throw ValueError("the bias B has shape " + bias.text() + " but must have shape " +
                        Shape{x.back()}.text() + ", the last dimension of X " + x.text() +
                        "; it is not broadcast");
     }
-    outputs[0].shape = x;
   }
 
   // The kernel crosses rows by itself, so tasks need not hold whole ones.
   void run(const Call& call) const override {
     const Tensor &x = call.inputs[0], &bias = call.inputs[1], &y = call.outputs[0];
     const Variant& variant = variants_[std::ranges::find(kTypes, x.dtype) - kTypes];
+    const void* none = x.dtype == DType::f32 ? static_cast<const void*>(&kNoBias32) : &kNoBias16;
     variant.schedule.run(x.shape.elements(), 1, call.parallel, [&](Range part) {
-      variant.kernel(x.data, bias.data, y.data, x.shape.back(), part.first, part.end());
+      variant.kernel(x.data, bias.present() ? bias.data : none, y.data,
+                     bias.present() ? x.shape.back() : 1, part.first, part.end(), slope_);
     });
   }
 
  private:
   struct Variant {
-    BiasGeluKernel kernel;
+    ActivationKernel kernel;
     RowSchedule schedule;
   };
 
   Isa isa_;
+  float slope_;
   Variant variants_[std::size(kTypes)];
+};
+
+class BiasGelu final : public Activate {
+ public:
+  explicit BiasGelu(const Attributes& attributes)
+      : Activate(attributes, "bias_gelu", Activation::gelu) {}
 };
 
 // An elementwise function of one float64 input.
 class Unary : public Node {
  public:
   Unary(const Attributes& attributes, Isa isa)
-      : isa_(isa), schedule_(attributes, tuning_of(DType::f64)) {}
+      : isa_(isa), schedule_(attributes, tuning_of("bias_gelu", DType::f64)) {}
 
   KernelId kernel(Inputs) const override { return {DType::f64, {isa_}}; }
   void infer(Inputs inputs, Outputs outputs) const override { outputs[0].shape = inputs[0].shape; }
@@ -77,11 +96,12 @@ class Gelu final : public Unary {
   explicit Gelu(const Attributes& attributes) : Unary(attributes, attributes.target().isa) {}
 
   void run(const Call& call) const override {
-    static constexpr double kNoBias = 0;
     const Tensor &x = call.inputs[0], &y = call.outputs[0];
-    const BiasGeluKernel gelu = bias_gelu_kernels_for(isa_).f64;
-    schedule_.run(x.shape.elements(), 1, call.parallel,
-                  [&](Range part) { gelu(x.data, &kNoBias, y.data, 1, part.first, part.end()); });
+    const ActivationKernel gelu =
+        activation_kernels_for(isa_).of[static_cast<int>(Activation::gelu)].f64;
+    schedule_.run(x.shape.elements(), 1, call.parallel, [&](Range part) {
+      gelu(x.data, &kNoBias64, y.data, 1, part.first, part.end(), 1);
+    });
   }
 };
 
@@ -108,14 +128,33 @@ NodeType bias_gelu_type() {
                 .create = create<BiasGelu>};
   for (DType dtype : kTypes) {
     type.signatures.push_back({{dtype, dtype}, {dtype}});
-    for (const TuningParameter& parameter : tuning_of(dtype)) type.tuning.push_back(parameter);
+    for (const TuningParameter& parameter : tuning_of("bias_gelu", dtype))
+      type.tuning.push_back(parameter);
+  }
+  return type;
+}
+
+NodeType activate_type() {
+  AttributeSpec function = AttributeSpec::required("activation", "silu", "the function");
+  function.allowed.assign(std::begin(kActivationNames) + 1, std::end(kActivationNames));
+  NodeType type{.name = "Activate",
+                .family = "activation",
+                .inputs = {{"X"}, {"B", "a bias, as long as the last dimension of X", true}},
+                .outputs = {{"Y"}},
+                .signatures = {},
+                .attributes = {function, slope_attribute()},
+                .create = create<Activate>};
+  for (DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    type.signatures.push_back({{dtype, dtype}, {dtype}});
+    for (const TuningParameter& parameter : tuning_of("activation", dtype))
+      type.tuning.push_back(parameter);
   }
   return type;
 }
 
 template <class Operator>
 NodeType unary_type(const char* name, const char* family) {
-  const auto tuning = tuning_of(DType::f64);
+  const auto tuning = tuning_of("bias_gelu", DType::f64);
   return {.name = name,
           .family = family,
           .inputs = {{"X"}},
@@ -125,6 +164,7 @@ NodeType unary_type(const char* name, const char* family) {
           .create = create<Operator>};
 }
 
+const NodeRegistration activate(activate_type());
 const NodeRegistration bias_gelu(bias_gelu_type());
 const NodeRegistration gelu(unary_type<Gelu>("Gelu", "gelu"));
 const NodeRegistration error_function(unary_type<Erf>("Erf", "erf"));

@@ -1,6 +1,4 @@
-#include "kernels/activation/bias_gelu.h"
-
-#include "kernels/activation/gelu.h"
+#include "kernels/activation/functions.h"
 #include "simd/pairs.h"
 
 namespace ow::OW_ISA {
@@ -25,9 +23,9 @@ OW_INLINE Vec<Wide<Stored>> load_part(const Stored* p, int part) {
 
 // Rows are ignored: x is one long run, so short rows fill whole vectors too. A step that crosses
 // the end of a row reads its bias from a seam, in which the bias wraps around.
-template <class Stored>
-void bias_gelu(const void* input, const void* bias_data, void* output, int64_t width, int64_t begin,
-               int64_t end) {
+template <Activation kActivation, class Stored>
+void activate(const void* input, const void* bias_data, void* output, int64_t width, int64_t begin,
+              int64_t end, float slope) {
   using T = Wide<Stored>;
   constexpr int N = kGeluGroup;
   constexpr int kLanes = Vec<T>::lanes;
@@ -61,7 +59,7 @@ void bias_gelu(const void* input, const void* bias_data, void* output, int64_t w
     if (column >= width) column -= width;
     return z;
   };
-  gelu_of_each(count / kStep, next, [&](const Group<T, N>& result) OW_INLINE_LAMBDA {
+  const auto put = [&](const Group<T, N>& result) OW_INLINE_LAMBDA {
     if constexpr (kInPairs<Stored>) {
       const Vec<float> pairs = round_into_pairs(result[0], result[1]);
       __builtin_memcpy(static_cast<void*>(y), &pairs, sizeof pairs);
@@ -70,19 +68,32 @@ void bias_gelu(const void* input, const void* bias_data, void* output, int64_t w
       for (int i = 0; i < N; ++i) store_narrow(y + i * kLanes, result[i]);
     }
     y += kStep;
-  });
+  };
+  activate_each<kActivation>(count / kStep, slope, next, put);
 
   count %= kStep;
   const Stored* b = bias_at(column);
   for (int at = 0; at < count; at += kLanes) {
     const int n = count - at < kLanes ? count - at : kLanes;
-    store_narrow(y + at, gelu(Group<T, 1>{load_wide(x + at, n) + load_wide(b + at, n)})[0], n);
+    Group<T, 1> z{load_wide(x + at, n) + load_wide(b + at, n)};
+    store_narrow(y + at, activated<kActivation>(z, slope)[0], n);
   }
+}
+
+template <Activation kActivation>
+constexpr TypedActivation in_each_type(ActivationKernel in_float64 = nullptr) {
+  return {activate<kActivation, Float16>, activate<kActivation, BFloat16>,
+          activate<kActivation, float>, in_float64};
 }
 
 }  // namespace
 
-constinit const BiasGeluKernels bias_gelu_kernels{bias_gelu<Float16>, bias_gelu<BFloat16>,
-                                                  bias_gelu<float>, bias_gelu<double>};
+constinit const ActivationKernels activation_kernels{{
+    {},
+    in_each_type<Activation::gelu>(activate<Activation::gelu, double>),
+    in_each_type<Activation::relu>(),
+    in_each_type<Activation::gelu_tanh>(),
+    in_each_type<Activation::silu>(),
+}};
 
 }  // namespace ow::OW_ISA

@@ -1,0 +1,9 @@
+#include "kernels/attention/blocks.h"
+#include "kernels/attention/rows.h"
+
+namespace ow::attention::OW_ISA {
+
+constinit const AttentionKernels attention_kernels{Blocks<Singles>::method(), kRows,
+                                                   kLanes < 8 ? 2 : 3};
+
+}  // namespace ow::attention::OW_ISA

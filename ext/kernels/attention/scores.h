@@ -1,0 +1,166 @@
+// One block of scores, held as [key][query]. With a query in each lane, a softmax needs no step
+// across lanes.
+#pragma once
+
+#include "kernels/activation/exponential.h"
+#include "kernels/attention/masks.h"
+#include "kernels/gemm/tiles.h"
+
+namespace ow::attention::OW_ISA {
+
+inline constexpr int kQueries = kPanelColumns;  // of a block
+static_assert(kQueryStep % kQueries == 0);
+
+// finish(r, v, sum over i of a[r * row_stride + i * AStep] * b[i][v]), for a panel b.
+template <class Form, int Rows, int Vectors, int AStep, class Finish>
+OW_INLINE void tile(const float* a, int64_t row_stride, const float* b, int steps,
+                    const Finish& finish) {
+  V sums[Rows][Vectors];
+  OW_UNROLLED
+  for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = V::zero();
+  _Pragma("GCC unroll 4") for (; steps > 0; --steps, a += AStep, b += kPanelColumns) {
+    add_products<Form>(
+        sums, [&](int r) OW_INLINE_LAMBDA { return splat(a[r * row_stride]); },
+        [&](int v) OW_INLINE_LAMBDA { return V::load(b + v * kLanes); });
+  }
+  OW_UNROLLED
+  for (int i = 0; i < Rows * Vectors; ++i)
+    finish(i / Vectors, i % Vectors, sums[i / Vectors][i % Vectors]);
+}
+
+// Calls visit.operator()<Rows>(first) on runs of rows that cover the count, none much shorter than
+// the rest.
+template <int Rows, class Visit>
+OW_INLINE void in_tiles(int first, int count, const Visit& visit) {
+  if constexpr (Rows > 0) {
+    for (int tiles = (count + Rows - 1) / Rows; count > tiles * (Rows - 1); --tiles) {
+      visit.template operator()<Rows>(first);
+      first += Rows, count -= Rows;
+    }
+    if (count > 0) in_tiles<Rows - 1>(first, count, visit);
+  }
+}
+
+inline constexpr int kMostRows = kLanes == 16 ? 8 : kTileRows;
+
+// N vectors of queries.
+template <class Form, int N>
+class Scores {
+  using T = float;
+
+ public:
+  Scores(float* space, const Block& block) : data_(space), block_(block) {}
+
+  // The keys are rows of that many words, and the queries a panel.
+  void multiply(const float* keys, int64_t stride, const float* queries, int words, float scale) {
+    float* const data = data_;
+    in_tiles<kMostRows>(0, block_.keys, [&]<int Rows>(int key) OW_INLINE_LAMBDA {
+      tile<Form, Rows, N, 1>(
+          keys + key * stride, stride, queries, words, [&](int r, int v, V sum) OW_INLINE_LAMBDA {
+            (sum * V::broadcast(scale)).store(data + (key + r) * kQueries + v * kLanes);
+          });
+    });
+  }
+
+  void apply(const Patch& patch, int plane, float fill) {
+    const auto update = [&](int key, int v, V value) OW_INLINE_LAMBDA {
+      masked(V::load(at(key, v)), plane, value, V::broadcast(fill)).store(at(key, v));
+    };
+    if (patch.stride == 0) {
+      for (int key = 0; key < block_.keys; ++key) {
+        OW_UNROLLED
+        for (int v = 0; v < N; ++v) update(key, v, V::broadcast(patch.data[key]));
+      }
+      return;
+    }
+    for (int v = 0; v < N; ++v) {
+      for (int key = 0; key < block_.keys; key += kLanes) {
+        V square[kLanes];
+        OW_UNROLLED
+        for (int i = 0; i < kLanes; ++i) {
+          const int query = at_most(v * kLanes + i, block_.queries - 1);
+          square[i] = V::load(patch.data + query * patch.stride + key);
+        }
+        transpose(square);
+        OW_UNROLLED
+        for (int i = 0; i < kLanes; ++i) update(key + i, v, square[i]);
+      }
+    }
+  }
+
+  void hide_future(int64_t diagonal) {
+    const int64_t seen_by_all = block_.query + diagonal + 1 - block_.key;
+    for (int64_t key = seen_by_all < 0 ? 0 : seen_by_all; key < block_.keys; ++key) {
+      for (int v = 0; v < N; ++v) {
+        const int blind = at_most(key - seen_by_all + 1 - v * kLanes, kLanes);
+        if (blind <= 0) break;
+        select(Mask<T>::first(blind), V::broadcast(-kInfinity), V::load(at(key, v)))
+            .store(at(key, v));
+      }
+    }
+  }
+
+  // Turns the scores into weights, as words of the Form. Brings each query's running maximum and
+  // sum up to date, and says by what its earlier results must shrink.
+  void exponentiate(float* maxima, float* sums, float* shrink) {
+    // Keys go in pairs, and the odd one's partner weighs nothing.
+    const int keys = round_up(block_.keys, 2);
+    float* const data = data_;
+    const auto row = [&](int key) OW_INLINE_LAMBDA { return data + key * kQueries; };
+    if (keys > block_.keys) {
+      for (int v = 0; v < N; ++v) V::broadcast(-kInfinity).store(at(block_.keys, v));
+    }
+    auto before = OW_EACH(V::load(maxima + i * kLanes));
+    auto top = before, other = before;
+    for (int key = 0; key < keys; key += 2) {
+      top = OW_EACH(greater(V::load(row(key) + i * kLanes), top[i]));
+      other = OW_EACH(greater(V::load(row(key + 1) + i * kLanes), other[i]));
+    }
+    top = OW_EACH(greater(top[i], other[i]));
+
+    auto sum = OW_EACH(V::zero());
+    const auto weights = [&](int key) OW_INLINE_LAMBDA {
+      auto result = quick_exp(OW_EACH(V::load(row(key) + i * kLanes) - top[i]));
+      sum = OW_EACH(sum[i] + result[i]);
+      return result;
+    };
+    for (int key = 0; key < keys; key += Form::kDepth) {
+      auto words = weights(key);
+      if constexpr (Form::kDepth == 2) {
+        auto odd = weights(key + 1);
+        words = OW_EACH(make_pairs(narrow(words[i], BFloat16{}), narrow(odd[i], BFloat16{})));
+      }
+      OW_UNROLLED
+      for (int v = 0; v < N; ++v) words[v].store(row(key / Form::kDepth) + v * kLanes);
+    }
+    auto factor = quick_exp(OW_EACH(before[i] - top[i]));
+    OW_UNROLLED
+    for (int v = 0; v < N; ++v) {
+      top[v].store(maxima + v * kLanes);
+      factor[v].store(shrink + v * kLanes);
+      mul_add(V::load(sums + v * kLanes), factor[v], sum[v]).store(sums + v * kLanes);
+    }
+  }
+
+ private:
+  float* at(int key, int v) const { return data_ + key * kQueries + v * kLanes; }
+
+  float* data_;
+  Block block_;
+};
+
+// results[query] = results[query] * shrink[query] + weights[query] * values, for one panel.
+template <class Form>
+void add_weighted(const float* weights, const Block& block, const float* values,
+                  const float* shrink, float* results, int stride) {
+  const int words = (block.keys + Form::kDepth - 1) / Form::kDepth;
+  in_tiles<kMostRows>(0, block.queries, [&]<int Rows>(int query) OW_INLINE_LAMBDA {
+    tile<Form, Rows, kPanelVectors, kQueries>(
+        weights + query, 1, values, words, [&](int r, int v, V sum) OW_INLINE_LAMBDA {
+          float* out = results + (query + r) * stride + v * kLanes;
+          mul_add(V::load(out), V::broadcast(shrink[query + r]), sum).store(out);
+        });
+  });
+}
+
+}  // namespace ow::attention::OW_ISA

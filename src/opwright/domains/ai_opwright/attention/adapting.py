@@ -1,0 +1,34 @@
+"""What the attention operators of others share, as they are rewritten around ours."""
+
+import onnx_ir as ir
+
+from opwright.domains.ai_opwright.attention.layout import Layout
+from opwright.registry.shape_rule import Dim
+from opwright.registry.values import shape_of
+from opwright.rewrite.emitter import Emitter
+
+MERIT = "it works in blocks, with no tensor of scores"
+
+
+def opset_of(node: ir.Node) -> int | None:
+    """None inside a subgraph, which does not know."""
+    return None if node.graph is None else node.graph.opset_imports.get("")
+
+
+def dim_of(value: ir.Value | None, axis: int) -> Dim:
+    return shape[axis] if (shape := shape_of(value)) else None
+
+
+def are_equal(first: Dim, second: Dim) -> bool:
+    return first is not None and first == second
+
+
+def total_length(past: Dim, new: Dim) -> Dim:
+    if isinstance(past, int) and isinstance(new, int):
+        return past + new
+    return new if past == 0 else None
+
+
+def with_past(g: Emitter, x: ir.Value, layout: Layout, past: ir.Value | None) -> ir.Value:
+    heads = layout.emit_read(g, x)
+    return heads if past is None else g.Concat(past, heads, axis=2)

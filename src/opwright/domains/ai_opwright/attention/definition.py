@@ -1,0 +1,54 @@
+"""Attention as lowering leaves it: with its masks, and its heads wherever they lie."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from opwright.domains.ai_opwright.attention.adapting import MERIT
+from opwright.domains.ai_opwright.attention.cases import cases
+from opwright.domains.ai_opwright.attention.decomposition import decompose
+from opwright.domains.ai_opwright.attention.fusions import FUSIONS
+from opwright.domains.ai_opwright.attention.layout import Layout
+from opwright.domains.ai_opwright.attention.reference import error_bound, reference
+from opwright.extending.register import register_recent
+from opwright.registry.backends import DOMAIN, NativeBackend
+from opwright.registry.native import native_memory, native_schema
+from opwright.registry.options import Options
+from opwright.registry.shape_rule import Shape, ShapeContext
+
+_MASKS = (3, 4, 5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _AttentionBackend(NativeBackend):
+    def configure(self, node: ir.Node, options: Options) -> str | None:
+        exact, rounded = (self.kernel_of(node, options, precision=p) for p in ("exact", "bf16"))
+        if options.precision != "bf16" or rounded == exact:
+            return None
+        node.attributes["precision"] = ir.AttrString("precision", "bf16")
+        return "precision='bf16' rounds its operands and weights to bfloat16"
+
+
+def _shape(context: ShapeContext) -> Shape:
+    attributes = context.attributes
+    q, k, v = (Layout.of(attributes, name).dims(context.shape(i)) for i, name in enumerate("qkv"))
+    context.require_equal(q[3], k[3], "the sizes of the queries and the keys")
+    shared = ([x[0], 1 if attributes["grouped"] and q[1] != 1 else x[1], 1, 1] for x in (k, v))
+    masks = (context.shape(i) for i in _MASKS if attributes["widens"] and context.has(i))
+    scores = context.broadcast([*q[:3], 1], *shared, *((None,) * 4 if m is None else m for m in masks))
+    return Layout.of(attributes, "y").shape([*scores[-4:-1], v[3]])
+
+
+register_recent(
+    "Attention",
+    DOMAIN,
+    schema=native_schema("Attention", "softmax(masked(scale * Q * K^T)) * V, for each head."),
+    shape_rule=_shape,
+    memory=native_memory("Attention"),
+    reference=reference,
+    error_bound=error_bound,
+    backends=(_AttentionBackend(name="simd", op_type="Attention", merit=MERIT),),
+    fusions=FUSIONS,
+    decomposition=decompose,
+    cases=cases,
+)

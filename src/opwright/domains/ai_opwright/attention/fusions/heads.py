@@ -1,0 +1,193 @@
+"""Lets attention read its heads where they lie, without the nodes that would lay them out."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from opwright.domains.ai_opwright.attention.adapting import are_equal, dim_of
+from opwright.domains.ai_opwright.attention.fusions.common import (
+    around_attention,
+    permutation,
+    scaling,
+)
+from opwright.domains.ai_opwright.attention.layout import Layout
+from opwright.registry.backends import DOMAIN
+from opwright.registry.shape_rule import Dim
+from opwright.registry.values import attribute_values, input_of, made_by, operand, rank_of, shape_of
+from opwright.rewrite.constants import constant, keeps_leading_axes, scalar
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Match
+from opwright.rewrite.patterns import traced
+
+
+@dataclass(frozen=True)
+class _Operand:
+    value: ir.Value
+    layout: Layout
+    query_heads: Dim
+    """None for the queries themselves."""
+    scale: float | None
+    """None for the values, whose factor is not the scores'."""
+    grouped: bool = False
+    passed: tuple[ir.Node, ...] = ()
+
+    def behind(self, value: ir.Value, *nodes: ir.Node, **layout: int | str) -> "_Operand":
+        moved = replace(self.layout, **layout)  # type: ignore[arg-type]
+        return replace(self, value=value, layout=moved, passed=(*self.passed, *nodes))
+
+
+def _unscaled(x: _Operand, node: ir.Node) -> _Operand | None:
+    if x.scale is None or not (found := scaling(node)):
+        return None
+    return replace(x.behind(found[0], node), scale=x.scale * found[1])
+
+
+def _untransposed(x: _Operand, node: ir.Node) -> _Operand | None:
+    order = permutation(node)
+    if len(order) != len(x.layout.axes):
+        return None
+    return x.behind(
+        operand(node),
+        node,
+        axes="".join(a for _, a in sorted(zip(order, x.layout.axes, strict=True))),
+    )
+
+
+def _unsplit(x: _Operand, node: ir.Node) -> _Operand | None:
+    """Behind the Reshape that cuts a width into heads."""
+    axes, (heads, size) = x.layout.axes, (None, None, *(shape_of(x.value) or ()))[-2:]
+    if not axes.endswith("hd") or not isinstance(heads, int) or not isinstance(size, int):
+        return None
+    fits = rank_of(operand(node)) == len(axes) - 1 and dim_of(operand(node), -1) == heads * size > 0
+    if not fits or not keeps_leading_axes(node, len(axes) - 2):
+        return None
+    return x.behind(operand(node), node, axes=axes[:-2] + "w", heads=heads)
+
+
+def _unrepeated(x: _Operand, node: ir.Node) -> _Operand | None:
+    """Behind Unsqueeze, Expand and Reshape, by which each key head serves several queries."""
+    expand = made_by(operand(node), "Expand")
+    widen = expand and made_by(operand(expand), "Unsqueeze", "Reshape")
+    at = x.layout.axes.find("h")
+    if not expand or not widen or at < 0:
+        return None
+    source, single, runs, merged = (
+        shape_of(v) or () for v in (operand(widen), operand(expand), operand(node), x.value)
+    )
+    if not len(source) == len(merged) == len(x.layout.axes) == len(runs) - 1:
+        return None
+    heads, times = runs[at : at + 2]
+    if not isinstance(heads, int) or not isinstance(times, int) or None in source:
+        return None
+    before, after = source[:at], source[at + 1 :]
+    if (source[at], single, runs, merged) != (
+        heads,
+        (*before, heads, 1, *after),
+        (*before, heads, times, *after),
+        (*before, x.query_heads, *after),
+    ):
+        return None
+    return replace(x.behind(operand(widen), node, expand, widen), grouped=True)
+
+
+def _columns(value: ir.Value, node: ir.Node) -> int | None:
+    """Where a Split's or Slice's result starts, if it is a run of its input's last axis."""
+    rank, width = rank_of(operand(node)), dim_of(operand(node), -1)
+    if not rank or not isinstance(width, int):
+        return None
+    if node.op_type == "Split":
+        before = [dim_of(part, -1) for part in node.outputs[: value.index()]]
+        sizes = [size for size in before if isinstance(size, int)]
+        last = node.attributes.get_int("axis", 0) % rank == rank - 1
+        return sum(sizes) if last and sizes == before else None
+    start, axis, step = (scalar(input_of(node, index)) for index in (1, 3, 4))
+    if start is None or axis not in (-1, rank - 1) or (input_of(node, 4) and step != 1):
+        return None
+    return int(start) % width if -width <= start < width else None
+
+
+def _uncut(x: _Operand, node: ir.Node) -> _Operand | None:
+    size = x.layout.dims(shape_of(x.value))[-1] if x.layout.is_wide else None
+    if not isinstance(size, int) or not size or (start := _columns(x.value, node)) is None:
+        return None
+    return x.behind(operand(node), node, size=size, start=x.layout.start + start)
+
+
+def _unstacked(x: _Operand, node: ir.Node) -> _Operand | None:
+    """Behind a width that is reshaped to [..., 3, heads, size], turned, and taken apart."""
+    pick = node if node.op_type == "Gather" else made_by(operand(node), "Split")
+    turn = pick and made_by(operand(pick), "Transpose")
+    view = turn and made_by(operand(turn), "Reshape")
+    if not pick or not turn or not view or pick.attributes.get_int("axis", 0) != 0:
+        return None
+    stacked, rank = shape_of(view.outputs[0]) or (), len(x.layout.axes)
+    sizes = [size for size in stacked[-3:] if isinstance(size, int) and size]
+    if len(stacked) != rank + 1 or len(sizes) != 3 or x.layout.is_wide:
+        return None
+    if pick is node:
+        chosen = constant(pick.inputs[1], largest=1)
+        part = None if chosen is None or chosen.ndim else int(chosen) % sizes[0]
+    else:
+        whole = all(dim_of(piece, 0) == 1 for piece in pick.outputs)
+        same = (shape_of(operand(node)) or ())[1:] == shape_of(x.value)
+        part = operand(node).index() if whole and same else None
+    letters = "".join(
+        a for _, a in sorted(zip(permutation(turn), "3" + x.layout.axes, strict=True))
+    )
+    if part is None or not letters.endswith("3hd") or not keeps_leading_axes(view, rank - 2):
+        return None
+    source, (_, heads, size) = operand(view), sizes
+    if rank_of(source) != rank - 1 or not are_equal(dim_of(source, -1), math.prod(sizes)):
+        return None
+    layout = Layout(letters[:-3] + "w", heads, size, part * heads * size)
+    return replace(x.behind(source, node, pick, turn, view), layout=layout)
+
+
+_RULES: dict[str, tuple[Callable[[_Operand, ir.Node], _Operand | None], ...]] = {
+    "Div": (_unscaled,),
+    "Gather": (_unstacked,),
+    "Mul": (_unscaled,),
+    "Reshape": (_unsplit, _unrepeated, _unstacked),
+    "Slice": (_uncut,),
+    "Split": (_uncut,),
+    "Squeeze": (_unstacked,),
+    "Transpose": (_untransposed,),
+}
+
+
+def _earliest(x: _Operand) -> _Operand:
+    """The first tensor in which each head's rows are contiguous."""
+    best = x
+    while node := made_by(x.value, *_RULES):
+        found = next(filter(None, (rule(x, node) for rule in _RULES[node.op_type])), None)
+        if found is None:
+            break
+        x = found
+        best = x if x.layout.axes[-1] in "dw" else best
+    return best
+
+
+def _trace(node: ir.Node) -> Match | None:
+    layouts = [Layout.of(attribute_values(node), name) for name in "qkv"]
+    heads = layouts[0].dims(shape_of(operand(node)))[1]
+    facts = (None, 1.0), (heads, 1.0), (heads, None)
+    found = [_earliest(_Operand(operand(node, i), layouts[i], *facts[i])) for i in range(3)]
+    passed = [step for x in found for step in x.passed]
+    return traced([node, *passed], operands=found) if passed else None
+
+
+def _rewrite(g: Emitter, match: Match) -> ir.Value:
+    node, operands = match.nodes[0], match.bindings["operands"]
+    attributes = {
+        k: v for k, v in attribute_values(node).items() if k[:2] not in ("q_", "k_", "v_")
+    }
+    for name, x in zip("qkv", operands, strict=True):
+        attributes |= x.layout.attributes(name)
+        attributes["scale"] = attributes.get("scale", 1.0) * (x.scale or 1.0)
+        attributes |= {"grouped": 1} if x.grouped else {}
+    return g.Attention(*(x.value for x in operands), *node.inputs[3:], domain=DOMAIN, **attributes)
+
+
+FUSION = around_attention("attention_heads", _trace, _rewrite, (*_RULES, "Expand", "Unsqueeze"))

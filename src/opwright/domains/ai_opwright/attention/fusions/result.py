@@ -1,0 +1,51 @@
+"""Lets attention write its heads where the Transposes and Reshapes after it would put them."""
+
+import onnx_ir as ir
+
+from opwright.domains.ai_opwright.attention.adapting import are_equal
+from opwright.domains.ai_opwright.attention.fusions.common import NEEDS, permutation
+from opwright.domains.ai_opwright.attention.layout import HEADS
+from opwright.registry.backends import DOMAIN
+from opwright.registry.values import attribute_values, made_by, operand, shape_of
+from opwright.rewrite.constants import keeps_leading_axes
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Fusion, Match
+from opwright.rewrite.patterns import Search, traced
+
+
+def _axes_after(view: ir.Node, source: ir.Value, axes: str) -> str | None:
+    if view.op_type == "Transpose":
+        order = permutation(view)
+        keeps_rows = len(order) == len(axes) and order[-1] == len(axes) - 1
+        return "".join(axes[axis] for axis in order) if keeps_rows else None
+    before, after = shape_of(source) or (), shape_of(view.outputs[0]) or ()
+    if len(before) != len(axes):
+        return None
+    if len(before) == len(after) and all(map(are_equal, before, after)):
+        return axes
+    if not axes.endswith("hd") or len(after) != len(axes) - 1 or operand(view) is not source:
+        return None
+    heads, size = before[-2:]
+    known = isinstance(heads, int) and isinstance(size, int) and after[-1] == heads * size
+    return axes[:-2] + "w" if known and keeps_leading_axes(view, len(axes) - 2) else None
+
+
+def _trace(view: ir.Node) -> Match | None:
+    merge = made_by(operand(view), "Reshape") if view.op_type == "Reshape" else None
+    source = operand(merge or view)
+    attention = None if view.domain else made_by(source, "Attention", domain=DOMAIN)
+    axes = attention and _axes_after(view, source, attention.attributes.get_string("y_axes", HEADS))
+    if not attention or not axes:
+        return None
+    return traced([view, *([merge] if merge else []), attention], axes=axes)
+
+
+def _rewrite(g: Emitter, match: Match) -> ir.Value:
+    attention = match.node("Attention")
+    attributes = {**attribute_values(attention), "y_axes": match.bindings["axes"]}
+    return g.Attention(*attention.inputs, domain=DOMAIN, **attributes)
+
+
+FUSION = Fusion(
+    "attention_result", Search(("Reshape", "Transpose"), _trace, NEEDS), _rewrite, lowering=True
+)

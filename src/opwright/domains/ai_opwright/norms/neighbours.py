@@ -1,0 +1,74 @@
+"""Moves the scale and bias after a norm, and the sum before it, into its node."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from opwright.domains.ai_opwright.norms.coverage import NORMS, axis_count, why_not_a_row
+from opwright.registry.backends import DOMAIN
+from opwright.registry.values import attribute_values, input_of, made_by, operand, rank_of, shape_of
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Fusion, Match
+from opwright.rewrite.patterns import Search, operand_pairs, traced
+
+_SCALE, _BIAS, _RESIDUAL = 1, 2, 3
+_NEEDS = ("ReduceMean", "SimplifiedLayerNormalization", *NORMS)
+
+
+def _with_inputs(norm: ir.Node, changed: dict[int, ir.Value]) -> list[ir.Value | None]:
+    count = max(len(norm.inputs), max(changed) + 1)
+    return [changed.get(index, input_of(norm, index)) for index in range(count)]
+
+
+def _row(value: ir.Value, count: int | None) -> Sequence[int] | None:
+    """The sizes of the normalised axes, if they are all known."""
+    sizes = [size for size in (shape_of(value) or ())[-(count or 1) :] if isinstance(size, int)]
+    return sizes if len(sizes) == count else None
+
+
+def _trace_affine(last: ir.Node) -> Match | None:
+    slot = _SCALE if last.op_type == "Mul" else _BIAS
+    for result, other in operand_pairs(last):
+        norm = made_by(result, *NORMS, domain=DOMAIN)
+        if norm is None or result.index() != 0 or input_of(norm, slot) or input_of(norm, _BIAS):
+            continue
+        x, axis = operand(norm), norm.attributes.get_int("axis", -1)
+        fits = _row(x, axis_count(x, axis)) and not why_not_a_row(other, x, axis)
+        if fits and (rank_of(other) or 0) <= (rank_of(result) or 0):
+            inputs = _with_inputs(norm, {slot: other})
+            return traced([last, norm], *norm.outputs[1:], inputs=inputs, axis=axis)
+    return None
+
+
+def _trace_residual(norm: ir.Node) -> Match | None:
+    total = operand(norm)
+    addition = made_by(total, "Add") if norm.domain == DOMAIN else None
+    if (
+        addition is None
+        or addition.graph is not norm.graph
+        or norm.inputs[_RESIDUAL:]
+        or norm.outputs[1:]
+    ):
+        return None
+    count = axis_count(total, norm.attributes.get_int("axis", -1))
+    x, residual = operand(addition), operand(addition, 1)
+    if not count or not _row(x, count) or _row(x, count) != _row(residual, count):
+        return None
+    shared = total.is_graph_output() or len(total.uses()) > 1
+    if total in norm.inputs[1:]:
+        return None
+    inputs = _with_inputs(norm, {0: x, _RESIDUAL: residual})
+    return traced([norm, addition], *[total] * shared, inputs=inputs, axis=-count)
+
+
+def _rewrite(g: Emitter, match: Match) -> Sequence[ir.Value]:
+    norm = match.node(*NORMS)
+    attributes = {**attribute_values(norm), "axis": match.bindings["axis"]}
+    inputs, outputs = match.bindings["inputs"], len(match.outputs)
+    return g.node(norm.op_type, *inputs, domain=DOMAIN, outputs=outputs, **attributes)
+
+
+FUSIONS = (
+    Fusion("norm_affine", Search(("Mul", "Add"), _trace_affine, _NEEDS), _rewrite, lowering=True),
+    Fusion("norm_residual", Search(tuple(NORMS), _trace_residual, _NEEDS), _rewrite, lowering=True),
+)

@@ -1,0 +1,86 @@
+"""MultiHeadAttention, and Attention, which also projects."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from opwright.domains.ai_opwright.attention.adapting import MERIT
+from opwright.domains.ai_opwright.attention.cases import DTYPES
+from opwright.domains.com_microsoft.attention import reference, rewriting, schemas
+from opwright.dtypes import Array
+from opwright.extending.register import register_recent
+from opwright.registry.backends import adapted_backends
+from opwright.registry.cases import Case, normal
+from opwright.registry.native import tile_memory
+from opwright.registry.operator import Memory
+from opwright.registry.shape_rule import ShapeContext
+from opwright.registry.values import attribute_values
+
+_FLOAT = 4
+
+
+def _inputs(
+    projects: bool, dtype: str, shape: tuple[int, int, int], rng: np.random.Generator
+) -> tuple[Array, ...]:
+    batch, length, width = shape
+    flags = (np.arange(length) < rng.integers(length // 2, length + 1, (batch, 1))).astype("int32")
+    if not projects:
+        return *normal(dtype, shape, shape, shape, (3 * width,))(rng), flags
+    x, weights, bias = normal("float32", shape, (width, 3 * width), (3 * width,))(rng)
+    return *(a.astype(dtype) for a in (x, weights / width**0.5, bias)), flags
+
+
+def _cases(projects: bool) -> Iterator[Case]:
+    sizes = [((2, 5, 6), 2, dtype) for dtype in DTYPES] + [((8, 128, 384), 12, "float32")]
+    for shape, heads, dtype in sizes:
+        yield Case(
+            f"{'projecting' if projects else 'multi-head'}-{'x'.join(map(str, shape))}",
+            "TEST" if heads == 2 else "BENCHMARK",
+            dtype,
+            partial(_inputs, projects, dtype, shape),
+            {"num_heads": heads},
+            constants=(1, 2) if projects else (3,),
+            gated=dtype == "float32",
+        )
+
+
+def _projections(context: ShapeContext) -> int:
+    sizes = (*context.require_rank(0, 3)[:2], context.require_rank(1, 2)[1])
+    return _FLOAT * int(np.prod([size for size in sizes if isinstance(size, int)]))
+
+
+register_recent(
+    "MultiHeadAttention",
+    "com.microsoft",
+    schema=schemas.MULTI_HEAD,
+    shape_rule=schemas.multi_head_shapes,
+    memory=tile_memory("Attention"),
+    reference=reference.multi_head,
+    error_bound=reference.multi_head_error_bound,
+    backends=adapted_backends(
+        "Attention",
+        MERIT,
+        lambda g, node: rewriting.multi_head(g, *node.inputs, folds=True, **attribute_values(node)),
+        rewriting.multi_head_declines,
+    ),
+    decomposition=rewriting.multi_head,
+    cases=partial(_cases, False),
+)
+register_recent(
+    "Attention",
+    "com.microsoft",
+    schema=schemas.PROJECTING,
+    shape_rule=schemas.projecting_shapes,
+    memory=Memory(_projections, tile_memory("Attention").per_worker),
+    reference=reference.projecting,
+    error_bound=reference.projecting_error_bound,
+    backends=adapted_backends(
+        "Attention",
+        MERIT,
+        lambda g, node: rewriting.projecting(g, *node.inputs, **attribute_values(node)),
+        rewriting.projecting_declines,
+    ),
+    decomposition=rewriting.projecting,
+    cases=partial(_cases, True),
+)

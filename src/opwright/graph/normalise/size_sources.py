@@ -1,0 +1,82 @@
+"""Reads each size from the first tensor that has it, and computes nothing twice.
+
+Exporters ask whichever tensor is at hand for its shape. That would keep alive the very tensors
+that a fusion does without, and make one mask look like a different one in each layer.
+"""
+
+from collections.abc import Hashable
+
+import numpy as np
+import onnx_ir as ir
+
+from opwright.graph import edit
+from opwright.graph.normalise.folding import computation
+from opwright.graph.shapes import Inference
+from opwright.graph.shapes.facts import Fact
+from opwright.graph.shapes.sizes import Size, Sizes
+
+_REPEATABLE = frozenset(
+    """Add And Cast Concat ConstantOfShape Equal Expand Gather Greater GreaterOrEqual Less
+    LessOrEqual Mul Neg Not Or Range Reshape Shape Slice Squeeze Sub Tile Trilu Unsqueeze
+    Where""".split()  # noqa: SIM905
+)
+
+
+def read_sizes_at_source(model: ir.Model, inference: Inference) -> None:
+    holders: dict[Size, tuple[ir.Value, int]] = {}
+
+    def remember(value: ir.Value) -> None:
+        for axis, size in enumerate(inference.fact(value).shape or ()):
+            holders.setdefault(size, (value, axis))
+
+    for value in model.graph.inputs:
+        remember(value)
+    for node in list(model.graph):
+        if node.op_identifier() == ("", "Shape", "") and (sizes := _sizes(node, inference)):
+            sources = [holders[size][0] for size in sizes if not isinstance(size, int)]
+            if sources and node.inputs[0] not in sources:
+                _respell(model, node, sizes, holders, inference)
+                continue
+        for value in node.outputs:
+            remember(value)
+
+
+def _sizes(shape: ir.Node, inference: Inference) -> Sizes | None:
+    source, result = shape.inputs[0], shape.outputs[0]
+    if shape.graph is None or source is None or source.is_graph_input() or result.is_graph_output():
+        return None
+    ends = (shape.attributes.get_int(name) for name in ("start", "end"))
+    return (inference.fact(source).shape or ())[slice(*ends)]
+
+
+def _respell(
+    model: ir.Model,
+    node: ir.Node,
+    sizes: Sizes,
+    holders: dict[Size, tuple[ir.Value, int]],
+    inference: Inference,
+) -> None:
+    g, old = edit.new_emitter(model), node.outputs[0]
+    parts = [g.constant([s], "int64") if isinstance(s, int) else g.dim(*holders[s]) for s in sizes]
+    new = g.Concat(*parts, axis=0)
+    edit.annotate(model, g)
+    for glue in g.nodes:
+        glue.name = f"{node.name}/{glue.op_type}"
+        edit.mark_as_glue(glue)
+    new.name = old.name
+    inference.facts[new] = Fact(ir.DataType.INT64, (len(sizes),), np.array(sizes, object))
+    model.graph.insert_before(node, g.nodes)
+    edit.redirect(old, new)
+    edit.prune([node])
+
+
+def merge_repeats(model: ir.Model) -> None:
+    """Of the operators that masks and shapes are made of."""
+    seen: dict[Hashable, ir.Node] = {}
+    for node in list(model.graph):
+        if node.graph is None or node.domain or node.op_type not in _REPEATABLE:
+            continue
+        first = seen.setdefault(computation(node), node)
+        if first.graph is not None and first is not node and not node.outputs[0].is_graph_output():
+            edit.redirect(node.outputs[0], first.outputs[0])
+            edit.prune([node])

@@ -1,0 +1,41 @@
+"""Leaves a batch's padded tokens out of the nodes that work token by token, and of attention."""
+
+import onnx_ir as ir
+
+from opwright.graph.padding.packing import pack_region
+from opwright.graph.padding.pooling import Pooling, pooling_of
+from opwright.graph.padding.region import NoRegion, find_region
+from opwright.graph.shapes import Inference
+from opwright.registry.options import PADDING, Options
+from opwright.registry.values import node_label
+
+
+def skip_padding(model: ir.Model, inference: Inference, options: Options) -> list[str]:
+    """Where no output can tell, or the options ask for it. Returns the notes for ``explain()``."""
+    asked = options.padding == "skip"
+    try:
+        if PADDING in options.disable:
+            raise NoRegion(f"{PADDING!r} is disabled")
+        region = find_region(model, inference)
+    except NoRegion as reason:
+        return [f"Padding: none is skipped, since {reason}."] if asked else []
+    if region is None:
+        return ["Padding: the model skips it already."]
+
+    pooled: dict[tuple[ir.Node, int], Pooling] = {}
+    reached = [f"the output {value.name!r}" for value in region.outputs]
+    for reader, index in region.exits:
+        if pooling := pooling_of(reader, index, region):
+            pooled[reader, index] = pooling
+        else:
+            reached.append(node_label(reader))
+    where = reached[0] + " and more" * (len(reached) > 1) if reached else ""
+    if reached and not asked:
+        return [
+            f"Padding: padded tokens are computed, since they reach {where}. "
+            "padding='skip' would leave them out, which is faster on padded batches."
+        ]
+    pack_region(model, region, pooled, asked=asked)
+    if reached:
+        return [f"Padding: padded tokens are skipped, and are zero where they reach {where}."]
+    return ["Padding: padded tokens are skipped, since they cannot reach an output."]

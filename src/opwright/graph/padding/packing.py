@@ -1,0 +1,153 @@
+"""Rewrites a region to run on the live tokens alone, laid end to end as a batch of one."""
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opwright.graph import edit
+from opwright.graph.padding.pooling import Pooling
+from opwright.graph.padding.region import (
+    LIVE_INPUT,
+    MASK_ATTRIBUTES,
+    MASK_INPUTS,
+    Region,
+    fed_inputs,
+)
+from opwright.graph.shapes import annotating
+from opwright.graph.shapes.contents import RESHAPING
+from opwright.registry.backends import DOMAIN
+from opwright.registry.values import attribute_values, input_of, operand, rank_of
+from opwright.rewrite.broadcasts import unexpanded
+from opwright.rewrite.emitter import Emitter
+
+# How far the masks must lower a key for it to count as hidden. The first leaves it no weight for
+# any scores under 1e30. The second takes the user's word that the -10000 of older exports does.
+_CERTAIN, _ON_REQUEST = 1e32, 9000.0
+_LARGEST_FLAG = 100  # beyond it, a mask input holds what is added to the scores
+
+
+def pack_region(
+    model: ir.Model, region: Region, pooled: Mapping[tuple[ir.Node, int], Pooling], *, asked: bool
+) -> None:
+    opset = edit.new_emitter(model).opset
+    g = Emitter(opset, annotating(opset))
+    exits, outputs = region.exits, region.outputs
+    finder = _Finder(g, region, _ON_REQUEST if asked else _CERTAIN)
+    shown = finder.unmasked() if outputs or len(pooled) < len(exits) else None
+    needed = [*map(finder.read_by, dict.fromkeys(pooled.values())), *filter(None, [shown])]
+    live = finder.attended(needed)
+
+    unpacked: dict[tuple[ir.Value, bool], ir.Value] = {}
+
+    def unpack(value: ir.Value, as_computed: bool) -> ir.Value:
+        if (value, as_computed) not in unpacked:
+            only = None if as_computed else shown
+            result = g.UnpackTokens(value, live, only, domain=DOMAIN, axis=region.axes[value])
+            result.name, result.shape = f"{value.name}/unpacked", value.shape
+            unpacked[value, as_computed] = result
+        return unpacked[value, as_computed]
+
+    for reader, index in exits:
+        reader.replace_input_with(index, unpack(operand(reader, index), (reader, index) in pooled))
+    for value in outputs:
+        result = unpack(value, False)
+        result.name, value.name = value.name, result.name
+        edit.copy_description(value, result)
+        while value.is_graph_output():
+            model.graph.outputs[model.graph.outputs.index(value)] = result
+    _pack_inputs(g, region, live)
+
+    for node in g.nodes:
+        node.name = f"padding/{node.op_type}"
+        edit.mark_as_glue(node)
+    model.opset_imports.setdefault("", opset)
+    model.graph.extend(g.nodes)
+    model.graph.sort()
+    edit.prune(g.nodes)
+
+
+def _pack_inputs(g: Emitter, region: Region, live: ir.Value) -> None:
+    packed: dict[tuple[ir.Value, int, int], ir.Value] = {}
+    for node, local in region.nodes.items():
+        result = region.locality.shape(node.outputs[0]) or ()
+        for index in local.packed:
+            key = operand(node, index), local.axis, len(result)
+            if key not in packed:
+                whole = _with_rank(g, key[0], len(result))
+                packed[key] = g.PackTokens(whole, live, domain=DOMAIN, axis=local.axis)
+            node.replace_input_with(index, packed[key])
+        if node in region.attentions:
+            node.resize_inputs(LIVE_INPUT + 1)
+            node.replace_input_with(LIVE_INPUT, live)
+        elif node.op_type in RESHAPING:
+            target: list[Any] = [1, *result[1:]]
+            target[local.axis] = -1
+            _retarget(node, g.constant(target, "int64"))
+    for value, axis in region.axes.items():
+        if value.shape is not None:
+            dims: list[Any] = [1, *value.shape[1:]]
+            dims[axis] = None
+            value.shape = ir.Shape(dims)
+
+
+def _retarget(node: ir.Node, target: ir.Value) -> None:
+    old = input_of(node, 1)
+    node.op_type = "Reshape"
+    node.attributes.clear()
+    node.resize_inputs(2)
+    node.replace_input_with(1, target)
+    edit.prune(edit.release(old) if old else ())
+
+
+def _with_rank(g: Emitter, value: ir.Value, rank: int) -> ir.Value:
+    missing = rank - (rank_of(value) or 0)
+    return g.with_axes("Unsqueeze", value, range(missing)) if missing else value
+
+
+class _Finder:
+    """Writes the nodes that say which tokens count, each as [batch, length] flags."""
+
+    def __init__(self, g: Emitter, region: Region, reach: float) -> None:
+        self._g, attention = g, region.attentions[0]
+        self._masks = [input_of(attention, index) for index in MASK_INPUTS]
+        given = attribute_values(attention)
+        self._attributes = {name: given[name] for name in MASK_ATTRIBUTES if name in given}
+        self._attributes["reach"] = reach
+        start = operand(next(iter(region.nodes)))
+        self._length = g.dim(start, 1)
+        self._dims = g.Concat(g.dim(start, 0), self._length, axis=0)
+        self._locality = region.locality
+
+    def _on_masks(self, op_type: str, flags: Iterable[ir.Value]) -> ir.Value:
+        g = self._g
+        given = g.Expand(reduce(g.Or, list(flags) or [g.constant(False)]), self._dims)
+        return g.node(op_type, given, *self._masks, domain=DOMAIN, **self._attributes)[0]
+
+    def attended(self, needed: Iterable[ir.Value]) -> ir.Value:
+        return self._on_masks("AttendedTokens", needed)
+
+    def unmasked(self) -> ir.Value:
+        """A mask value such as 2 or 0.5 may hide a token from attention, but it is no padding."""
+        g, odd = self._g, []
+        for mask in fed_inputs(self._masks):
+            is_per_token = rank_of(mask) == 2 and self._locality.holds_tokens(mask, 1)
+            if is_per_token and "mask" in (mask.name or "").lower():
+                flag = g.cast(mask, "float32")
+                neither = g.cast(g.Mul(flag, g.Sub(flag, 1)), "bool")
+                odd.append(g.And(neither, g.Less(g.Abs(flag), _LARGEST_FLAG)))
+        return self._on_masks("UnmaskedTokens", odd)
+
+    def read_by(self, pooling: Pooling) -> ir.Value:
+        g = self._g
+        if pooling.weights is None:
+            ones = g.Expand(np.ones(1, "int64"), self._length)
+            return g.Equal(g.CumSum(ones, g.constant(0, "int64")), 1)
+        flags = g.cast(_with_rank(g, unexpanded(g, pooling.weights), pooling.rank), "bool")
+        flags = g.cast(g.Not(flags) if pooling.inverted else flags, "float32")
+        others = [axis for axis in range(1, pooling.rank) if axis != pooling.axis]
+        return g.cast(
+            g.with_axes("ReduceSum", flags, others, keepdims=0) if others else flags, "bool"
+        )

@@ -1,0 +1,77 @@
+"""Recognises the readers that take only some tokens: the first, or those with a weight."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from opwright.graph.padding.region import Region
+from opwright.registry.values import input_of, made_by, operand, rank_of, reads
+from opwright.rewrite.constants import axes_of, constant, scalar
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """With no weights, only the first token is read."""
+
+    weights: ir.Value | None = None
+    """Broadcasts to the rank. Tokens at which it is all zero, or false, are not read."""
+    axis: int = 1
+    rank: int = 3
+    inverted: bool = False
+
+
+def pooling_of(reader: ir.Node, index: int, region: Region) -> Pooling | None:
+    value = operand(reader, index)
+    axis, rank = region.axes[value], len(region.locality.shape(value) or ())
+    if reader.domain or reader.graph is not value.graph:
+        return None
+    if reader.op_type == "MatMul" and (index, axis, rank) == (1, 1, 3):
+        weights = operand(reader)
+        usable = rank_of(weights) == 3 and not _depends_on(weights, region)
+        return Pooling(weights, axis=2) if usable else None
+    if index != 0:
+        return None
+    if reader.op_type in ("Gather", "Slice"):
+        return Pooling() if _takes_the_first(reader, axis, rank) else None
+    if reader.op_type in ("ReduceSum", "ReduceMean") and axes_of(reader) is not None:
+        return _weighted(value, axis, rank, region)
+    return None
+
+
+def _takes_the_first(node: ir.Node, axis: int, rank: int) -> bool:
+    if node.op_type == "Gather":
+        indices = constant(node.inputs[1])
+        along = node.attributes.get_int("axis", 0) % rank == axis
+        return along and indices is not None and not indices.any()
+    starts, ends, axes = (constant(input_of(node, index)) for index in (1, 2, 3))
+    steps = constant(input_of(node, 4))
+    if starts is None or ends is None or axes is None or (input_of(node, 4) and steps is None):
+        return False
+    spans = zip(axes.flat, starts.flat, ends.flat, strict=False)
+    forward = steps is None or bool((steps > 0).all())
+    return forward and any((a % rank, start, end) == (axis, 0, 1) for a, start, end in spans)
+
+
+def _weighted(value: ir.Value, axis: int, rank: int, region: Region) -> Pooling | None:
+    """The value is zero wherever the weight is, and so is a token that was left out."""
+    while (cast := made_by(value, "Cast")) and operand(cast) in region.axes:
+        value = operand(cast)
+    if product := made_by(value, "Mul"):
+        weights = [v for v in filter(None, product.inputs) if v not in region.axes]
+        return Pooling(weights[0], axis, rank) if weights else None
+    if (choice := made_by(value, "Where")) and operand(choice) not in region.axes:
+        for index in (1, 2):
+            if scalar(choice.inputs[index]) == 0:
+                return Pooling(operand(choice), axis, rank, inverted=index == 1)
+    return None
+
+
+def _depends_on(value: ir.Value, region: Region) -> bool:
+    seen, pending = set(), [value]
+    while pending:
+        if (value := pending.pop()) in region.axes:
+            return True
+        if value not in seen and (node := value.producer()):
+            seen.add(value)
+            pending += reads(node)
+    return False

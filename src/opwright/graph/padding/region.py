@@ -1,0 +1,123 @@
+"""Finds the part of a graph in which tokens meet only through attention under one mask."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from opwright.graph.padding.locality import NORMS, PRODUCTS, Local, Locality
+from opwright.graph.shapes import Inference
+from opwright.registry.backends import DOMAIN
+from opwright.registry.values import input_of, node_label, operand, reads
+
+MASK_INPUTS, LIVE_INPUT = (3, 4, 5), 6
+MASK_ATTRIBUTES = ("fill", "inverted", "causal")
+
+
+class NoRegion(Exception):
+    """With the reason."""
+
+
+@dataclass
+class Region:
+    locality: Locality
+    attentions: list[ir.Node]
+    nodes: dict[ir.Node, Local] = field(default_factory=dict)
+    axes: dict[ir.Value, int] = field(default_factory=dict)
+    """What the nodes compute, each with the axis of its tokens."""
+
+    @property
+    def outputs(self) -> list[ir.Value]:
+        return [value for value in self.axes if value.is_graph_output()]
+
+    @property
+    def exits(self) -> list[tuple[ir.Node, int]]:
+        return [use for value in self.axes for use in value.uses() if use.node not in self.nodes]
+
+
+def find_region(model: ir.Model, inference: Inference) -> Region | None:
+    """None if the tokens are packed already."""
+    attentions = [n for n in model.graph if n.op_identifier() == (DOMAIN, "Attention", "")]
+    first = attentions[0]
+    if any(input_of(node, LIVE_INPUT) for node in attentions):
+        return None
+    if model.opset_imports.get("", 17) < 11:
+        raise NoRegion("the model's opset is older than 11")
+    if not fed_inputs(input_of(first, index) for index in MASK_INPUTS):
+        raise NoRegion("attention has no mask that comes from the inputs")
+    if len(set(map(_masking, attentions))) > 1:
+        raise NoRegion("the attention nodes have different masks")
+    axes = first.attributes.get_string("q_axes", "bhld")
+    shape = inference.fact(first.inputs[0]).shape
+    if shape is None or not axes.startswith("b"):
+        raise NoRegion("the batch is not known to be attention's first axis")
+    locality = Locality(
+        inference, shape[0], shape[axes.index("l")], model.opset_imports.get("", 17)
+    )
+    region = Region(locality, attentions)
+    _grow(region, model.graph)
+    _unmerge_edges(region)
+    return region
+
+
+def _masking(attention: ir.Node) -> Hashable:
+    given = (attention.attributes.get(name) for name in MASK_ATTRIBUTES)
+    return *(input_of(attention, i) for i in MASK_INPUTS), *(a and a.value for a in given)
+
+
+def _ancestors(values: Iterable[ir.Value | None]) -> set[ir.Value]:
+    """The values whose elements, and not just their shapes, these depend on."""
+    found, pending = set(), list(filter(None, values))
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            if (node := value.producer()) and node.op_type not in ("Shape", "Size"):
+                pending += reads(node)
+    return found
+
+
+def fed_inputs(values: Iterable[ir.Value | None]) -> list[ir.Value]:
+    fed = (value for value in _ancestors(values) if value.is_graph_input())
+    return sorted(fed, key=lambda value: value.name or "")
+
+
+def _grow(region: Region, graph: ir.Graph) -> None:
+    attended = _ancestors(value for node in region.attentions for value in node.inputs[:3])
+    # What is computed from the region outside it, with the node by which it left.
+    mixed: dict[ir.Value, ir.Node] = {}
+    for node in graph:
+        read = list(reads(node))
+        culprit = next((mixed[value] for value in read if value in mixed), None)
+        local = None if culprit else region.locality.of(node, region.axes)
+        if not (culprit or local) and node.outputs and node.outputs[0] in attended:
+            local = _as_a_start(node, region)
+        if local:
+            region.nodes[node] = local
+            region.axes.update((v, local.axis) for v in node.outputs if v.name != "")
+        elif node in region.attentions:
+            raise NoRegion(
+                f"{node_label(culprit)} may mix the tokens"
+                if culprit
+                else f"{node_label(node)} is not known to have the same tokens as queries and keys"
+            )
+        elif culprit or any(value in region.axes for value in read):
+            mixed.update(dict.fromkeys(node.outputs, culprit or node))
+
+
+def _as_a_start(node: ir.Node, region: Region) -> Local | None:
+    """The region starts at norms and products: what comes before them is cheap."""
+    if node.op_type not in (*NORMS, *PRODUCTS) or any(v in region.axes for v in node.inputs):
+        return None
+    source = operand(node)
+    if len(region.locality.shape(source) or ()) != 3 or not region.locality.holds_tokens(source, 1):
+        return None
+    local = region.locality.of(node, {source: 1})
+    same = (index for index, value in enumerate(node.inputs) if value is source)
+    return local and Local(local.axis, (*same, *local.packed))
+
+
+def _unmerge_edges(region: Region) -> None:
+    leaving = (*region.outputs, *(operand(*use) for use in region.exits))
+    for value in leaving:
+        if region.axes[value] == 0:
+            raise NoRegion(f"{value.name!r} is read with its batch and length as one axis")
