@@ -31,8 +31,12 @@ def test_onnx_node_tests(op_type, node_tests):
         [node], [(inputs, outputs)] = case.model.graph.node, case.data_sets
         if op_type == "Gemm" and inputs[0].ndim != 2 and BEST == "scalar":
             continue  # new in opset 29, and only our vector kernels have it
+        if op_type == "Attention" and not ow.Session(case.model).explain().where(route="native"):
+            continue  # a form that stays with ONNX Runtime, whose own faults are not ours to test
         results = ow.backend.prepare(case.model).run(inputs)
         Runner.assert_similar_outputs(outputs, results, case.rtol, case.atol)
+        if store.find_operator("", op_type).is_onnxruntimes:
+            continue  # these ran on our kernels already, in the forms that they cover
 
         # Again in a type that only our kernels take, so that it is they that are tested.
         attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}

@@ -54,8 +54,8 @@ def test_array_kernels_load_nothing_heavy():
 
 
 def test_the_package_is_typed_and_the_stub_matches_the_extension():
-    folder = Path(_core.__file__).parent
-    assert (Path(ow.__file__).parent / "py.typed").exists()
+    folder = Path(ow.__file__).parent
+    assert (folder / "py.typed").exists()
     statements = ast.parse((folder / "_core.pyi").read_text()).body
     declared = {
         s.target.id if isinstance(s, ast.AnnAssign) else getattr(s, "name", None)

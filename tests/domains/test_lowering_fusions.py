@@ -139,15 +139,15 @@ EPILOGUES = {
         LINEAR_GELU.but(constants={"bias": random(1, 8)}),
         f"MatMul, Add, {SPELLED_GELU}",
     ),
-    "GELU twice": (followed_by(LINEAR_GELU, "y = Gelu(t)"), f"MatMul, Add, {SPELLED_GELU}"),
+    "GELU twice": (followed_by(LINEAR_GELU, "y = Gelu(t)"), f"MatMul, Add, {SPELLED_GELU} | Gelu"),
     "GELU, then a bias": (
         followed_by(LINEAR_GELU, "y = Add(t, bias)"),
         f"MatMul, Add, {SPELLED_GELU}",
     ),
-    "tanh GELU": (followed_by(LINEAR, 'y = Gelu <approximate = "tanh"> (t)'), "MatMul, Add"),
+    "tanh GELU": (followed_by(LINEAR, 'y = Gelu <approximate = "tanh"> (t)'), "MatMul, Add, Gelu"),
     "wrong half": (LINEAR_GELU.but(constants={"half": floats(0.45)}), "MatMul, Add"),
     "half raises the rank": (LINEAR_GELU.but(constants={"half": floats([[[0.5]]])}), "MatMul, Add"),
-    "sum is an output": (also_returning(LINEAR_GELU, "z"), "MatMul, Add"),
+    "sum is an output": (also_returning(LINEAR_GELU, "z"), f"MatMul, Add | {SPELLED_GELU}"),
     "Gemm": (GEMM_GELU, f"Gemm, {SPELLED_GELU}"),
     "Gemm, beta": (GEMM_GELU.but(("alpha", "beta")), f"Gemm, {SPELLED_GELU}"),
     "Gemm, full C": (GEMM_GELU.but(constants={"bias": random(3, 8)}), f"Gemm, {SPELLED_GELU}"),
@@ -161,7 +161,7 @@ EPILOGUES = {
         f"Add, {SPELLED_GELU}",
     ),
     "Gemm, wrong root": (GEMM_GELU.but(constants={"root_two": floats(1.3)}), None),
-    "Gemm is an output": (also_returning(GEMM_GELU, "z"), None),
+    "Gemm is an output": (also_returning(GEMM_GELU, "z"), SPELLED_GELU),
 }
 
 
@@ -170,7 +170,7 @@ EPILOGUES = {
 @pytest.mark.parametrize("name", EPILOGUES)
 def test_epilogue(name, place):
     snippet, history = EPILOGUES[name]
-    assert histories(snippet, place) == ({history} if history else set())
+    assert histories(snippet, place) == set(history.split(" | ") if history else ())
 
 
 @pytest.mark.skipif(BEST == "scalar", reason="this CPU has no vector kernels")

@@ -12,6 +12,7 @@ from support.models import parse, stock_session
 
 import opwright as ow
 
+NORMS = ("layer_norm", "rms_norm")  # with these disabled, the norms are ONNX Runtime's
 X = random(2, 4, 4)
 NORM = Snippet(
     """m = ReduceMean<axes = [-1], keepdims = 1>(x) d = Sub(x, m) p = Pow(d, two)
@@ -94,7 +95,7 @@ def what_runs(tmp_path):
         def saved():
             return Counter(node.op_type for node in onnx.load(tmp_path / "ran.onnx").graph.node)
 
-        ow.Session(model, configure=save)
+        ow.Session(model, disable=NORMS, configure=save)
         ours, options = saved(), ort.SessionOptions()
         save(options)
         ort.InferenceSession(model.SerializeToString(), options)
@@ -107,7 +108,7 @@ def what_runs(tmp_path):
 def test_a_norm_that_is_right_is_still_fused(what_runs, snippet):
     model = snippet.model()
     model.graph.node.append(onnx.helper.make_node("MatMul", ["y", "y"], ["unread"]))
-    assert what_runs(ow.optimize(model))[0]["LayerNormalization"] == 1
+    assert what_runs(ow.optimize(model, disable=NORMS))[0]["LayerNormalization"] == 1
 
 
 def test_add_and_a_norm_stay_apart_since_together_they_are_slower(what_runs):

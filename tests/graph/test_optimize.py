@@ -71,8 +71,8 @@ def test_a_newer_format_is_refused_by_both_readers():
     saved = ow.optimize(exported.path_of(NAMES[0]))
     [entry] = saved.metadata_props
     assert (entry.key, entry.value) == ("opwright.format_version", "1")
-    entry.value = "2"
-    next(a for node in saved.graph.node for a in node.attribute if a.name == "format_version").i = 2
+    entry.value = "3"
+    next(a for node in saved.graph.node for a in node.attribute if a.name == "format_version").i = 3
     with pytest.raises(ValueError, match="upgrade opwright"):
         ow.Session(saved)
     with pytest.raises(Exception, match="upgrade opwright"):

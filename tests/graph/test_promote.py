@@ -127,13 +127,13 @@ def big(dtype):
     return np.array([[300 if dtype == "float16" else 255]], dtype)
 
 
-@pytest.mark.parametrize("tail", ["y = MatMul(p, v)", "q = MatMul(p, v) y = Relu(q)"])
+@pytest.mark.parametrize("tail", ["y = MatMul(p, v)", "q = MatMul(p, v) y = Abs(q)"])
 @pytest.mark.parametrize("isa", ISAS)
 def test_a_chain_of_products_is_rounded_once_in_every_plan(dtype, tail, isa):
     t, x, v = ONNX_TYPES[dtype], big(dtype), np.array([[0.01]], dtype)
     model = parse(f"g ({t}[1, 1] x) => ({t}[1, 1] y) {{ p = MatMul(x, w) {tail} }}", w=x, v=v)
     session = ow.Session(model, isa=isa)
-    assert session.plan == ("hosted" if "Relu" in tail or isa == "scalar" else "direct")
+    assert session.plan == ("hosted" if "Abs" in tail or isa == "scalar" else "direct")
     exact = x.astype(float) ** 2 * v.astype(float)
     assert session.run(None, {"x": x})[0] == exact.astype(dtype)
 

@@ -30,10 +30,14 @@ def assert_inferred(body, shape, declared=None, known=True, **constants):
     for dim, size in zip(dims, expected.shape, strict=True):
         assert dim is None or eval(str(dim), {}, sizes) == size
     for info, size in zip(model.graph.input[0].type.tensor_type.shape.dim, shape, strict=True):
-        result = stock_session(ow.optimize(model), library=True).run(None, {"x": x})[0]
+        result = stock_session(ow.optimize(model, disable=["activation"]), library=True).run(
+            None, {"x": x}
+        )[0]
         np.testing.assert_array_equal(result, expected, strict=True)
         info.dim_value = size
-    result = stock_session(ow.optimize(model), library=True).run(None, {"x": x})[0]
+    result = stock_session(ow.optimize(model, disable=["activation"]), library=True).run(
+        None, {"x": x}
+    )[0]
     np.testing.assert_array_equal(result, expected, strict=True)
     return dims
 

@@ -36,7 +36,7 @@ def lowest_cosine(a, b):
 
 
 def test_our_bias_gelu_runs_in_all_six_layers(path, feeds, expected):
-    session = ow.Session(path, disable=["gemm"])
+    session = ow.Session(path, disable=["gemm", "attention", "layer_norm"])
     with kernels_run() as calls:
         [result] = session.run(None, feeds)
     assert calls == {f"bias_gelu.f32.{BEST}": 6}
@@ -48,9 +48,13 @@ def test_by_default_it_runs_in_the_epilogue_of_our_products(path, feeds, expecte
     session = ow.Session(path)
     with kernels_run() as calls:
         [result] = session.run(None, feeds)
-    assert calls == {f"gemm.f32.{BEST}": 36}
+    assert calls == {
+        f"gemm.f32.{BEST}": 24,
+        f"attention.f32.{BEST}": 6,
+        f"layer_norm.f32.{BEST}": 13,
+    }
     assert sum("Erf" in row.reason for row in session.explain().where(route="native")) == 6
-    np.testing.assert_allclose(result, expected, atol=1e-4, rtol=0)
+    np.testing.assert_allclose(result, expected, atol=1e-5, rtol=0)
 
 
 def test_float16_regains_onnxruntimes_fusions(path, feeds, expected, tmp_path):
@@ -58,7 +62,7 @@ def test_float16_regains_onnxruntimes_fusions(path, feeds, expected, tmp_path):
         options.optimized_model_filepath = str(tmp_path / "ran.onnx")
 
     half = convert_float_to_float16(onnx.load(path), keep_io_types=True)
-    [result] = ow.Session(half, configure=save_what_runs).run(None, feeds)
+    [result] = ow.Session(half, disable=["layer_norm"], configure=save_what_runs).run(None, feeds)
     assert lowest_cosine(result, expected) > 0.99999
     graph = onnx.load(tmp_path / "ran.onnx").graph
     operators = [node.op_type for node in graph.node]
@@ -72,7 +76,11 @@ def test_float16_regains_onnxruntimes_fusions(path, feeds, expected, tmp_path):
 def test_bf16_precision_keeps_every_token_close(path, feeds, expected):
     with kernels_run() as calls:
         [result] = ow.Session(path, precision="bf16").run(None, feeds)
-    assert calls == {"gemm.bf16.avx512_bf16": 36}
+    assert calls == {
+        "gemm.bf16.avx512_bf16": 24,
+        "attention.bf16.avx512_bf16": 6,
+        "layer_norm.f32.avx512": 13,
+    }
     assert lowest_cosine(result, expected) >= 0.9998
 
 

@@ -22,7 +22,7 @@ from opwright.graph.source import read_source
 
 X, W, TABLE = normal("float32", (3, 96), (96, 96), (3000, 96))
 EYE, ONES = np.eye(32, dtype="float32"), {"x": np.ones((1, 32), "float32")}
-BODIES = {"direct": "y = MatMul(x, w)", "hosted": "p = MatMul(x, w) y = Relu(p)"}
+BODIES = {"direct": "y = MatMul(x, w)", "hosted": "p = MatMul(x, w) y = Abs(p)"}
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 

@@ -10,10 +10,11 @@ ISAS = ow.cpu_info().isas
 BEST = ISAS[-1].removesuffix("_bf16")
 
 
-def assert_meets_contract(op_type, result, *inputs, **attributes):
-    domain = "com.microsoft" if op_type in ("CDist", "BiasGelu") else ""
+def assert_meets_contract(op_type, result, *inputs, domain="", **attributes):
+    domain = "com.microsoft" if op_type in ("CDist", "BiasGelu") else domain
     operator = store.find_operator(domain, op_type)
     exact = operator.reference(*inputs, **attributes)
+    exact = exact[0] if isinstance(exact, tuple) else exact
     assert (result.shape, result.dtype) == (exact.shape, inputs[0].dtype)
     got, finite = result.astype(exact.dtype), np.isfinite(exact)
     np.testing.assert_array_equal(got[~finite], exact[~finite])

@@ -61,6 +61,7 @@ def judge_case(
     arguments = (inputs[0][rows], *inputs[1:])
     computed = operator.reference(*arguments, **case.attributes)
     truths = [np.asarray(t) for t in (computed if isinstance(computed, tuple) else [computed])]
+    del truths[len(ours) :]  # the optional outputs
     truth = (
         f"the reference in {'long double' if _is_long(truths[0]) else truths[0].dtype}, {extent}"
     )

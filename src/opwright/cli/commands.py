@@ -119,7 +119,8 @@ def bench(options: Namespace) -> None:
 
 
 def _routing(options: Namespace) -> dict[str, Any]:
-    return {"isa": options.isa, "precision": options.precision, "disable": options.disable}
+    names = "isa", "precision", "disable", "padding", "backend"
+    return {name: getattr(options, name) for name in names}
 
 
 def _check_outputs(

@@ -56,7 +56,9 @@ def _add_model(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("model", metavar="MODEL.onnx")
     _add_isa(command)
-    add("--precision", default="exact", help="bf16 lets float32 matrix products round to bfloat16")
+    add("--precision", default="exact", help="fp16 stores weights half; bf16 rounds products")
+    add("--padding", default="keep", help="skip leaves padded tokens out, and zeroes their outputs")
+    add("--backend", metavar="NAME", help="a backend to try first")
     add("--disable", **_repeatable("NAME", "a backend, kernel or fusion to leave out"))
 
 
@@ -88,7 +90,7 @@ def _add_bench(command: argparse.ArgumentParser) -> None:
         "suites",
         nargs="+",
         metavar="SUITE",
-        help="cdist, bias-gelu, gemm, knn, models, load, or all",
+        help="such as attention, cdist, gemm, models or load; or all",
     )
     add("--list", action="store_true", help="list the cases instead of running them")
     add("--case", **_repeatable("PATTERN", "a case's name, its start up to a dash, or a glob"))

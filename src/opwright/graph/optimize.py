@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from typing import Any
 
 import onnx
 
@@ -21,6 +22,7 @@ def optimize(
     precision: str = "exact",
     disable: Iterable[str] = (),
     padding: str = "keep",
+    backend: str | None = None,
 ) -> onnx.ModelProto:
     """A model for ONNX Runtime with ``register_custom_ops_library(library_path())``.
 
@@ -28,20 +30,13 @@ def optimize(
     chosen when the model loads, so it gives right answers on any other CPU too.
     """
     lowered = lower_for_saving(
-        model, isa=isa, precision=precision, disable=disable, padding=padding
+        model, isa=isa, precision=precision, disable=disable, padding=padding, backend=backend
     )
     return to_proto(lowered.model)
 
 
-def lower_for_saving(
-    model: ModelLike,
-    *,
-    isa: str | None = None,
-    precision: str = "exact",
-    disable: Iterable[str] = (),
-    padding: str = "keep",
-) -> Lowered:
-    options = make_options(isa=isa, precision=precision, disable=disable, padding=padding)
+def lower_for_saving(model: ModelLike, **chosen: Any) -> Lowered:
+    options = make_options(**chosen)
     # A Python callable cannot travel in a file.
     in_python = {
         backend.name

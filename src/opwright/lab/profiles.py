@@ -93,18 +93,20 @@ def profile(
     dims: Mapping[str, int] | None = None,
     threads: int | None = 1,
     runs: int = 3,
+    **options: Any,
 ) -> ModelProfile:
     """Each node's time and route, here and in ONNX Runtime, averaged over ``runs`` traced runs.
 
-    Without feeds, plausible ones are made up, with the sizes in ``dims``.
+    Without feeds, plausible ones are made up, with the sizes in ``dims``. The other options
+    are those of `Session`, such as ``precision`` and ``padding``.
     """
     at_least("runs", runs, 1)
     source = read_source(model)
     _, ready, notes = prepare_feeds(source, feeds, dims, {}, 0)
-    session = Session(source, threads)
+    session = Session(source, threads, **options)
     calls: dict[str, Run] = {OURS: partial(session.run, None, ready)}
     calls[OURS]()
-    nodes = {OURS: our_node_times(source, session, ready, runs)}
+    nodes = {OURS: our_node_times(source, session, ready, runs, **options)}
     if session.plan == "staged":
         notes.append("Kernels written in Python are traced as the nodes that stand in for them.")
     try:

@@ -162,7 +162,9 @@ def compare(
     check_counts(repeat, warmup)
     source = read_source(model)
     graph_name, ready, notes = prepare_feeds(source, feeds, dims, expected or {}, seed)
-    session = Session(source, threads, isa, precision, disable, tuning, padding=padding, backend=backend)
+    session = Session(
+        source, threads, isa, precision, disable, tuning, padding=padding, backend=backend
+    )
     runs: dict[str, Run] = {OURS: partial(session.run, None, ready)}
     try:
         answers = {OURS: runs[OURS]()}

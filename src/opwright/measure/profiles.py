@@ -3,9 +3,10 @@
 import json
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from opwright.machine import library_path
 from opwright.measure.stock import ONNXRUNTIME, Run, open_stock, stock_run
 from opwright.output.display import duration
 from opwright.output.tables import Table
+from opwright.registry.node_types import node_types
 from opwright.runtime.session import Session
 
 
@@ -38,19 +40,22 @@ class NodeTime:
 
 
 def our_node_times(
-    source: Source, session: Session, feeds: Mapping[str, Any], runs: int
+    source: Source, session: Session, feeds: Mapping[str, Any], runs: int, **chosen: Any
 ) -> Table[NodeTime]:
+    """``chosen`` are the options, but for the threads, that the Session was made with."""
     routes = list(session.explain())
     if session.plan == "hosted":
 
         def open_traced(prefix: str) -> tuple[Any, Run]:
-            traced = Session(source, session.threads, configure=partial(_trace_to, prefix))
+            traced = Session(
+                source, session.threads, configure=partial(_trace_to, prefix), **chosen
+            )
             return traced, partial(traced.run, None, feeds)
 
         return _table(_trace(open_traced, runs), routes, runs)
 
     # Only ONNX Runtime keeps a trace, so it hosts the same kernels for the other plans too.
-    lowered = lower_for_saving(source)
+    lowered = lower_for_saving(source, **chosen)
 
     def open_hosted(prefix: str) -> tuple[Any, Run]:
         options = ort.SessionOptions()
@@ -63,8 +68,9 @@ def our_node_times(
 
     events = _trace(open_hosted, runs)
     if session.plan == "direct":  # which has no need of the casts that hosting adds
-        own = {row.node for row in routes}
-        return _table([event for event in events if event["name"] in own], routes, runs)
+        return _table(
+            [event for event in events if _family_of(event["args"]["op_name"])], routes, runs
+        )
     return _table(events, lowered.routes, runs)
 
 
@@ -105,7 +111,17 @@ def _trace(open_session: Callable[[str], tuple[Any, Run]], runs: int) -> list[di
     return nodes
 
 
-def _table(events: list[dict[str, Any]], routes: Iterable[Route], runs: int) -> Table[NodeTime]:
+@cache
+def _family_of(hosted_name: str) -> str | None:
+    """None for an operator that is not ours."""
+    name = hosted_name.removesuffix("_out").removesuffix("_in")
+    for declared in node_types().values():
+        if name in (declared.name, *map(declared.hosted_name, declared.signatures)):
+            return declared.family
+    return None
+
+
+def _table(events: list[dict[str, Any]], routes: Sequence[Route], runs: int) -> Table[NodeTime]:
     microseconds: Counter[tuple[str, str]] = Counter()
     calls: Counter[tuple[str, str]] = Counter()
     for event in events:
@@ -113,10 +129,17 @@ def _table(events: list[dict[str, Any]], routes: Iterable[Route], runs: int) -> 
         microseconds[key] += max(0, event["own"])
         calls[key] += 1
     total = microseconds.total() or 1
-    routed = {row.node: (row.route, row.kernel) for row in routes}
+    hosted = {row.node: row.route for row in routes if not row.kernel}
+    kernels = {(row.node, row.kernel.partition(".")[0]): row.kernel for row in routes if row.kernel}
     rows = []
     for (node, op_type), taken in microseconds.most_common():
-        route, kernel = routed.get(node, (ONNXRUNTIME, None))
+        family = _family_of(op_type) if routes else None
+        # Where several of our nodes stand for one of the user's, their names begin with its name.
+        owners = accumulate(node.split("/"), "{}/{}".format)
+        kernel = next(
+            filter(None, (kernels.get((name, family or "")) for name in [*owners][::-1])), None
+        )
+        route = "native" if kernel or family == "" else hosted.get(node, ONNXRUNTIME)
         count, seconds = round(calls[node, op_type] / runs), taken * 1e-6 / runs
         time = f"{duration(seconds)} ({taken / total:.0%})"
         rows.append(NodeTime(node, op_type, route, kernel, count, seconds, taken / total, time))

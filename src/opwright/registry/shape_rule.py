@@ -31,7 +31,9 @@ class ShapeContext:
     """With the schema's defaults filled in."""
     constraints: list[tuple[Dim, Dim]] = field(default_factory=list)
     """Pairs that must turn out equal at run time."""
-    broadcast_pair: Callable[[Dim, Dim], Dim] = field(default=_broadcast_pair, repr=False, compare=False)
+    broadcast_pair: Callable[[Dim, Dim], Dim] = field(
+        default=_broadcast_pair, repr=False, compare=False
+    )
 
     def broadcast(self, *shapes: Sequence[Dim]) -> tuple[Dim, ...]:
         columns = zip_longest(*map(reversed, shapes), fillvalue=1)

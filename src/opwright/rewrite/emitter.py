@@ -129,21 +129,14 @@ class Emitter:
             value, axis = source, shape.index(size)
         return self.Gather(self.Shape(value), self.constant([axis], "int64"))
 
-    def slice(self, value: ir.Value, start: int, end: int) -> ir.Value:
-        """Along the last axis."""
+    def slice(self, value: ir.Value, start: int, end: int, axis: int = -1) -> ir.Value:
         if self.opset < 10:
-            return self.Slice(value, starts=[start], ends=[end], axes=[-1])
-        return self.Slice(value, *(self.constant([n], "int64") for n in (start, end, -1)))
+            return self.Slice(value, starts=[start], ends=[end], axes=[axis])
+        return self.Slice(value, *(self.constant([n], "int64") for n in (start, end, axis)))
 
     def count_to(self, size: ir.Value) -> ir.Value:
         """0, 1 and so on, for a size that `dim` gave."""
         return self.Range(0, self.with_axes("Squeeze", size, [0]), 1)
-
-    def split(self, value: ir.Value, sizes: Sequence[int]) -> Sequence[ir.Value]:
-        """Along the last axis."""
-        if self.opset < 13:
-            return self.node("Split", value, split=list(sizes), axis=-1, outputs=len(sizes))
-        return self.node("Split", value, self.constant(sizes, "int64"), axis=-1, outputs=len(sizes))
 
     def with_axes(
         self, op_type: str, value: ir.Value, axes: Sequence[int], **attributes: Any

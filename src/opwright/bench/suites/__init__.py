@@ -8,6 +8,7 @@ from opwright.bench.workload import Workload
 from opwright.output.tables import Table
 
 _SOURCES = (operators, chain, neighbours, minilm, load)
+_NAMES_SHOWN = 14
 
 
 def workloads(
@@ -37,7 +38,9 @@ def _select(
     known = list(dict.fromkeys(getattr(workload, field) for workload in found))
     for pattern in wanted:
         if not any(matches(name, pattern) for name in known):
-            listed = ", ".join(known[:8])
-            more = f" and {len(known) - 8} more (see --list)" if len(known) > 8 else ""
-            raise ValueError(f"no {field} matches {pattern!r}; there are {listed}{more}")
+            listed = ", ".join(known[:_NAMES_SHOWN])
+            rest = (
+                f" and {more} more (see --list)" if (more := len(known) - _NAMES_SHOWN) > 0 else ""
+            )
+            raise ValueError(f"no {field} matches {pattern!r}; there are {listed}{rest}")
     return [w for w in found if not wanted or any(matches(getattr(w, field), p) for p in wanted)]

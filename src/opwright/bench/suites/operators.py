@@ -9,7 +9,7 @@ import onnx
 from opwright.bench.accuracy import judge_case
 from opwright.bench.settings import Settings
 from opwright.bench.workload import Contest, Workload
-from opwright.dtypes import BFLOAT16
+from opwright.dtypes import BFLOAT16, HALF_TYPES
 from opwright.graph import shapes
 from opwright.graph.corpus import case_model
 from opwright.graph.expand import expand_node
@@ -44,6 +44,7 @@ def case_workload(operator: Operator, case: Case) -> Workload:
 @contextmanager
 def _contest(operator: Operator, case: Case, settings: Settings) -> Iterator[Contest]:
     inputs = case.inputs(settings.seed)
+    given = [array for array in inputs if array is not None]
     model, feeds = case_model(operator, case, inputs)
     session = Session(
         model, settings.threads, settings.isa, disable=case.disable, tuning=settings.tuning
@@ -54,7 +55,7 @@ def _contest(operator: Operator, case: Case, settings: Settings) -> Iterator[Con
     peer, peer_feeds, notes = ONNXRUNTIME, feeds, []
     if case.dtype == "bfloat16":
         peer = f"{ONNXRUNTIME} float32"
-        widened = [a.astype("float32") if a.dtype == BFLOAT16 else a for a in inputs]
+        widened = [a if a is None or a.dtype != BFLOAT16 else a.astype("float32") for a in inputs]
         model, peer_feeds = case_model(operator, case, widened)
         notes.append("ONNX Runtime has no bfloat16 kernel, so it runs the same values in float32")
     if operator.domain not in _ONNXRUNTIME_DOMAINS and operator.decomposition:
@@ -69,12 +70,12 @@ def _contest(operator: Operator, case: Case, settings: Settings) -> Iterator[Con
         calls=calls,
         peers=(peer,) if peer in calls else (),
         judge=partial(judge_case, operator, case, inputs, settings),
-        shapes=tuple(array.shape for array in inputs),
+        shapes=tuple(array.shape for array in given),
         session=session,
         kernel=_intended_kernel(operator, case, settings),
         peer_model=(source, peer_feeds) if peer in calls else None,
         multiply_adds=case.multiply_adds,
-        bytes_moved=sum(array.nbytes for array in (*inputs, *outputs)),
+        bytes_moved=sum(array.nbytes for array in (*given, *outputs)),
         gated=case.gated,
         notes=tuple(notes),
     )
@@ -86,6 +87,8 @@ def _intended_kernel(operator: Operator, case: Case, settings: Settings) -> str 
     backends = registered_backends(operator, case.dtype, options)
     if operator.schema is None or not backends or isinstance(backends[0], OnnxRuntimeBackend):
         return None
+    if operator.is_onnxruntimes and case.dtype in HALF_TYPES:  # beside other nodes, it is promoted
+        return backends[0].family
     return backends[0].kernel_name(case.dtype, options)
 
 

@@ -30,9 +30,10 @@ def skip_padding(model: ir.Model, inference: Inference, options: Options) -> lis
         else:
             reached.append(node_label(reader))
     where = reached[0] + " and more" * (len(reached) > 1) if reached else ""
-    if reached and not asked:
+    if not asked and (reached or len(region.maskings) > 1):
+        why = f"they reach {where}" if reached else "the layers have different masks"
         return [
-            f"Padding: padded tokens are computed, since they reach {where}. "
+            f"Padding: padded tokens are computed, since {why}. "
             "padding='skip' would leave them out, which is faster on padded batches."
         ]
     pack_region(model, region, pooled, asked=asked)

@@ -1,6 +1,6 @@
 """Rewrites a region to run on the live tokens alone, laid end to end as a batch of one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -107,38 +107,42 @@ def _with_rank(g: Emitter, value: ir.Value, rank: int) -> ir.Value:
     return g.with_axes("Unsqueeze", value, range(missing)) if missing else value
 
 
+def _masks_of(attention: ir.Node) -> list[ir.Value | None]:
+    return [input_of(attention, index) for index in MASK_INPUTS]
+
+
 class _Finder:
     """Writes the nodes that say which tokens count, each as [batch, length] flags."""
 
     def __init__(self, g: Emitter, region: Region, reach: float) -> None:
-        self._g, attention = g, region.attentions[0]
-        self._masks = [input_of(attention, index) for index in MASK_INPUTS]
-        given = attribute_values(attention)
-        self._attributes = {name: given[name] for name in MASK_ATTRIBUTES if name in given}
-        self._attributes["reach"] = reach
+        self._g, self._maskings, self._reach = g, region.maskings, reach
         start = operand(next(iter(region.nodes)))
         self._length = g.dim(start, 1)
         self._dims = g.Concat(g.dim(start, 0), self._length, axis=0)
         self._locality = region.locality
 
-    def _on_masks(self, op_type: str, flags: Iterable[ir.Value]) -> ir.Value:
-        g = self._g
-        given = g.Expand(reduce(g.Or, list(flags) or [g.constant(False)]), self._dims)
-        return g.node(op_type, given, *self._masks, domain=DOMAIN, **self._attributes)[0]
+    def _on_masks(self, op_type: str, attention: ir.Node, flags: Iterable[ir.Value]) -> ir.Value:
+        g, given = self._g, attribute_values(attention)
+        tokens = g.Expand(reduce(g.Or, list(flags) or [g.constant(False)]), self._dims)
+        attributes = {name: given[name] for name in MASK_ATTRIBUTES if name in given}
+        masks = _masks_of(attention)
+        return g.node(op_type, tokens, *masks, domain=DOMAIN, reach=self._reach, **attributes)[0]
 
-    def attended(self, needed: Iterable[ir.Value]) -> ir.Value:
-        return self._on_masks("AttendedTokens", needed)
+    def attended(self, needed: Sequence[ir.Value]) -> ir.Value:
+        for attention in reversed(self._maskings):
+            needed = [self._on_masks("AttendedTokens", attention, needed)]
+        return needed[0]
 
     def unmasked(self) -> ir.Value:
         """A mask value such as 2 or 0.5 may hide a token from attention, but it is no padding."""
         g, odd = self._g, []
-        for mask in fed_inputs(self._masks):
+        for mask in fed_inputs(_masks_of(self._maskings[0])):
             is_per_token = rank_of(mask) == 2 and self._locality.holds_tokens(mask, 1)
             if is_per_token and "mask" in (mask.name or "").lower():
                 flag = g.cast(mask, "float32")
                 neither = g.cast(g.Mul(flag, g.Sub(flag, 1)), "bool")
                 odd.append(g.And(neither, g.Less(g.Abs(flag), _LARGEST_FLAG)))
-        return self._on_masks("UnmaskedTokens", odd)
+        return self._on_masks("UnmaskedTokens", self._maskings[0], odd)
 
     def read_by(self, pooling: Pooling) -> ir.Value:
         g = self._g

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import onnx_ir as ir
 
@@ -31,6 +32,11 @@ class Region:
         return [value for value in self.axes if value.is_graph_output()]
 
     @property
+    def maskings(self) -> list[ir.Node]:
+        """One attention for each run of those with the same masks."""
+        return [next(run) for _, run in groupby(self.attentions, _masking)]
+
+    @property
     def exits(self) -> list[tuple[ir.Node, int]]:
         return [use for value in self.axes for use in value.uses() if use.node not in self.nodes]
 
@@ -45,8 +51,6 @@ def find_region(model: ir.Model, inference: Inference) -> Region | None:
         raise NoRegion("the model's opset is older than 11")
     if not fed_inputs(input_of(first, index) for index in MASK_INPUTS):
         raise NoRegion("attention has no mask that comes from the inputs")
-    if len(set(map(_masking, attentions))) > 1:
-        raise NoRegion("the attention nodes have different masks")
     axes = first.attributes.get_string("q_axes", "bhld")
     shape = inference.fact(first.inputs[0]).shape
     if shape is None or not axes.startswith("b"):

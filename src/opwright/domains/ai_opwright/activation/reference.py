@@ -15,7 +15,7 @@ def _logit(z: Array, activation: str, slope: float) -> Array:
     """The gated activations are z * sigmoid(this)."""
     if activation == "silu":
         return z * float(np.float32(slope))
-    return 2 * TANH_LINEAR * (z + TANH_CUBIC * z**3)
+    return np.asarray(2 * TANH_LINEAR * (z + TANH_CUBIC * z**3))
 
 
 def activated(z: Array, activation: str, slope: float = 1.0) -> Array:

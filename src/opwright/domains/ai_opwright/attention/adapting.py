@@ -1,5 +1,8 @@
 """What the attention operators of others share, as they are rewritten around ours."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import onnx_ir as ir
 
 from opwright.domains.ai_opwright.attention.layout import Layout
@@ -8,6 +11,12 @@ from opwright.registry.values import shape_of
 from opwright.rewrite.emitter import Emitter
 
 MERIT = "it works in blocks, with no tensor of scores"
+_MOST_INPUTS = 10
+
+
+def padded(inputs: Sequence[Any]) -> list[Any]:
+    """With None for the optional ones that are left out at the end."""
+    return [*inputs, *[None] * _MOST_INPUTS]
 
 
 def opset_of(node: ir.Node) -> int | None:

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from opwright.domains.ai_opwright.attention import tokens
 from opwright.domains.ai_opwright.attention.adapting import MERIT
 from opwright.domains.ai_opwright.attention.cases import cases
 from opwright.domains.ai_opwright.attention.decomposition import decompose
 from opwright.domains.ai_opwright.attention.fusions import FUSIONS
 from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.domains.ai_opwright.attention.reference import error_bound, reference
+from opwright.domains.ai_opwright.tokens.glue import register_glue
 from opwright.extending.register import register_recent
 from opwright.registry.backends import DOMAIN, NativeBackend
 from opwright.registry.native import native_memory, native_schema
@@ -35,7 +37,9 @@ def _shape(context: ShapeContext) -> Shape:
     context.require_equal(q[3], k[3], "the sizes of the queries and the keys")
     shared = ([x[0], 1 if attributes["grouped"] and q[1] != 1 else x[1], 1, 1] for x in (k, v))
     masks = (context.shape(i) for i in _MASKS if attributes["widens"] and context.has(i))
-    scores = context.broadcast([*q[:3], 1], *shared, *((None,) * 4 if m is None else m for m in masks))
+    scores = context.broadcast(
+        [*q[:3], 1], *shared, *((None,) * 4 if m is None else m for m in masks)
+    )
     return Layout.of(attributes, "y").shape([*scores[-4:-1], v[3]])
 
 
@@ -51,4 +55,16 @@ register_recent(
     fusions=FUSIONS,
     decomposition=decompose,
     cases=cases,
+)
+register_glue(
+    "AttendedTokens",
+    "The given tokens, and at least those on which their attention can depend.",
+    shape_rule=lambda context: context.shape(0),
+    decomposition=tokens.attended,
+)
+register_glue(
+    "UnmaskedTokens",
+    "The given tokens, and those that attention's masks do not hide from themselves.",
+    shape_rule=lambda context: context.shape(0),
+    decomposition=tokens.unmasked,
 )

@@ -16,7 +16,7 @@ from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.registry.backends import DOMAIN
 from opwright.registry.shape_rule import Dim
 from opwright.registry.values import attribute_values, input_of, made_by, operand, rank_of, shape_of
-from opwright.rewrite.constants import constant, keeps_leading_axes, scalar
+from opwright.rewrite.constants import keeps_leading_axes, scalar
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Match
 from opwright.rewrite.patterns import traced
@@ -115,24 +115,36 @@ def _uncut(x: _Operand, node: ir.Node) -> _Operand | None:
     return x.behind(operand(node), node, size=size, start=x.layout.start + start)
 
 
+def _part(pick: ir.Node, piece: ir.Value, count: int) -> int | None:
+    """Which one of its input's first axis a node takes, given that it takes just one."""
+    if pick.op_type == "Slice":
+        start, axis, step = (scalar(input_of(pick, index)) for index in (1, 3, 4))
+        chosen = start if axis == 0 and (step == 1 or not input_of(pick, 4)) else None
+    elif pick.attributes.get_int("axis", 0) != 0:
+        return None
+    elif pick.op_type == "Gather":
+        chosen = scalar(pick.inputs[1])
+    else:
+        chosen = piece.index() if all(dim_of(own, 0) == 1 for own in pick.outputs) else None
+    return int(chosen) % count if chosen is not None and -count <= chosen < count else None
+
+
 def _unstacked(x: _Operand, node: ir.Node) -> _Operand | None:
     """Behind a width that is reshaped to [..., 3, heads, size], turned, and taken apart."""
-    pick = node if node.op_type == "Gather" else made_by(operand(node), "Split")
+    pick = node if node.op_type == "Gather" else made_by(operand(node), "Slice", "Split")
     turn = pick and made_by(operand(pick), "Transpose")
     view = turn and made_by(operand(turn), "Reshape")
-    if not pick or not turn or not view or pick.attributes.get_int("axis", 0) != 0:
+    if not pick or not turn or not view:
         return None
     stacked, rank = shape_of(view.outputs[0]) or (), len(x.layout.axes)
     sizes = [size for size in stacked[-3:] if isinstance(size, int) and size]
     if len(stacked) != rank + 1 or len(sizes) != 3 or x.layout.is_wide:
         return None
-    if pick is node:
-        chosen = constant(pick.inputs[1], largest=1)
-        part = None if chosen is None or chosen.ndim else int(chosen) % sizes[0]
-    else:
-        whole = all(dim_of(piece, 0) == 1 for piece in pick.outputs)
-        same = (shape_of(operand(node)) or ())[1:] == shape_of(x.value)
-        part = operand(node).index() if whole and same else None
+    part = (
+        _part(pick, operand(node), sizes[0])
+        if (shape_of(turn.outputs[0]) or ())[1:] == shape_of(x.value)
+        else None
+    )
     letters = "".join(
         a for _, a in sorted(zip(permutation(turn), "3" + x.layout.axes, strict=True))
     )

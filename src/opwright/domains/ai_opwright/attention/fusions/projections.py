@@ -70,7 +70,7 @@ def _joined_weights(g: Emitter, parts: Sequence[_Projection]) -> ir.Value:
     if sources in known and known[sources].graph is parts[0].node.graph:
         return known[sources]
     tensors = [part.weights for part in parts]
-    shape = ir.Shape([tensors[0].shape[0], sum(part.width for part in parts)])
+    shape = ir.Shape([tensors[0].shape.numpy()[0], sum(part.width for part in parts)])
     tensor = ir.LazyTensor(
         lambda: ir.Tensor(np.concatenate([t.numpy() for t in tensors], 1)), tensors[0].dtype, shape
     )

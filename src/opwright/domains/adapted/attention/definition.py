@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
+from opwright.domains.adapted.attention.reference import error_bound, reference
+from opwright.domains.adapted.attention.rewriting import adapt, declines, decompose
 from opwright.domains.ai_opwright.attention.adapting import MERIT
 from opwright.domains.ai_opwright.attention.cases import DTYPES
-from opwright.domains.standard.attention.reference import error_bound, reference
-from opwright.domains.standard.attention.rewriting import adapt, declines, decompose
 from opwright.extending.register import register_recent
 from opwright.registry.backends import adapted_backends
 from opwright.registry.cases import Case, normal

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from opwright.domains.adapted.multi_head_attention import reference, rewriting, schemas
 from opwright.domains.ai_opwright.attention.adapting import MERIT
 from opwright.domains.ai_opwright.attention.cases import DTYPES
-from opwright.domains.com_microsoft.attention import reference, rewriting, schemas
 from opwright.dtypes import Array
 from opwright.extending.register import register_recent
 from opwright.registry.backends import adapted_backends

@@ -82,7 +82,9 @@ register_recent(
     reference=_quick_reference,
     error_bound=_quick_error_bound,
     backends=adapted_backends(
-        "Activate", "one pass", lambda g, node: [_quick(g, *node.inputs, **attribute_values(node))]
+        "Activate",
+        "one pass",
+        lambda g, node: [_quick(g, node.inputs[0], **attribute_values(node))],
     ),
     decomposition=_quick,
     cases=partial(_cases, "quick", 1),

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from opwright.domains.adapted.multi_head_attention.schemas import FILTER
 from opwright.domains.ai_opwright.attention import reference as ours
+from opwright.domains.ai_opwright.attention.adapting import padded
 from opwright.domains.ai_opwright.attention.layout import Layout
-from opwright.domains.com_microsoft.attention.schemas import FILTER
 from opwright.domains.standard.gelu.reference import with_rounding
 from opwright.dtypes import Array, epsilon
 
 _Call = tuple[tuple[Any, ...], dict[str, Any]]
-_ABSENT = (None,) * 10
 
 
 def _as_ours(
@@ -36,7 +36,7 @@ def _as_ours(
 
 def _multi_head(*inputs: Any, **attributes: Any) -> tuple[_Call, _Call]:
     """Also with the operands' errors in their place."""
-    q, k, v, bias, mask, score_bias, past_key, past_value, *_ = *inputs, *_ABSENT
+    q, k, v, bias, mask, score_bias, past_key, past_value, *_ = padded(inputs)
     operands = [x.astype("float64") for x in (q, k, v)]
     if bias is not None:
         parts = np.split(bias.astype("float64"), [q.shape[2], 2 * q.shape[2]])
@@ -48,7 +48,7 @@ def _multi_head(*inputs: Any, **attributes: Any) -> tuple[_Call, _Call]:
 
 
 def _projecting(*inputs: Any, **attributes: Any) -> tuple[_Call, _Call]:
-    x, weights, bias, mask, past, score_bias, *_ = *inputs, *_ABSENT
+    x, weights, bias, mask, past, score_bias, *_ = padded(inputs)
     x, weights, bias = (np.asarray(0 if a is None else a, "float64") for a in (x, weights, bias))
     cuts = np.cumsum(attributes.get("qkv_hidden_sizes") or [weights.shape[1] // 3] * 3)[:2]
     error = (len(weights) + 2) * epsilon("float32") * (np.abs(x) @ np.abs(weights) + np.abs(bias))

@@ -3,11 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from opwright.domains.ai_opwright.attention.adapting import are_equal, dim_of, opset_of, with_past
+from opwright.domains.ai_opwright.attention.adapting import (
+    are_equal,
+    dim_of,
+    opset_of,
+    padded,
+    with_past,
+)
 from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import attribute_values, dtype_name, is_used, rank_of
@@ -26,7 +31,7 @@ _IDLE = {
 def _uncovered(
     inputs: Sequence[ir.Value | None], attributes: dict[str, Any], opset: int
 ) -> str | None:
-    q, k, v, mask, past_key, past_value, *more = *inputs, None, None, None
+    q, k, v, mask, past_key, past_value, *more = padded(inputs)
     for name, value in attributes.items():
         if name not in _COVERED and value not in _IDLE.get(name, ()):
             return f"the kernel does not cover {name}={value}"
@@ -63,14 +68,14 @@ def adapt(g: Emitter, node: ir.Node) -> list[ir.Value]:
 def decompose(g: Emitter, *inputs: Any, **attributes: Any) -> list[ir.Value]:
     if reason := _uncovered(inputs, attributes, g.opset):
         raise ValueError(reason)
-    q, k, v, mask, past_key, past_value, *_ = *inputs, None, None, None
+    q, k, v, mask, past_key, past_value, *_ = padded(inputs)
     queries = keys = Layout()
     if rank_of(q) == 3:
         queries, keys = (Layout("blw", attributes[f"{x}_num_heads"]) for x in ("q", "kv"))
     k, v = with_past(g, k, keys, past_key), with_past(g, v, keys, past_value)
     keep, mask = (mask, None) if dtype_name(mask) == "bool" else (None, mask)
     if mask is not None and g.opset < _LOWEST_IS_A_NUMBER:  # as ONNX Runtime has it
-        lowest = ml_dtypes.finfo(dtype_name(mask)).min
+        lowest = mask.dtype.min
         mask = g.Where(g.Equal(mask, float(lowest)), -np.inf, mask)
     scale = {"scale": attributes["scale"]} if "scale" in attributes else {"by_size": 1}
     causal = "last" if past_key else "first"

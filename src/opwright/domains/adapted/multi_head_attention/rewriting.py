@@ -6,16 +6,21 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opwright.domains.ai_opwright.attention.adapting import are_equal, dim_of, opset_of, with_past
+from opwright.domains.adapted.multi_head_attention.schemas import FILTER
+from opwright.domains.ai_opwright.attention.adapting import (
+    are_equal,
+    dim_of,
+    opset_of,
+    padded,
+    with_past,
+)
 from opwright.domains.ai_opwright.attention.layout import Layout
-from opwright.domains.com_microsoft.attention.schemas import FILTER
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import attribute_values, is_used, rank_of
 from opwright.rewrite.constants import constant
 from opwright.rewrite.emitter import Emitter
 
 _Inputs = Sequence[Any]
-_ABSENT = (None,) * 10
 _NEEDS_RANGE = 11
 
 
@@ -62,10 +67,10 @@ def _too_old(node: ir.Node) -> str | None:
 
 
 def _multi_head_objection(inputs: _Inputs, attributes: dict[str, Any]) -> str | None:
-    q, k, v, bias, mask, _, past_key, past_value, *buffer = *inputs, *_ABSENT
+    q, k, v, bias, mask, _, past_key, past_value, *buffer = padded(inputs)
     if any(buffer):
         return "the kernel does not cover a cache in a shared buffer"
-    if tuple(map(rank_of, (q, k, v))) not in ((3, 3, 3), (3, 4, 4)):
+    if list(map(rank_of, (q, k, v))) not in ([3, 3, 3], [3, 4, 4]):
         return "its query, key and value are packed together, or their ranks are not known"
     if (past_key is None) != (past_value is None) or (past_key and rank_of(k) == 4):
         return "the kernel does not cover this kind of past"
@@ -89,7 +94,7 @@ def multi_head(g: Emitter, *inputs: Any, folds: bool = False, **attributes: Any)
     """If it ``folds`` a constant bias into three, each can go into the product before it."""
     if reason := _multi_head_objection(inputs, attributes):
         raise ValueError(reason)
-    q, k, v, bias, mask, score_bias, past_key, past_value, *_ = *inputs, *_ABSENT
+    q, k, v, bias, mask, score_bias, past_key, past_value, *_ = padded(inputs)
     wide = Layout("blw", attributes["num_heads"])
     keys = wide if rank_of(k) == 3 else Layout()
     if bias is not None:
@@ -114,7 +119,7 @@ def _widths(weights: ir.Value, attributes: dict[str, Any]) -> Sequence[int]:
 
 
 def _projecting_objection(inputs: _Inputs, attributes: dict[str, Any]) -> str | None:
-    x, weights, _, mask, past, _, *buffer = *inputs, *_ABSENT
+    x, weights, _, mask, past, _, *buffer = padded(inputs)
     if any(buffer) or attributes.get("past_present_share_buffer"):
         return "the kernel does not cover a cache in a shared buffer"
     if attributes.get("do_rotary"):
@@ -136,22 +141,17 @@ def projecting_declines(node: ir.Node) -> str | None:
 def projecting(g: Emitter, *inputs: Any, **attributes: Any) -> list[ir.Value | None]:
     if reason := _projecting_objection(inputs, attributes):
         raise ValueError(reason)
-    x, weights, bias, mask, past, score_bias, *_ = *inputs, *_ABSENT
+    x, weights, bias, mask, past, score_bias, *_ = padded(inputs)
     heads, widths = attributes["num_heads"], _widths(weights, attributes)
     product = g.MatMul(x, weights) if bias is None else g.Add(g.MatMul(x, weights), bias)
     starts = accumulate(widths, initial=0)
     q, *cached = (
         Layout("blw", heads, w // heads, at) for w, at in zip(widths, starts, strict=False)
     )
-    halves = g.node("Split", past, axis=0, outputs=2, **_equal_parts(g)) if past else ()
-    pasts = [g.with_axes("Squeeze", half, [0]) for half in halves] or [None, None]
+    pasts = [past and g.with_axes("Squeeze", g.slice(past, i, i + 1, 0), [0]) for i in (0, 1)]
     k, v = (with_past(g, product, *pair) for pair in zip(cached, pasts, strict=True))
     operands = [(k, Layout()), (v, Layout())] if past else [(product, own) for own in cached]
     result = _attend(g, [(product, q), *operands], mask, score_bias, attributes)
     if len(set(widths)) > 1:
         return [result]
     return [result, g.Concat(*(g.with_axes("Unsqueeze", half, [0]) for half in (k, v)), axis=0)]
-
-
-def _equal_parts(g: Emitter) -> dict[str, Any]:
-    return {"num_outputs": 2} if g.opset >= 18 else {}

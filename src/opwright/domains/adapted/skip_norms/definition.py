@@ -58,7 +58,7 @@ def _shapes(context: ShapeContext) -> list[Shape]:
     shape = context.shape(0)
     if not shape:
         return [None] * 4
-    context.require_equal(shape[-1], *context.require_rank(2, 1), "the width and gamma's length")
+    context.require_equal(shape[-1], context.require_rank(2, 1)[0], "the width and gamma's length")
     return [shape, (*shape[:-1], 1), (*shape[:-1], 1), shape]
 
 
