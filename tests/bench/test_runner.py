@@ -11,7 +11,7 @@ import pytest
 import opwright as ow
 from opwright import bench
 from opwright.bench import runner
-from opwright.bench.suites import chain, load, minilm, neighbours
+from opwright.bench.suites import chain, load, neighbours, transformers
 from opwright.bench.workload import Workload
 from opwright.domains.ai_opwright.nearest_neighbors.cases import knn_case
 from opwright.domains.com_microsoft.cdist.cases import cdist_case
@@ -203,11 +203,11 @@ def test_models_skip_without_a_network(monkeypatch):
         raise FileNotFoundError if local_files_only else ConnectionError
 
     monkeypatch.setattr(pytest.importorskip("huggingface_hub"), "hf_hub_download", offline)
-    assert "is there a network?" in run("models").skipped[0].reason
+    assert "is there a network?" in run("models", "minilm").skipped[0].reason
 
 
 def test_lowest_cosine():
-    assert minilm.lowest_cosine(np.eye(2), np.array([[2, 0], [3, 4]])) == pytest.approx(0.8)
+    assert transformers.lowest_cosine(np.eye(2), np.array([[2, 0], [3, 4]])) == pytest.approx(0.8)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -46,6 +46,7 @@ struct Head {
   float scale;
   Masks masks;
   Mending mending;
+  const Head* next = nullptr;  // to be fetched into the cache meanwhile
 };
 
 inline constexpr int kQueryStep = 32;

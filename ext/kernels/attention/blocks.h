@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/attention/finish.h"
+#include "kernels/attention/prefetch.h"
 #include "kernels/attention/scores.h"
 #include "kernels/gemm/pack.h"
 
@@ -50,7 +51,11 @@ class Blocks {
   };
 
   Blocks(const Head& head, int64_t first, int count, float* scratch)
-      : head_(head), sizes_(head.size, head.value_size), first_(first), count_(count) {
+      : head_(head),
+        sizes_(head.size, head.value_size),
+        first_(first),
+        count_(count),
+        ahead_(head.next, 3 * (count / kQueries) * (head.keys / kKeys)) {
     const auto take = [&](size_t floats) { return (scratch += floats) - floats; };
     const size_t padded = round_up(count, kQueries);
     scores_ = take(kKeys * kQueries);
@@ -159,20 +164,23 @@ class Blocks {
     }
     float* results = results_ + (block.query - first_) * sizes_.width;
     for (int at = 0; at < sizes_.width; at += kPanelColumns, values += kValueWords) {
+      if (at == 0) ahead_.step();
       add_weighted<Form>(scores_, block, values, shrink, results + at, sizes_.width);
     }
   }
 
   template <int N>
-  void weigh(const Block& block, const float* keys, const Patches& patches, float* shrink) const {
+  void weigh(const Block& block, const float* keys, const Patches& patches, float* shrink) {
     const int64_t query = block.query - first_;
     Scores<Form, N> scores(scores_, block);
+    ahead_.step();
     scores.multiply(keys, sizes_.key_words, queries_ + query * sizes_.words, sizes_.words,
                     head_.scale);
     for (int i = 0; i < kPlanes; ++i) {
       if (patches.matters[i]) scores.apply(patches.of[i], i, head_.masks.fill);
     }
     scores.hide_future(head_.masks.diagonal);
+    ahead_.step();
     scores.exponentiate(maxima_ + query, sums_ + query, shrink);
   }
 
@@ -180,6 +188,7 @@ class Blocks {
   const Sizes sizes_;
   const int64_t first_;
   const int count_;
+  Prefetcher ahead_;
   float *scores_, *patches_, *maxima_, *sums_, *results_, *queries_, *packed_;
   bool is_packed_[kMostBlocks];
   float key_norms_[kMostBlocks];

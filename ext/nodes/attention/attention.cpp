@@ -143,8 +143,14 @@ class Attention final : public Node {
         schedules_[std::ranges::find(kTypes, kernel(inputs).dtype) - kTypes];
     schedule.run(items * parts, std::min(effort, 1e9), call.parallel, [&](Range tasks) {
       CachedBuffer large;
+      const auto head_of = [&](int64_t task) {
+        return head_at(task / parts / heads, task / parts % heads);
+      };
+      Head next = head_of(tasks.first);
       for (int64_t task = tasks.first; task < tasks.end(); ++task) {
-        const Head head = head_at(task / parts / heads, task / parts % heads);
+        Head head = next;
+        if (task + 1 < tasks.end()) next = head_of(task + 1);
+        if (next.y.data != head.y.data) head.next = &next;
         const Range part = share(head.queries, kQueryStep, parts, task % parts);
         if (part.count <= 0) continue;
         const bool few = head.queries <= kernels_.few_queries;

@@ -1,8 +1,12 @@
 """The sentence encoder that the benchmarks and the notebooks use."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
+from opwright.dtypes import Array
 from opwright.measure.optional import Unavailable, require
 
 REPOSITORY, FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
@@ -20,3 +24,27 @@ def download(file: str = FILE) -> Path:
         raise Unavailable(
             f"{REPOSITORY} cannot be downloaded; is there a network? ({type(error).__name__})"
         ) from None
+
+
+def sentence_feeds() -> dict[str, Array]:
+    """A batch of 32 ordinary English sentences."""
+    return tokenize(Path(__file__).with_name("sentences.txt").read_text().splitlines())
+
+
+def tokenize(sentences: Sequence[str]) -> dict[str, Array]:
+    """MiniLM's feeds, padded to the longest sentence."""
+    tokenizer = require("tokenizers", "lab").Tokenizer.from_file(str(download("tokenizer.json")))
+    if hasattr(tokenizer, "compile"):  # from version 1 on
+        encoded = tokenizer.compile().encode_batch(list(sentences), padding=None)
+    else:
+        tokenizer.no_padding()
+        encoded = tokenizer.encode_batch(list(sentences))
+    rows = [row.ids for row in encoded]
+    mask = np.arange(max(map(len, rows))) < np.array([[len(row)] for row in rows])
+    tokens = np.zeros(mask.shape, "int64")
+    tokens[mask] = np.concatenate(rows)
+    return {
+        "input_ids": tokens,
+        "attention_mask": mask.astype("int64"),
+        "token_type_ids": 0 * tokens,
+    }

@@ -1,6 +1,5 @@
 """The nodes at the edges of a region that runs without its padding."""
 
-
 from opwright.domains.ai_opwright.tokens import decomposition, reference
 from opwright.domains.ai_opwright.tokens.glue import register_glue
 from opwright.registry.shape_rule import Dim, Shape, ShapeContext
