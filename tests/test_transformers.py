@@ -1,10 +1,13 @@
 """Transformers as real exporters write them."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 import pytest
 from support import transformers
-from support.models import stock_session
+from support.lowering import families, needs_vectors
+from support.models import kernels_run, stock_session
 
 import opwright as ow
 
@@ -51,3 +54,30 @@ def test_explain_names_only_the_models_own_nodes(name):
     for index, node in enumerate(model.graph.node):
         node.name = f"mine {index}"
     assert {row.node for row in ow.Session(model).explain()} <= {n.name for n in model.graph.node}
+
+
+@needs_vectors
+def test_every_attention_norm_and_activation_runs_on_our_kernels(name):
+    session = ow.Session(transformers.path_of(name))
+    with kernels_run() as calls:
+        session.run(None, transformers.feeds_of(name))
+    assert calls == Counter(row.kernel for row in session.explain() if row.kernel)
+    counts = families(session)
+    assert counts["attention"] + counts["QAttention"] == 2
+    embedded = counts["EmbedLayerNormalization"] + counts["QEmbedLayerNormalization"]
+    assert counts["layer_norm"] + counts["rms_norm"] + embedded == 5
+    assert not counts.keys() & {"Erf", "Gelu", "BiasGelu", "Sigmoid", "Softmax", "Sqrt"}
+    assert counts["Tanh"] == ("first" in name)  # its pooler's
+
+
+@needs_vectors
+def test_a_saved_model_has_the_newer_format_and_expands_to_standard_nodes(name):
+    path, feeds = transformers.path_of(name), transformers.feeds_of(name)
+    saved = ow.optimize(path)
+    assert {entry.key: entry.value for entry in saved.metadata_props}[
+        "opwright.format_version"
+    ] == "2"
+    if "ortopt" not in name and "int8" not in name:
+        expected, share = transformers.output_of(name), 1e-2 if "float16" in name else 1e-5
+        result = stock_session(ow.expand(saved)).run(None, feeds)[0]
+        np.testing.assert_allclose(result, expected, rtol=0, atol=share * np.abs(expected).max())

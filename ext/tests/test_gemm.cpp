@@ -2,7 +2,6 @@
 #include <sys/wait.h>
 
 #include <cstring>
-#include <random>
 
 #include "kernels/gemm/gemm.h"
 #include "nodes/gemm/methods.h"
@@ -10,7 +9,8 @@
 #include "runtime/node.h"
 #include "runtime/pool.h"
 #include "runtime/usage.h"
-#include "tests/elements.h"
+#include "tests/activations.h"
+#include "tests/random.h"
 #include "tests/support.h"
 
 using namespace ow;
@@ -18,14 +18,6 @@ using namespace ow::test;
 using enum DType;
 
 namespace {
-
-std::mt19937_64 generator(1);
-
-template <class T>
-T pick(std::initializer_list<T> choices) {
-  return choices.begin()[generator() % choices.size()];
-}
-bool coin() { return generator() % 2; }
 
 struct Types {
   DType a, b;
@@ -56,28 +48,6 @@ struct Case {
            activation + (residual ? " residual" : "");
   }
 };
-
-// Fills a tensor, and returns its values as the product is to see them.
-std::vector<double> fill(const Tensor& tensor, bool to_bf16 = false) {
-  // Drawing from a table keeps large cases quick under emulation.
-  constexpr int kChoices = 251;
-  const GuardedTensor table(tensor.dtype, {kChoices});
-  const int64_t count = tensor.shape.elements();
-  double seen[kChoices];
-  const int choices = std::min<int64_t>(kChoices, count);
-  for (int i = 0; i < choices; ++i) {
-    set(table, i, std::uniform_real_distribution<double>(-1, 1)(generator));
-    seen[i] = to_bf16 ? rounded(bf16, get(table, i)) : get(table, i);
-  }
-  std::vector<double> values(count);
-  const size_t size = size_of(tensor.dtype);
-  for (int64_t i = 0; i < count; ++i) {
-    const int choice = generator() % choices;
-    std::memcpy(tensor.as<char>() + i * size, table.as<char>() + choice * size, size);
-    values[i] = seen[choice];
-  }
-  return values;
-}
 
 // Where element `index` of the first `rank` axes of y lies in the first `own` axes of a shape.
 int64_t broadcast_index(int64_t index, const Shape& y, size_t rank, const Shape& shape,
@@ -158,11 +128,11 @@ void check(const Case& test) {
             : 0;
     double truth = test.alpha * sum + bias;
     double bound = 0x1p-23 * ((depth + 2) * std::fabs(test.alpha) * size + std::fabs(bias));
-    if (test.activation == "gelu") {
-      truth *= std::erfc(-truth / std::sqrt(2.0)) / 2;
-      bound = 1.13 * bound + 5e-5 * std::fabs(truth) + 1e-11;  // 1.13 is GELU's steepest slope
+    if (!test.activation.empty()) {
+      const Activated result = activated(test.activation, truth);
+      truth = result.value;
+      bound = 1.13 * bound + result.error;  // 1.13 is GELU's steepest slope
     }
-    if (test.activation == "relu") truth = std::max(truth, 0.0);
     if (test.residual) {
       truth += rs[index];
       bound += ulp(f32, std::fabs(truth) + bound) / 2;
@@ -199,7 +169,7 @@ void check_gemm(Target isa, Types types, Layout layout, int64_t m, int64_t n, in
     test.c = broadcastable_to(test.y);
     test.alpha = pick({1.0, -0.75});
     test.beta = pick({1.0, 2.5, 0.0});
-    test.activation = pick({"", "", "gelu", "gelu", "relu"});
+    test.activation = pick({"", "", "gelu", "gelu", "relu", "gelu_tanh", "silu"});
   }
   check(test);
 }
@@ -244,7 +214,7 @@ void check_matmul(Target isa, Types types) {
   if (!b_vector) test.b.push_back(n), test.y.push_back(n);
   if (generator() % 4) test.c = broadcastable_to(test.y);
   test.absorb = coin();
-  test.activation = pick({"", "", "", "gelu", "relu"});
+  test.activation = pick({"", "", "", "", "gelu", "relu", "gelu_tanh", "silu"});
   test.residual = generator() % 3 == 0;
   check(test);
 

@@ -1,4 +1,4 @@
-"""Each com.microsoft operator passes through every surface that a standard one does."""
+"""Each com.microsoft operator with a node of its own passes through every surface."""
 
 import numpy as np
 import onnx
@@ -12,9 +12,14 @@ import opwright as ow
 from opwright.registry import store
 
 DOMAIN = "com.microsoft"
+ROWS = [
+    row
+    for row in ow.operators().where(domain=DOMAIN)
+    if not store.find_operator(DOMAIN, row.op_type).is_onnxruntimes
+]
 
 
-@pytest.mark.parametrize("row", ow.operators().where(domain=DOMAIN), ids=lambda row: row.op_type)
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.op_type)
 def test_operator_is_complete(row):
     assert all(getattr(row, column) for column in ow.operators().columns)
     schema, cases = ow.schema(row.op_type, DOMAIN), store.find_operator(DOMAIN, row.op_type).cases

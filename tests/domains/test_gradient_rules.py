@@ -7,6 +7,7 @@ from support.gradients import assert_matches_differences, run_gradient
 from support.models import stock_session
 
 import opwright as ow
+from opwright.registry import store
 
 M = (3, 4)
 UNARY = "Abs Erf Exp Identity LogSoftmax Neg Reciprocal Relu Sigmoid Softmax Tanh"
@@ -67,6 +68,8 @@ CASES = [
     case("Squeeze", (1, 3, 1), build=lambda g, x: g.Squeeze(x, [-1])),
     case("Unsqueeze", M, build=lambda g, x: g.Unsqueeze(x, [-1, 1])),
     case("Expand", (3, 1), build=lambda g, x: g.Expand(x, [2, 1, 4])),
+    case("Slice", M, build=lambda g, x: g.Slice(x, [-1, 1], [-9, 3], [1, 0], [-2, 1])),
+    case("Split", M, build=lambda g, x: g.Split(x, [1, 2, 1], axis=-1, outputs=3)[1]),
     case("Concat", M, (3, 1), (3, 2), axis=-1),
     *(case("BiasGelu", shape, (4,)) for shape in ((4,), M, (2, 1, *M), (0, 4))),
     *(case("CDist", M, (2, 4), metric=m) for m in ("sqeuclidean", "euclidean", "cosine")),
@@ -97,7 +100,7 @@ def oldest_opset(op_type):
 
 
 def test_every_rule_has_a_case():
-    with_rule = {row.op_type for row in ow.operators() if row.gradient}
+    with_rule = {operator.op_type for operator in store.all_operators() if operator.gradient}
     assert with_rule == {param.values[0] for param in CASES}
 
 

@@ -74,7 +74,7 @@ class Attention final : public Node {
   }
 
   KernelId kernel(Inputs inputs) const override {
-    if (paired_) return {DType::bf16, {isa_, {Feature::avx512_bf16}}};
+    if (rounds(inputs)) return {DType::bf16, {isa_, {Feature::avx512_bf16}}};
     return {inputs[kQ].dtype, {isa_}};
   }
 
@@ -133,7 +133,7 @@ class Attention final : public Node {
       return one;
     };
 
-    const Method& blocks = paired_ ? *paired_ : kernels_.blocks;
+    const Method& blocks = rounds(inputs) ? *paired_ : kernels_.blocks;
     const int64_t items = g.scores[0] * heads;
     const int64_t parts =
         parts_of_a_head(items, queries, blocks.most_queries(size, value_size), call.parallel);
@@ -166,6 +166,8 @@ class Attention final : public Node {
   }
 
  private:
+  bool rounds(Inputs inputs) const { return paired_ && inputs[kQ].dtype != DType::f16; }
+
   // Each part packs the keys anew, so heads are cut only as far as the threads need.
   static int64_t parts_of_a_head(int64_t items, int64_t queries, int most,
                                  const Parallel& parallel) {

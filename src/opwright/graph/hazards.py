@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opwright.graph import edit
-from opwright.registry.values import dtype_name, made_by, shape_of
+from opwright.registry.values import dtype_name, made_by, rank_of, shape_of
 from opwright.rewrite.constants import constant, scalar
 
 _Edge: TypeAlias = tuple[ir.Node, int]
@@ -38,6 +38,13 @@ def _mean_among(node: ir.Node | None) -> ir.Node | None:
     return next(filter(None, means), None)
 
 
+def _has_a_wider_constant(node: ir.Node | None) -> bool:
+    """One of a single element, that raises the result's rank."""
+    inputs = node.inputs if node else ()
+    ranks = {scalar(value) is None: rank_of(value) for value in inputs}
+    return (ranks.get(False) or 0) > (ranks.get(True) or 0)
+
+
 def _spelled_norm(root: ir.Node) -> Iterator[_Edge]:
     """Whatever has a norm's operators becomes one, with its Casts dropped and its types mixed.
 
@@ -55,6 +62,7 @@ def _spelled_norm(root: ir.Node) -> Iterator[_Edge]:
         *(node.attributes.get_int("keepdims", 1) for node in (variance, mean) if node),
         *(node.inputs[1] is root.outputs[0] for node in divisions),
         square.op_type == "Mul" or scalar(square.inputs[1]) == 2,
+        not any(map(_has_a_wider_constant, (square, made_by(root.inputs[0], "Add")))),
     ]
     if centring and mean:
         after = [reader.op_type for node in divisions for reader in node.outputs[0].consumers()]

@@ -132,7 +132,8 @@ def _value_box(value: ir.Value) -> _Box:
 
 
 def _node_box(node: ir.Node, marked: Collection[str]) -> _Box:
-    facts = [a.value for a in node.attributes.values() if a.type == ir.AttributeType.STRING]
+    words = (a.value for a in node.attributes.values() if a.type == ir.AttributeType.STRING)
+    facts = list(dict.fromkeys(filter(None, words)))
     facts += [_constant_text(v) for v in node.inputs if v and constant_tensor(v) is not None]
     for part in subgraphs(node):
         facts.append(" ".join(inner.op_type for inner in part if inner.op_type != "Identity"))

@@ -12,11 +12,18 @@ from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Match, Refusal, require_scalar
 from opwright.rewrite.patterns import PatternFunction
 
-_CONSTANTS = {"root_two": math.sqrt(2), "root_half": math.sqrt(0.5), "one": 1.0, "half": 0.5}
+_CONSTANTS = {
+    "root_two": math.sqrt(2),
+    "root_half": math.sqrt(0.5),
+    "one": 1.0,
+    "half": 0.5,
+    "two": 2.0,
+}
 _PRODUCTS: tuple[Callable[[Any, Any, Any], Any], ...] = (
     lambda op, z, p: op.Mul(op.Mul(z, p), Var("half")),
     lambda op, z, p: op.Mul(op.Mul(z, Var("half")), p),
     lambda op, z, p: op.Mul(z, op.Mul(Var("half"), p)),
+    lambda op, z, p: op.Div(op.Mul(z, p), Var("two")),
 )
 
 

@@ -1,0 +1,94 @@
+// The norms and the activations against long double and float64, at every remainder of a vector.
+#include "runtime/node.h"
+#include "runtime/pool.h"
+#include "tests/activations.h"
+#include "tests/random.h"
+
+using namespace ow;
+using namespace ow::test;
+using enum DType;
+
+namespace {
+
+void run(const char* op, Attributes attributes, const std::vector<Tensor>& inputs,
+         std::vector<Tensor> outputs) {
+  const NodeType& type = node_type(op);
+  for (const TuningParameter& parameter : type.tuning) {
+    if (parameter.name != std::string("max_workers"))
+      attributes.set(parameter.key(), parameter.minimum);
+  }
+  CheckedNode(type, attributes).run(inputs, outputs, PoolParallel(pick({1, 3})));
+}
+
+void check_norm(Target isa, DType dtype, bool centres, int64_t width) {
+  const int64_t rows = pick({1, 3});
+  const GuardedTensor x(dtype, {2, rows, width}), y(dtype, x.shape), sum(dtype, x.shape);
+  const GuardedTensor residual(dtype, {pick({1, 2}), rows, width}), scale(dtype, {width}),
+      bias(dtype, {width}), offset(dtype, {width});
+  const bool has[] = {coin(), coin(), coin(), coin()}, sums = coin();
+  const auto xs = fill(x), scales = fill(scale), biases = fill(bias), residuals = fill(residual);
+  const double level = pick({0.0, 1000.0});  // E[x^2] - E[x]^2 would lose every digit
+  for (int64_t i = 0; i < width; ++i) set(offset, i, level + 0.125 * (i % 3));
+  const auto given = [&](int i, const Tensor& tensor) { return has[i] ? tensor : Tensor(); };
+  run(centres ? "LayerNormalization" : "RMSNormalization",
+      {{"isa", name_of(isa)}, {"epsilon", 1e-6}},
+      {x, given(0, scale), given(1, bias), given(2, residual), given(3, offset)},
+      {y, sums ? Tensor(sum) : Tensor()});
+
+  const DType wide = dtype == f64 ? f64 : f32;
+  long wrong = 0;
+  for (int64_t first = 0; first < x.shape.elements(); first += width) {
+    std::vector<double> z(xs.begin() + first, xs.begin() + first + width);
+    long double mean = 0, variance = 0;
+    for (int64_t i = 0; i < width; ++i) {
+      if (has[2]) z[i] = rounded(wide, z[i] + residuals[(first + i) % residuals.size()]);
+      if (has[3]) z[i] = rounded(wide, z[i] + get(offset, i));
+      if (centres) mean += z[i];
+    }
+    mean /= width;
+    for (double value : z) variance += (value - mean) * (value - mean) / width;
+    for (int64_t i = 0; i < width; ++i) {
+      const double normal = (z[i] - mean) / sqrtl(variance + 1e-6), factor = has[0] ? scales[i] : 1;
+      const double truth = normal * factor + (has[1] ? biases[i] : 0);
+      const double bound = 24 * ulp(wide, 1) * (1 + std::fabs(normal)) * std::fabs(factor);
+      wrong +=
+          !(std::fabs(get(y, first + i) - truth) <= bound + ulp(dtype, std::fabs(truth) + bound));
+      wrong += sums && get(sum, first + i) != rounded(dtype, z[i]);
+    }
+  }
+  OW_CHECK(wrong == 0, "norm %s %s %s: %ld wrong", name_of(isa), short_name(dtype),
+           x.shape.text().c_str(), wrong);
+}
+
+void check_activation(Target isa, DType dtype, const char* name, int64_t width) {
+  const GuardedTensor x(dtype, {3, width}), bias(dtype, {width}), y(dtype, x.shape);
+  const bool biased = coin();
+  const double slope = pick({1.0, 1.75, -0.5});
+  const auto xs = fill(x, false, pick({1.0, 12.0, 200.0})), biases = fill(bias);
+  run("Activate", {{"isa", name_of(isa)}, {"activation", name}, {"slope", slope}},
+      {x, biased ? Tensor(bias) : Tensor()}, {y});
+  long wrong = 0;
+  for (int64_t i = 0; i < 3 * width; ++i) {
+    const auto [truth, error] =
+        activated(name, rounded(f32, xs[i] + biased * biases[i % width]), slope);
+    wrong += !(std::fabs(get(y, i) - truth) <= error + ulp(dtype, std::fabs(truth) + error) / 2);
+  }
+  OW_CHECK(wrong == 0, "%s %s %s %s: %ld wrong", name, name_of(isa), short_name(dtype),
+           x.shape.text().c_str(), wrong);
+}
+
+}  // namespace
+
+int main() {
+  for (Target isa : usable_targets()) {
+    for (DType dtype : {f32, f64, f16, bf16}) {
+      for (int64_t width = 1; width < 2100; width += width < 70 ? 1 : 2025) {
+        check_norm(isa, dtype, coin(), width);
+        if (dtype == f64) continue;
+        for (const char* name : {"gelu", "relu", "gelu_tanh", "silu"})
+          check_activation(isa, dtype, name, width);
+      }
+    }
+  }
+  return finish();
+}

@@ -1,0 +1,135 @@
+"""Skipping padded tokens changes no answer that the model or the user asked for."""
+
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+from support import transformers
+from support.fusion import assert_close
+from support.lowering import needs_vectors
+from support.models import stock_session
+
+import opwright as ow
+
+pytestmark = needs_vectors
+POOLED = (
+    "bert_first_eager_legacy_op17",
+    "bert_mean_sdpa_dynamo_op18",
+    "bert_mean_sdpa_legacy_op14",
+)
+BY_TOKEN = [
+    name
+    for name in transformers.NAMES
+    if name not in POOLED
+    and not any(w in name for w in ("int8", "cache", "clip", "vit", "whisper"))
+]
+PLACES = np.arange(70)
+MASKS = {
+    "right": np.array([[70], [9], [33]]) > PLACES,
+    "left": np.array([[0], [66], [20]]) <= PLACES,
+    "holes": np.random.default_rng(0).random((3, 70)) < 0.4,
+    "one row empty": np.array([[5], [0], [70]]) > PLACES,
+    "all zero": np.zeros((2, 70)),
+    "none": np.ones((1, 3)),
+    "other values": np.array([[1, 2, 0, 1, 0, 0], [0, 1, 1, -1, 0, 3]]),
+}
+
+
+def feeds_with(name, mask):
+    tokens = np.random.default_rng(0).integers(3, 50, mask.shape)
+    given = {"input_ids": tokens, "attention_mask": mask}
+    return {key: given[key].astype(x.dtype) for key, x in transformers.feeds_of(name).items()}
+
+
+def padding_note(session):
+    return next(line for line in repr(session.explain()).splitlines() if line.startswith("Padding"))
+
+
+@pytest.mark.parametrize("name", POOLED)
+def test_pooled_models_skip_by_default_and_any_mask_is_right(name):
+    path = transformers.path_of(name)
+    session, saved = ow.Session(path), ow.optimize(path)
+    assert "are skipped, since they cannot reach an output" in padding_note(session)
+    assert "Padding" not in repr(ow.Session(path, disable=["padding"]).explain())
+    runners = (
+        session,
+        stock_session(saved, library=True),
+        ow.Session(saved),
+        stock_session(ow.expand(saved)),
+    )
+    for mask in MASKS.values():
+        feeds = feeds_with(name, mask)
+        expected = stock_session(path, optimise=False).run(None, feeds)
+        for runner in runners:
+            assert_close(runner.run(None, feeds), expected)
+
+
+@pytest.mark.parametrize("name", BY_TOKEN)
+def test_on_request_padded_places_are_zero_and_the_rest_is_right(name):
+    path = transformers.path_of(name)
+    assert "padding='skip' would" in padding_note(ow.Session(path))
+    session, stock = ow.Session(path, padding="skip"), stock_session(path, optimise=False)
+    saved = ow.optimize(path, padding="skip")
+    expanded = stock_session(saved if "ortopt" in name else ow.expand(saved), library=True)
+    for kind, mask in MASKS.items():
+        if "ortopt" in name and kind not in ("right", "none", "one row empty", "all zero"):
+            continue  # the file itself takes only the number of tokens from the mask
+        feeds = feeds_with(name, mask)
+        [expected], [result] = stock.run(None, feeds), session.run(None, feeds)
+        share = 1e-2 if "float16" in name else 1e-5
+        wanted = np.where(mask[..., None] != 0, expected, 0)
+        for got in (result, *expanded.run(None, feeds)):
+            np.testing.assert_allclose(
+                got, wanted, 0, share * np.nanmax(np.abs(expected), initial=1), err_msg=kind
+            )
+        assert not result[mask == 0].any()
+
+
+def test_padded_tokens_are_really_left_out():
+    """They embed as NaN here, which attention's products would spread to every token."""
+    model = onnx.load(transformers.path_of(POOLED[0]))
+    table = next(t for t in model.graph.initializer if "word_embeddings" in t.name)
+    spoilt = onnx.numpy_helper.to_array(table).copy()
+    spoilt[0] = np.nan
+    table.CopyFrom(onnx.numpy_helper.from_array(spoilt, table.name))
+    feeds = feeds_with(POOLED[0], MASKS["right"])
+    feeds["input_ids"] *= feeds["attention_mask"]
+    assert np.isnan(ow.Session(model, disable=["padding"]).run(None, feeds)[0]).any()
+    assert np.isfinite(ow.Session(model).run(None, feeds)[0]).all()
+
+
+def test_another_output_that_shows_every_token_stops_the_default():
+    model = onnx.load(transformers.path_of(POOLED[0]))
+    norms = [node for node in model.graph.node if node.op_type == "LayerNormalization"]
+    model.graph.output.append(onnx.helper.make_tensor_value_info(norms[2].output[0], 1, None))
+    session, feeds = ow.Session(model), feeds_with(POOLED[0], MASKS["holes"])
+    assert "are computed" in padding_note(session)
+    assert_close(session.run(None, feeds), stock_session(model).run(None, feeds))
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("vit_eager_legacy_op14", "no mask"), ("llama_cache_sdpa_dynamo_op20", "may mix the tokens")],
+)
+def test_where_nothing_can_be_skipped_it_says_why(name, reason):
+    session = ow.Session(transformers.path_of(name), padding="skip")
+    assert reason in padding_note(session)
+    np.testing.assert_allclose(
+        session.run(None, transformers.feeds_of(name))[0], transformers.output_of(name), atol=1e-4
+    )
+
+
+def test_the_option_travels_with_a_pickle_and_through_the_tools():
+    name = "bert_sdpa_legacy_op17"
+    path, feeds = transformers.path_of(name), feeds_with(name, MASKS["right"])
+    copy = pickle.loads(pickle.dumps(ow.Session(path, padding="skip")))
+    assert not copy.run(None, feeds)[0][1, 9:].any()
+    assert "are skipped" in repr(ow.compare(path, feeds, padding="skip", repeat=1).routes)
+    rows = ow.lab.profile(path, feeds, padding="skip", runs=1).nodes["opwright"]
+    assert rows.where(op_type="PackTokens", route="native")
+    assert all(
+        row.kernel for row in rows if row.op_type.startswith(("Packed", "Block", "Residual"))
+    )
+    with pytest.raises(ValueError, match="unknown padding 'drop'"):
+        ow.Session(path, padding="drop")
