@@ -32,7 +32,7 @@ fi
 
 # The linker keeps one copy of an inline function, and it could be the one built with AVX.
 shared=$(find "$BUILDS"/x86_64/CMakeFiles/kernels_avx*.dir -name '*.o' -exec nm -C --defined-only {} + |
-  grep -E '^[0-9a-f]+ [TW] ' | grep -vE '::avx(2|512|512_bf16)::' || true)
+  grep -E '^[0-9a-f]+ [TW] ' | grep -vE '::avx(2|512|512_bf16|_vnni|512_vnni)::' || true)
 if [[ -n $shared ]]; then
   printf 'Built with AVX flags, but shared with baseline code:\n%s\n' "$shared"
   exit 1

@@ -13,6 +13,7 @@ double multiply_add(int64_t rounds) {
 
 }  // namespace
 
-constinit const PeakKernels peak_kernels{multiply_add<float>, multiply_add<double>};
+constinit const PeakKernels peak_kernels{multiply_add<float>, multiply_add<double>,
+                                         [](int64_t rounds) { return peak_of_codes(rounds); }};
 
 }  // namespace ow::OW_ISA

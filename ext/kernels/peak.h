@@ -12,12 +12,23 @@ namespace ow {
 struct PeakKernels {
   double (*f32)(int64_t rounds);
   double (*f64)(int64_t rounds);
+  double (*i8)(int64_t rounds);
 };
 
 OW_DECLARE_KERNELS(PeakKernels, peak_kernels)
 
 namespace avx512_bf16 {
 double multiply_add_pairs(int64_t rounds);
+}
+
+namespace avx_vnni {
+double multiply_add_codes(int64_t rounds);
+}
+namespace avx512_vnni {
+double multiply_add_codes(int64_t rounds);
+}
+namespace neon_dot {
+double multiply_add_codes(int64_t rounds);
 }
 
 // The loop in the instructions that products of that type use. Half types usually widen.
@@ -28,6 +39,16 @@ inline auto peak_loop_for(Target target, DType dtype) {
   }
 #endif
   const PeakKernels& kernels = peak_kernels_for(target.isa);
+  if (dtype == DType::i8) {
+    [[maybe_unused]] const auto has = [&](Isa isa, Feature feature) {
+      return target.isa == isa && target.features.contains({feature});
+    };
+    OW_IF_AVX2(if (has(Isa::avx2, Feature::avx_vnni)) return &avx_vnni::multiply_add_codes;)
+    OW_IF_AVX512(
+        if (has(Isa::avx512, Feature::avx512_vnni)) return &avx512_vnni::multiply_add_codes;)
+    OW_IF_NEON(if (has(Isa::neon, Feature::neon_dot)) return &neon_dot::multiply_add_codes;)
+    return kernels.i8;
+  }
   return dtype == DType::f64 ? kernels.f64 : kernels.f32;
 }
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "simd/group.h"
+#include "simd/codes.h"
 
 namespace ow::OW_ISA {
 
@@ -22,6 +22,17 @@ OW_INLINE double peak_loop(int64_t rounds, const Step& step) {
 #pragma GCC unroll 32
   for (int i = 0; i < kChains; ++i) opaque = sum_lanes(chains[i]);
   return 2.0 * Vec<T>::lanes * kChains * rounds;
+}
+
+OW_INLINE double peak_of_codes(int64_t rounds) {
+  return Codes::kDepth *
+         peak_loop<float>(rounds, [](Vec<float> sum, Vec<float> x) OW_INLINE_LAMBDA {
+#ifdef OW_TARGET_NEON
+           return Codes::multiply_add(x.raw[0], sum, sum);
+#else
+    return Codes::multiply_add(x, sum, sum);
+#endif
+         });
 }
 
 }  // namespace ow::OW_ISA

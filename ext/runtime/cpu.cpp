@@ -38,7 +38,7 @@ Cpu detect_cpu() {
   if (has_all(further.eax, kAvxVnni)) cpu.features.add(Feature::avx_vnni);
 #ifdef OW_EMULATE_AVX512
   cpu.isas.push_back(Isa::avx512);
-  cpu.features.add(Feature::avx512_bf16);
+  cpu.features = {Feature::avx512_bf16, Feature::avx512_vnni, Feature::avx_vnni};
   return cpu;
 #endif
   if (!has_all(saved_state, kZmmState) ||

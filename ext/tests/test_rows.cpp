@@ -33,7 +33,7 @@ void check_norm(Target isa, DType dtype, bool centres, int64_t width) {
   run(centres ? "LayerNormalization" : "RMSNormalization",
       {{"isa", name_of(isa)}, {"epsilon", 1e-6}},
       {x, given(0, scale), given(1, bias), given(2, residual), given(3, offset)},
-      {y, sums ? Tensor(sum) : Tensor()});
+      {y, sums ? Tensor(sum) : Tensor(), {}});
 
   const DType wide = dtype == f64 ? f64 : f32;
   long wrong = 0;

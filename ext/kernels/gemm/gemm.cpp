@@ -1,4 +1,5 @@
-#include "kernels/gemm/epilogue.h"
+#include "kernels/gemm/dequantise.h"
+#include "kernels/gemm/integers.h"
 #include "kernels/gemm/pack.h"
 #include "kernels/gemm/tiles.h"
 
@@ -42,13 +43,15 @@ constexpr Method kMethods[] = {
     widening<float, Float16>(),  widening<float, BFloat16>(),  widening<Float16, float>(),
     widening<BFloat16, float>(),
 };
+constexpr Method kIntegers = integer_method({});
 
 }  // namespace
 
 constinit const GemmKernels gemm_kernels{
     kPanelColumns,
     kCacheBytes,
-    {finish<float>, finish<Float16>, finish<BFloat16>, finish<float, BFloat16>},
-    {kMethods, sizeof kMethods / sizeof(Method)}};
+    {finish<float>, finish<Float16>, finish<BFloat16>, finish<float, BFloat16>, finish_integers},
+    {kMethods, sizeof kMethods / sizeof(Method)},
+    &kIntegers};
 
 }  // namespace ow::gemm::OW_ISA

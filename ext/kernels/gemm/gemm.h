@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/activation/activation.h"
+#include "kernels/quantise/quantise.h"
 #include "runtime/dispatch.h"
 #include "runtime/dtype.h"
 
@@ -18,8 +19,9 @@ struct Operand {
   int64_t depth_stride;
 };
 
-// A packs into 32-bit words, each a float32 or a pair of bfloat16, as [chunk][row][kChunkWords].
-// A tile then reads one stream at fixed offsets, and packing a row-major A needs no shuffle.
+// A packs into 32-bit words, each a float32, a pair of bfloat16 or a few codes, as
+// [chunk][row][kChunkWords]. A tile then reads one stream at fixed offsets, and packing a row-major
+// A needs no shuffle.
 inline constexpr int kChunkWords = 16;
 using PackRows = void (*)(const Operand& a, int rows, int depth, float* packed);
 
@@ -60,7 +62,7 @@ struct Tiles {
 
 struct PanelFormat {
   DType dtype;
-  int depth_per_row;  // 2 where a row of the panel holds pairs of bfloat16
+  int depth_per_row;  // as many as a word of A holds
   PackPanels pack;
   const Tiles* tiles;
 };
@@ -96,6 +98,21 @@ struct MethodTable {
   int count;
 };
 
+// For integer sums. They become (A - its zero) * (B - its zero), and then, unless the result is
+// int32, floats times both scales. Each array has a whole vector's room after its end.
+struct Dequantising {
+  struct Row {
+    float scale;
+    int32_t zero;
+    int32_t sum;  // of its codes, each less the zero
+  };
+  const Row* rows;  // null for a product of floats
+  const float* scales;
+  const int32_t* zeros;  // null if they are all 0
+  const int32_t* sums;   // of each column's codes
+  Extremes* extremes;    // of y, to be brought up to date; may be null
+};
+
 // y = activation(alpha * sums + beta * c) + residual, rounded once.
 struct Epilogue {
   DType dtype;   // of c and the residual
@@ -110,6 +127,7 @@ struct Epilogue {
   const void* residual;     // may be null; laid out as y is
   void* y;
   int64_t y_stride;
+  Dequantising integers{};
 };
 
 using Finish = void (*)(const Epilogue& epilogue, const float* sums, int64_t stride, int rows,
@@ -119,12 +137,24 @@ struct GemmKernels {
   int panel_columns;
   int64_t cache_bytes;  // the L2 that a core with this ISA usually has
   struct {
-    Finish f32, f16, bf16, f32_to_bf16;
+    Finish f32, f16, bf16, f32_to_bf16, integers;
   } finish;
   MethodTable methods;
+  const Method* integers;
 };
 
 OW_DECLARE_KERNELS(GemmKernels, gemm_kernels)
+
+// The integer product on each ISA's 8-bit dot product. The rest is that ISA's.
+namespace avx_vnni {
+extern const Method integers;
+}
+namespace avx512_vnni {
+extern const Method integers;
+}
+namespace neon_dot {
+extern const Method integers;
+}
 
 // These round A and B to bfloat16 and multiply pairs of them. The rest is avx512's.
 namespace avx512_bf16 {

@@ -115,7 +115,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
 
   if (const float* earlier = tile.earlier) {
     each_sum([&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
-      sum = sum + Words::load(earlier + column + r * tile.earlier_stride + at);
+      sum = Form::add(sum, Words::load(earlier + column + r * tile.earlier_stride + at));
     });
   }
   if (const float* bias = tile.bias) {

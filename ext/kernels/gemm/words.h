@@ -32,6 +32,7 @@ struct Singles {
   OW_INLINE static Words across(const Stored* p, int64_t, int lines, int) {
     return load_up_to(p, lines);
   }
+  OW_INLINE static Words add(Words a, Words b) { return a + b; }
   OW_INLINE static Words multiply_add(auto a, Words b, Words sum) { return accumulate(a, b, sum); }
 };
 
@@ -47,6 +48,7 @@ struct Pairs {
     return make_pairs(load_as_bf16(p, lines),
                       depth > 1 ? load_as_bf16(p + stride, lines) : Halves{});
   }
+  OW_INLINE static Words add(Words a, Words b) { return a + b; }
 #ifdef OW_TARGET_AVX512_BF16
   OW_INLINE static Words multiply_add(Words a, Words b, Words sum) { return dot_pairs(a, b, sum); }
 #endif

@@ -17,6 +17,13 @@ inline Activation activation_of(const Attributes& attributes) {
   return static_cast<Activation>(found - kActivationNames);
 }
 
+inline AttributeSpec epilogue_attribute() {
+  return {"activation",
+          "",
+          "applied before R is added",
+          {std::begin(kActivationNames), std::end(kActivationNames)}};
+}
+
 inline AttributeSpec slope_attribute() { return {"slope", 1.0, "silu is z * sigmoid(slope * z)"}; }
 
 }  // namespace ow

@@ -56,6 +56,7 @@ int64_t deepest_pass(Route route, const Method& method, const Product& product) 
 
 Finish finish_for(const GemmKernels& kernels, const Epilogue& epilogue) {
   const DType result = epilogue.result;
+  if (epilogue.integers.rows) return kernels.finish.integers;
   if (result != epilogue.dtype) return kernels.finish.f32_to_bf16;
   if (result == DType::f32) return kernels.finish.f32;
   if (result == DType::f16) return kernels.finish.f16;
@@ -69,6 +70,10 @@ Epilogue from(Epilogue epilogue, int64_t row, int64_t column) {
   if (epilogue.c) {
     epilogue.c = static_cast<const char*>(epilogue.c) +
                  (row * epilogue.c_row_stride + column * epilogue.c_column_stride) * size;
+  }
+  if (Dequantising& by = epilogue.integers; by.rows) {
+    by.rows += row, by.scales += column, by.sums += column;
+    if (by.zeros) by.zeros += column;
   }
   return epilogue;
 }
@@ -199,8 +204,8 @@ void Blocks::sweep(const Pass& pass) const {
 
 // Whether tiles can do all of the epilogue by themselves.
 bool Blocks::writes_y(const Epilogue& e) const {
-  return route_ != Route::dots && e.result == DType::f32 && e.activation == Activation::none &&
-         !e.residual && e.alpha == 1 &&
+  return route_ != Route::dots && !e.integers.rows && e.result == DType::f32 &&
+         e.activation == Activation::none && !e.residual && e.alpha == 1 &&
          (!e.c || (e.beta == 1 && e.c_row_stride == 0 && e.c_column_stride == 1));
 }
 

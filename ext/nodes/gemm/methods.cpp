@@ -27,4 +27,14 @@ const Method& Methods::find(DType a, DType b) const {
   throw TypeError(std::string("no kernel multiplies ") + long_name(a) + " by " + long_name(b));
 }
 
+const Method& integer_method_for(Target target) {
+  const std::initializer_list<std::pair<Isa, const Method*>> dots = {
+      OW_IF_AVX2({Isa::avx2, &avx_vnni::integers}, ) OW_IF_AVX512(
+          {Isa::avx512, &avx512_vnni::integers}, ) OW_IF_NEON({Isa::neon, &neon_dot::integers}, )};
+  for (const auto& [isa, method] : dots) {
+    if (isa == target.isa && target.features.contains(method->needs)) return *method;
+  }
+  return *gemm_kernels_for(target.isa).integers;
+}
+
 }  // namespace ow::gemm

@@ -19,4 +19,7 @@ class Methods {
   std::vector<const Method*> usable_;  // best first
 };
 
+// For uint8 codes, or those less 128 if its `a` is int8, and int8 weights.
+const Method& integer_method_for(Target target);
+
 }  // namespace ow::gemm

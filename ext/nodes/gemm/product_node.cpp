@@ -13,16 +13,6 @@ namespace {
 
 constexpr DType kTypes[] = {DType::f32, DType::f16, DType::bf16};
 
-std::array<TuningParameter, 3> tuning_of(DType dtype) {
-  return {{
-      {"gemm", dtype, "parallel_threshold", 1 << 19, 0, INT64_MAX,
-       "multiply-adds (M*N*K) from which threads share the work"},
-      {"gemm", dtype, "block_size", 1 << 28, 1 << 10, int64_t{1} << 32,
-       "about the most multiply-adds in one task"},
-      {"gemm", dtype, "max_workers", 64, 1, kMostThreads, "most threads in one call"},
-  }};
-}
-
 // A dense matrix as an Operand.
 Operand lines_of(const void* data, DType dtype, int64_t lines, int64_t depth,
                  bool contiguous_lines) {
@@ -46,10 +36,7 @@ void merge_into_rows(Product& product, Batch& batch) {
 
 NodeType ProductNode::type(const std::string& name, std::vector<AttributeSpec> attributes,
                            std::unique_ptr<Node> (*create)(const Attributes&)) {
-  attributes.push_back({"activation",
-                        "",
-                        "applied before R is added",
-                        {std::begin(kActivationNames), std::end(kActivationNames)}});
+  attributes.push_back(epilogue_attribute());
   attributes.push_back(slope_attribute());
   attributes.push_back(
       {"precision", "exact", "bf16 lets A and B round to bfloat16", {"exact", "bf16"}});
@@ -84,10 +71,7 @@ ProductNode::ProductNode(const Attributes& attributes, const Formula& formula)
       activation_(activation_of(attributes)),
       slope_(*attributes.number("slope")),
       formula_(formula) {
-  for (size_t i = 0; i < std::size(kTypes); ++i) {
-    const auto [threshold, block, workers] = tuning_of(kTypes[i]);
-    tuning_[i] = {attributes.tuned(threshold), attributes.tuned(block), attributes.tuned(workers)};
-  }
+  for (size_t i = 0; i < std::size(kTypes); ++i) tuning_[i] = tuned(attributes, kTypes[i]);
 }
 
 const Method& ProductNode::method_for(Inputs inputs) const {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/pool.h"
+
 namespace ow::gemm {
 namespace {
 
@@ -89,6 +91,21 @@ Grid cut(const Blocks& blocks, const Product& product, int64_t items, int64_t bl
 }
 
 }  // namespace
+
+std::array<TuningParameter, 3> tuning_of(DType dtype) {
+  return {{
+      {"gemm", dtype, "parallel_threshold", dtype == DType::i8 ? 1 << 20 : 1 << 19, 0, INT64_MAX,
+       "multiply-adds (M*N*K) from which threads share the work"},
+      {"gemm", dtype, "block_size", 1 << 28, 1 << 10, int64_t{1} << 32,
+       "about the most multiply-adds in one task"},
+      {"gemm", dtype, "max_workers", 64, 1, kMostThreads, "most threads in one call"},
+  }};
+}
+
+Tuning tuned(const Attributes& attributes, DType dtype) {
+  const auto [threshold, block, workers] = tuning_of(dtype);
+  return {attributes.tuned(threshold), attributes.tuned(block), attributes.tuned(workers)};
+}
 
 void multiply(const GemmKernels& kernels, const Method& method, const Product& product,
               const Batch& batch, const Tuning& tuning, const Parallel& parallel) {

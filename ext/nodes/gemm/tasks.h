@@ -1,6 +1,8 @@
 // Cuts a batch of products into tasks: by batch, rows and columns, never along the sum.
 #pragma once
 
+#include <array>
+
 #include "nodes/gemm/blocks.h"
 #include "runtime/attributes.h"
 #include "runtime/parallel.h"
@@ -13,6 +15,9 @@ struct Tuning {
   int64_t block_size;
   int64_t max_workers;
 };
+
+std::array<TuningParameter, 3> tuning_of(DType dtype);
+Tuning tuned(const Attributes& attributes, DType dtype);
 
 // The leading dimensions of the result, and each input's stride in elements along them.
 struct Batch {

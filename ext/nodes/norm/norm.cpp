@@ -1,6 +1,7 @@
 // LayerNormalization and RMSNormalization of X + Residual + Offset, over the axes from `axis` on.
 #include "kernels/norm/norm.h"
 
+#include "kernels/quantise/quantise.h"
 #include "runtime/broadcast.h"
 #include "runtime/errors.h"
 #include "runtime/node.h"
@@ -10,6 +11,7 @@ namespace ow::norm {
 namespace {
 
 constexpr DType kTypes[] = {DType::f32, DType::f64, DType::f16, DType::bf16};
+constexpr int64_t kCachedFloats = 2048;
 enum Input { kX, kScale, kBias, kResidual, kOffset };
 
 constexpr const char* family_of(bool centres) { return centres ? "layer_norm" : "rms_norm"; }
@@ -96,11 +98,14 @@ class Norm final : public Node {
       }
     }
     outputs[1].shape = y;
+    outputs[2].shape = {2};
   }
 
   void run(const Call& call) const override {
     const Inputs inputs = call.inputs;
     const Tensor& y = call.outputs[0];
+    Extremes* extremes = call.outputs[2].present() ? new (call.outputs[2].data) Extremes : nullptr;
+    if (extremes && y.dtype != DType::f32) throw TypeError("only a float32 result has a Range");
     if (y.shape.elements() == 0) return;
     const size_t axes = normalised_axes(inputs[kX].shape);
     const int64_t width = last_axes(y.shape, axes).elements();
@@ -112,9 +117,14 @@ class Norm final : public Node {
     const Kernel kernels[] = {table.f32, table.f64, table.f16, table.bf16};
     const size_t type = std::ranges::find(kTypes, y.dtype) - kTypes;
     schedules_[type].run(y.shape.elements() / width, width, call.parallel, [&](Range rows) {
-      for (int64_t row = rows.first; row < rows.end(); ++row) {
+      for (int64_t row = rows.first, unseen = row; row < rows.end(); ++row) {
         kernels[type]({x[row], residual[row], inputs[kOffset].data, inputs[kScale].data,
                        inputs[kBias].data, result[row], sum[row], width, epsilon_, kCentres});
+        const int64_t fresh = (row + 1 - unseen) * width;
+        if (extremes && (fresh >= kCachedFloats || row + 1 == rows.end())) {
+          quantise_kernels_for(isa_).widen(y.as<float>() + unseen * width, fresh, *extremes);
+          unseen = row + 1;
+        }
       }
     });
   }
@@ -144,14 +154,16 @@ NodeType norm_type(const char* name, const char* alias) {
                            {"Bias", "likewise, and added last", true},
                            {"Residual", "added first; it and X broadcast on the other axes", true},
                            {"Offset", "shaped like Scale, and added first too", true}},
-                .outputs = {{"Y"}, {"Sum", "X + Residual + Offset", true}},
+                .outputs = {{"Y"},
+                            {"Sum", "X + Residual + Offset", true},
+                            {"Range", "how far Y reaches below and above 0", true}},
                 .signatures = {},
                 .attributes = {{"axis", int64_t{-1}, "the first of X's axes that are normalised"},
                                {"epsilon", 1e-5, "added to the variance"}},
                 .alias = alias,
                 .create = create<Norm<kCentres>>};
   for (DType dtype : kTypes) {
-    type.signatures.push_back({std::vector(5, dtype), {dtype, dtype}});
+    type.signatures.push_back({std::vector(5, dtype), {dtype, dtype, DType::f32}});
     for (const TuningParameter& parameter : tuning_of(kCentres, dtype))
       type.tuning.push_back(parameter);
   }

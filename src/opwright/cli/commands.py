@@ -119,7 +119,7 @@ def bench(options: Namespace) -> None:
 
 
 def _routing(options: Namespace) -> dict[str, Any]:
-    names = "isa", "precision", "disable", "padding", "backend"
+    names = "isa", "precision", "disable", "padding", "backend", "keep_exact"
     return {name: getattr(options, name) for name in names}
 
 

@@ -56,7 +56,8 @@ def _add_model(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("model", metavar="MODEL.onnx")
     _add_isa(command)
-    add("--precision", default="exact", help="fp16 stores weights half; bf16 rounds products")
+    add("--precision", default="exact", help="or fp16, bf16 or int8, which trade accuracy")
+    add("--keep-exact", **_repeatable("NODE", "a node that --precision must leave alone"))
     add("--padding", default="keep", help="skip leaves padded tokens out, and zeroes their outputs")
     add("--backend", metavar="NAME", help="a backend to try first")
     add("--disable", **_repeatable("NAME", "a backend, kernel or fusion to leave out"))

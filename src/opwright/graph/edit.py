@@ -7,7 +7,7 @@ import onnx_ir as ir
 from opwright.graph.shapes import infer_node
 from opwright.graph.shapes.contents import RESHAPING
 from opwright.registry import store
-from opwright.registry.values import reads, subgraphs
+from opwright.registry.values import is_kept_exact, mark_exact, reads, subgraphs
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.private import readers, unlink
 
@@ -173,6 +173,8 @@ def _pass_on_identity(old_nodes: Sequence[ir.Node], new_nodes: Sequence[ir.Node]
     for node in new_nodes:
         node.name, node.meta[_ORIGINS] = f"{last.name}/{node.op_type}", []
         node.meta[_SPEAKS_FOR] = users_name(last)
+        if any(map(is_kept_exact, old_nodes)):
+            mark_exact(node)
         operator = store.find_operator(node.domain, node.op_type)
         if operator is None:
             continue

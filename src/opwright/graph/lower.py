@@ -14,7 +14,10 @@ from opwright.graph.load import fix_names
 from opwright.graph.normalise import normalise
 from opwright.graph.normalise.size_sources import merge_repeats, read_sizes_at_source
 from opwright.graph.padding import skip_padding
-from opwright.graph.precision import pass_bfloat16, store_weights_half
+from opwright.graph.precision import keep_exact
+from opwright.graph.precision.half import pass_bfloat16, store_weights_half
+from opwright.graph.precision.int8 import quantise_weights, take_ranges_by_row
+from opwright.graph.precision.ranges import link_ranges
 from opwright.graph.promote import promote, rounds_between_nodes
 from opwright.graph.route import NO_KERNEL, Choice, adapt_nodes, choose, route_nodes
 from opwright.registry import store
@@ -24,7 +27,7 @@ from opwright.registry.values import dtype_name, node_label
 from opwright.rewrite.constants import constant_tensor
 from opwright.rewrite.fusion import Match, Refusal
 
-_ATTENDING = ("Softmax", "Attention", "MultiHeadAttention")
+_ATTENDING = ("Softmax", "Attention", "MultiHeadAttention", "QAttention")
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ def lower(
     will run even where none of it is ours.
     """
     given, originals = list(model.graph.all_nodes()), edit.values_by_name(model.graph)
+    keep_exact(model, options.keep_exact)
     trust = shapes.Trust(hints="shapes" if hints else "none", outputs=portable)
     veto = _only_onto_kernels(model, options)
     stages = [enabled_fusions(options.disable, lowering=lowering) for lowering in (False, True)]
@@ -97,13 +101,18 @@ def lower(
     unlowered = set(model.graph.all_nodes()) - {*respelled} | {*normalised}
     adapt_nodes(model, options)
     apply_fusions(model, stages[1], veto)
-    remarks = _rewrite_around_attention(model, options, trust)
+    remarks = take_ranges_by_row(model) if options.precision == "int8" else []
+    padding = _rewrite_around_attention(model, options, trust)
+    if options.precision == "int8":
+        remarks += quantise_weights(model, options)
+        apply_fusions(model, stages[1], veto)
     choices, folded = route_nodes(model, options)
     fused = respelled != list(choices) or any(row.fused for row in early)
 
     if options.precision == "fp16":
         remarks += store_weights_half(model, choices)
     promoted = _choose_types(model, choices, portable)
+    link_ranges(model, choices)
     if portable and inference.hinted:
         shapes.infer(model, dataclasses.replace(trust, hints="none"))
     watched.hide()
@@ -115,7 +124,7 @@ def lower(
     halved = options.precision == "fp16" and any(map(edit.is_inserted_cast, model.graph))
     changed = any((portable, needed, ours, fused, promoted, unsafe, in_bfloat16, halved))
     notes = accuracy_notes(node for node, choice in choices.items() if not choice.is_ours)
-    notes += remarks
+    notes += remarks + padding
     if changed:
         notes[:0] = settled_notes(before, [*normalised, *computed])
         routes = [hosted_route(node, AT_LOAD) for node in computed]

@@ -23,6 +23,7 @@ def optimize(
     disable: Iterable[str] = (),
     padding: str = "keep",
     backend: str | None = None,
+    keep_exact: Iterable[str] = (),
 ) -> onnx.ModelProto:
     """A model for ONNX Runtime with ``register_custom_ops_library(library_path())``.
 
@@ -30,7 +31,13 @@ def optimize(
     chosen when the model loads, so it gives right answers on any other CPU too.
     """
     lowered = lower_for_saving(
-        model, isa=isa, precision=precision, disable=disable, padding=padding, backend=backend
+        model,
+        isa=isa,
+        precision=precision,
+        disable=disable,
+        padding=padding,
+        backend=backend,
+        keep_exact=keep_exact,
     )
     return to_proto(lowered.model)
 

@@ -8,10 +8,11 @@ from opwright.registry import store
 from opwright.registry.backends import DOMAIN, NativeBackend
 from opwright.registry.node_types import hosted_name, node_types
 from opwright.registry.tuning import tuning_parameters
-from opwright.registry.values import dtype_name, node_label
+from opwright.registry.values import dtype_name, input_of, is_used, node_label
 
 FORMAT_KEY = "opwright.format_version"
 _NODE_KEY = "format_version"
+_RANGE = 8
 _FORMAT_1 = ("BiasGelu", "CDist", "Erf", "Gelu", "Gemm", "MatMul", "NearestNeighbors")
 
 
@@ -40,6 +41,18 @@ def _undo_bfloat16(node: ir.Node) -> None:
         value.type = ir.TensorType(ir.DataType.FLOAT)
 
 
+def _unlink_ranges(model: ir.Model) -> None:
+    """Which node finds a quantiser's range was the last Session's choice too."""
+    for node in model.graph.all_nodes():
+        if node.op_identifier() != (DOMAIN, "QuantizedMatMul", "") or not (
+            found := input_of(node, _RANGE)
+        ):
+            continue
+        node.resize_inputs(_RANGE)
+        if (maker := found.producer()) and maker.domain == DOMAIN and not is_used(found):
+            maker.resize_outputs(1 + any(map(is_used, maker.outputs[1:])))
+
+
 def reopen(model: ir.Model, label: str) -> None:
     """Give back their own domain to the nodes that lowering only renamed, to be routed anew."""
     version = model.metadata_props.get(FORMAT_KEY, "1")
@@ -59,6 +72,7 @@ def reopen(model: ir.Model, label: str) -> None:
         for declared in [node_types()[operator.op_type]]
         for signature in declared.signatures
     }
+    _unlink_ranges(model)
     choices = (_NODE_KEY, "isa", "without", *(parameter.key for parameter in tuning_parameters()))
     for node in model.graph.all_nodes():
         if node.domain != DOMAIN:

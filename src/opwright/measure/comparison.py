@@ -141,6 +141,7 @@ def compare(
     tuning: Tuning | None = None,
     padding: str = "keep",
     backend: str | None = None,
+    keep_exact: Iterable[str] = (),
     repeat: int | None = None,
     warmup: int = WARMUP,
     seed: int = 0,
@@ -163,7 +164,15 @@ def compare(
     source = read_source(model)
     graph_name, ready, notes = prepare_feeds(source, feeds, dims, expected or {}, seed)
     session = Session(
-        source, threads, isa, precision, disable, tuning, padding=padding, backend=backend
+        source,
+        threads,
+        isa,
+        precision,
+        disable,
+        tuning,
+        padding=padding,
+        backend=backend,
+        keep_exact=keep_exact,
     )
     runs: dict[str, Run] = {OURS: partial(session.run, None, ready)}
     try:

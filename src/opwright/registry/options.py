@@ -19,3 +19,5 @@ class Options:
     """A backend asked for by name: it goes first wherever it applies."""
     tuning: Mapping[str, int] = field(default_factory=dict)
     padding: str = "keep"
+    keep_exact: frozenset[str] = frozenset()
+    """The names of nodes whose precision is never lowered."""

@@ -14,7 +14,7 @@ from opwright.registry.operator import Operator
 from opwright.registry.options import PASSES, Options
 from opwright.registry.tuning import Tuning, resolve_tuning
 
-PRECISIONS = ("exact", "fp16", "bf16")
+PRECISIONS = ("exact", "fp16", "bf16", "int8")
 PADDINGS = ("keep", "skip")
 
 
@@ -64,6 +64,7 @@ def make_options(
     backend: str | None = None,
     tuning: Tuning | None = None,
     padding: str = "keep",
+    keep_exact: Iterable[str] = (),
 ) -> Options:
     """Check a caller's arguments against the registry and the machine."""
     cpu = machine.cpu_info()
@@ -81,6 +82,10 @@ def make_options(
         backend=backend,
         tuning=resolve_tuning(tuning),
         padding=padding,
+        keep_exact=frozenset(
+            text("a name in keep_exact", name)
+            for name in ([keep_exact] if isinstance(keep_exact, str) else keep_exact)
+        ),
     )
     backends = {b.name for operator in store.all_operators() for b in operator.backends}
     if backend is not None and backend not in backends:

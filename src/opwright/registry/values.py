@@ -1,6 +1,6 @@
 """What is known at load about a value or a node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from opwright.registry.shape_rule import Dim, TensorInfo
 
+_EXACT = "opwright.exact"
 _GRAPH_KINDS = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
@@ -100,3 +101,18 @@ def rank_of(value: ir.Value | None) -> int | None:
 
 def is_used(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(value.uses())
+
+
+def with_inputs(node: ir.Node, changed: Mapping[int, ir.Value | None]) -> list[ir.Value | None]:
+    """Its inputs, with some replaced or added."""
+    count = max(len(node.inputs), max(changed) + 1)
+    return [changed.get(index, input_of(node, index)) for index in range(count)]
+
+
+def mark_exact(node: ir.Node) -> None:
+    node.meta[_EXACT] = True
+
+
+def is_kept_exact(node: ir.Node) -> bool:
+    """Whether the user has kept it, or a node that it stands for, out of ``precision=``."""
+    return _EXACT in node.meta

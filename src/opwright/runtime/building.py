@@ -77,7 +77,8 @@ def build(source: Source, options: Options, settings: Settings, *, trusting: boo
     if host.supplies_external_data:
         reason = f"{_UNTOUCHED}: configure supplies its external data"
         return Built(as_given(), interface, _all_hosted(proto, reason))
-    if trusting and not host.replaced and not needs_analysis(proto):
+    as_it_is = options.precision in ("exact", "bf16") and not options.keep_exact
+    if trusting and as_it_is and not host.replaced and not needs_analysis(proto):
         has_weights = any(tensor.external_data for tensor, _ in all_tensors(proto))
         plan = untouched() if complete or has_weights else as_given()
         interface.outputs = list(map(_as_hosted, interface.outputs, plan.session.get_outputs()))

@@ -43,12 +43,13 @@ class Session:
         threads: By default, every CPU that the process may use.
         isa: One of ``cpu_info().isas``; by default the best.
         precision: ``"fp16"`` stores float32 weights in float16. ``"bf16"`` lets float32 products
-            round to bfloat16 where that is faster.
+            round to bfloat16 where that is faster. ``"int8"`` quantises the products.
         disable: Names of backends, kernels and fusions to leave out of this Session.
         tuning: Values for ``tuning_parameters()``, by key.
         backend: A backend to try first, such as ``"portable"``.
         configure: Called with the ``SessionOptions`` that ONNX Runtime would host the graph with.
         padding: ``"skip"`` leaves padded tokens out, and makes their outputs zero.
+        keep_exact: Names of nodes that ``precision`` must leave alone.
     """
 
     plan: str
@@ -66,6 +67,7 @@ class Session:
         backend: str | None = None,
         configure: Callable[[ort.SessionOptions], None] | None = None,
         padding: str = "keep",
+        keep_exact: Iterable[str] = (),
     ) -> None:
         self.threads = thread_count(threads) or _core.default_threads()
         self._options = make_options(
@@ -75,6 +77,7 @@ class Session:
             backend=backend,
             tuning=tuning,
             padding=padding,
+            keep_exact=keep_exact,
         )
         self.isa = self._options.isa
         self._configure = configure
@@ -161,6 +164,8 @@ class Session:
         rebuild = partial(Session, backend=self._options.backend, configure=self._configure)
         if self._options.padding != "keep":
             rebuild = partial(rebuild, padding=self._options.padding)
+        if self._options.keep_exact:
+            rebuild = partial(rebuild, keep_exact=sorted(self._options.keep_exact))
         return rebuild, (self._source, *self._arguments)
 
     def _build(self, *, trusting: bool) -> Built:

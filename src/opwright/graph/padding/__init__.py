@@ -5,6 +5,7 @@ import onnx_ir as ir
 from opwright.graph.padding.packing import pack_region
 from opwright.graph.padding.pooling import Pooling, pooling_of
 from opwright.graph.padding.region import NoRegion, find_region
+from opwright.graph.precision.int8 import quantising_products
 from opwright.graph.shapes import Inference
 from opwright.registry.options import PADDING, Options
 from opwright.registry.values import node_label
@@ -30,8 +31,12 @@ def skip_padding(model: ir.Model, inference: Inference, options: Options) -> lis
         else:
             reached.append(node_label(reader))
     where = reached[0] + " and more" * (len(reached) > 1) if reached else ""
-    if not asked and (reached or len(region.maskings) > 1):
-        why = f"they reach {where}" if reached else "the layers have different masks"
+    why = f"they reach {where}" if reached else ""
+    if not reached and len(region.maskings) > 1:
+        why = "the layers have different masks"
+    elif not reached and not region.nodes.keys().isdisjoint(quantising_products(model)):
+        why = "they count towards the ranges by which the model quantises"
+    if why and not asked:
         return [
             f"Padding: padded tokens are computed, since {why}. "
             "padding='skip' would leave them out, which is faster on padded batches."

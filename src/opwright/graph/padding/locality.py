@@ -23,7 +23,7 @@ _ELEMENTWISE = BROADCASTING | set(
 )
 _REDUCING = ("ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 NORMS = ("LayerNormalization", "RMSNormalization")
-PRODUCTS = ("Gemm", "MatMul")
+PRODUCTS = ("Gemm", "MatMul", "QuantizedMatMul")
 
 
 @dataclass(frozen=True)
@@ -107,12 +107,19 @@ class Locality:
 
     def _product(self, node: ir.Node, inside: dict[int, int]) -> Local | None:
         a, b = (self.shape(value) or () for value in node.inputs[:2])
-        if 1 in inside or 0 not in inside or len(b) != 2 or inside[0] >= len(a) - 1:
+        if (
+            not inside.keys() <= {0, 2, 3, 6, 7}
+            or 0 not in inside
+            or len(b) != 2
+            or inside[0] >= len(a) - 1
+        ):
             return None
         return (
             None
             if node.attributes.get_int("transA")
-            else self._elementwise(node, inside, (0, 2, 3))
+            else self._elementwise(
+                node, inside, (0, 6, 7) if node.op_type == "QuantizedMatMul" else (0, 2, 3)
+            )
         )
 
     def _attention(self, node: ir.Node, inside: dict[int, int]) -> Local | None:

@@ -1,4 +1,4 @@
-"""MultiHeadAttention, and Attention, which also projects."""
+"""MultiHeadAttention, and Attention and QAttention, which also project."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,10 +8,11 @@ import numpy as np
 from opwright.domains.adapted.multi_head_attention import reference, rewriting, schemas
 from opwright.domains.ai_opwright.attention.adapting import MERIT
 from opwright.domains.ai_opwright.attention.cases import DTYPES
+from opwright.domains.ai_opwright.quantized.cases import weights
 from opwright.dtypes import Array
 from opwright.extending.register import register_recent
 from opwright.registry.backends import adapted_backends
-from opwright.registry.cases import Case, normal
+from opwright.registry.cases import Case, Kind, normal
 from opwright.registry.native import tile_memory
 from opwright.registry.operator import Memory
 from opwright.registry.shape_rule import ShapeContext
@@ -27,8 +28,8 @@ def _inputs(
     flags = (np.arange(length) < rng.integers(length // 2, length + 1, (batch, 1))).astype("int32")
     if not projects:
         return *normal(dtype, shape, shape, shape, (3 * width,))(rng), flags
-    x, weights, bias = normal("float32", shape, (width, 3 * width), (3 * width,))(rng)
-    return *(a.astype(dtype) for a in (x, weights / width**0.5, bias)), flags
+    x, matrix, bias = normal("float32", shape, (width, 3 * width), (3 * width,))(rng)
+    return *(a.astype(dtype) for a in (x, matrix / width**0.5, bias)), flags
 
 
 def _cases(projects: bool) -> Iterator[Case]:
@@ -43,6 +44,19 @@ def _cases(projects: bool) -> Iterator[Case]:
             constants=(1, 2) if projects else (3,),
             gated=dtype == "float32",
         )
+
+
+def _quantized_inputs(shape: tuple[int, int, int], rng: np.random.Generator) -> tuple[Array, ...]:
+    codes, scales, bias = weights(rng, shape[2], 3 * shape[2])
+    x, flags = rng.integers(0, 256, shape, "uint8"), _inputs(True, "float32", shape, rng)[3]
+    return x, codes, bias, np.array(0.01, "float32"), scales, flags, np.array(117, "uint8")
+
+
+def _quantized_cases() -> Iterator[Case]:
+    for shape, heads in (((2, 5, 6), 2), ((8, 128, 384), 12)):
+        name, make = f"quantized-{'x'.join(map(str, shape))}", partial(_quantized_inputs, shape)
+        kind: Kind = "TEST" if heads == 2 else "BENCHMARK"
+        yield Case(name, kind, "int8", make, {"num_heads": heads}, constants=(1, 2, 4))
 
 
 def _projections(context: ShapeContext) -> int:
@@ -83,4 +97,22 @@ register_recent(
     ),
     decomposition=rewriting.projecting,
     cases=partial(_cases, True),
+)
+register_recent(
+    "QAttention",
+    "com.microsoft",
+    schema=schemas.QUANTIZED,
+    shape_rule=partial(schemas.projecting_shapes, past_at=8),
+    memory=Memory(_projections, tile_memory("Attention").per_worker),
+    reference=reference.quantized,
+    error_bound=reference.quantized_error_bound,
+    typed_by=2,
+    backends=adapted_backends(
+        "Attention",
+        MERIT,
+        lambda g, node: rewriting.quantized(g, *node.inputs, **attribute_values(node)),
+        rewriting.quantized_declines,
+    ),
+    decomposition=rewriting.quantized,
+    cases=_quantized_cases,
 )

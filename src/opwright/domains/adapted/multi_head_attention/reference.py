@@ -1,6 +1,7 @@
 """The forms that the kernel covers, in float64."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,13 +61,22 @@ def _projecting(*inputs: Any, **attributes: Any) -> tuple[_Call, _Call]:
     )
 
 
+def _quantized(*inputs: Any, **attributes: Any) -> tuple[_Call, _Call]:
+    x, weights, bias, x_scale, scale, mask, x_zero, zero, past, *_ = padded(inputs)
+    x = (x.astype("float64") - (0 if x_zero is None else x_zero)) * x_scale
+    weights = (weights.astype("float64") - (0 if zero is None else zero)) * scale
+    return _projecting(x, weights, bias, mask, past, **attributes)
+
+
 def multi_head(*inputs: Any, **attributes: Any) -> tuple[Array, ...]:
     arrays, own = _multi_head(*inputs, **attributes)[0]
     return ours.reference(*arrays, **own), arrays[1], arrays[2]
 
 
-def projecting(*inputs: Any, **attributes: Any) -> tuple[Array, ...]:
-    arrays, own = _projecting(*inputs, **attributes)[0]
+def _with_present(
+    calls: Callable[..., tuple[_Call, _Call]], *inputs: Any, **attributes: Any
+) -> tuple[Array, ...]:
+    arrays, own = calls(*inputs, **attributes)[0]
     present = [np.stack(arrays[1:3])] if arrays[1].shape == arrays[2].shape else []
     return ours.reference(*arrays, **own), *present
 
@@ -75,9 +85,11 @@ def _bound(calls: Callable[..., tuple[_Call, _Call]]) -> Callable[..., Array]:
     def error_bound(exact: Array, *inputs: Any, **attributes: Any) -> Array:
         (arrays, own), (errors, _) = calls(*inputs, **attributes)
         error = ours.float32_error(*arrays, operand_errors=errors[:3], **own)
-        return with_rounding(exact, error, inputs[0].dtype)
+        return with_rounding(exact, error, "float32" if calls is _quantized else inputs[0].dtype)
 
     return error_bound
 
 
 multi_head_error_bound, projecting_error_bound = _bound(_multi_head), _bound(_projecting)
+projecting, quantized = partial(_with_present, _projecting), partial(_with_present, _quantized)
+quantized_error_bound = _bound(_quantized)

@@ -1,4 +1,4 @@
-"""MultiHeadAttention and Attention around our node."""
+"""MultiHeadAttention, Attention and QAttention around our node."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -15,8 +15,9 @@ from opwright.domains.ai_opwright.attention.adapting import (
     with_past,
 )
 from opwright.domains.ai_opwright.attention.layout import Layout
+from opwright.domains.ai_opwright.quantized.coverage import objection
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import attribute_values, is_used, rank_of
+from opwright.registry.values import attribute_values, dtype_name, is_used, rank_of
 from opwright.rewrite.constants import constant
 from opwright.rewrite.emitter import Emitter
 
@@ -142,8 +143,16 @@ def projecting(g: Emitter, *inputs: Any, **attributes: Any) -> list[ir.Value | N
     if reason := _projecting_objection(inputs, attributes):
         raise ValueError(reason)
     x, weights, bias, mask, past, score_bias, *_ = padded(inputs)
-    heads, widths = attributes["num_heads"], _widths(weights, attributes)
     product = g.MatMul(x, weights) if bias is None else g.Add(g.MatMul(x, weights), bias)
+    return _attend_projected(
+        g, product, _widths(weights, attributes), (mask, past, score_bias), attributes
+    )
+
+
+def _attend_projected(
+    g: Emitter, product: ir.Value, widths: Sequence[int], rest: _Inputs, attributes: dict[str, Any]
+) -> list[ir.Value | None]:
+    (mask, past, score_bias), heads = rest, attributes["num_heads"]
     starts = accumulate(widths, initial=0)
     q, *cached = (
         Layout("blw", heads, w // heads, at) for w, at in zip(widths, starts, strict=False)
@@ -155,3 +164,25 @@ def projecting(g: Emitter, *inputs: Any, **attributes: Any) -> list[ir.Value | N
     if len(set(widths)) > 1:
         return [result]
     return [result, g.Concat(*(g.with_axes("Unsqueeze", half, [0]) for half in (k, v)), axis=0)]
+
+
+def _quantized_objection(inputs: _Inputs, attributes: dict[str, Any]) -> str | None:
+    x, weights, bias, x_scale, scale, mask, x_zero, zero, past, *_ = padded(inputs)
+    if dtype_name(bias) != "float32":
+        return "its scales are not float32"
+    reason = _projecting_objection([x, weights, bias, mask, past], attributes)
+    return reason or objection(weights, [x_zero, x_scale], zero, scale)
+
+
+def quantized_declines(node: ir.Node) -> str | None:
+    return _too_old(node) or _quantized_objection(node.inputs, attribute_values(node))
+
+
+def quantized(g: Emitter, *inputs: Any, **attributes: Any) -> list[ir.Value | None]:
+    if reason := _quantized_objection(inputs, attributes):
+        raise ValueError(reason)
+    x, weights, bias, x_scale, scale, mask, x_zero, zero, past, *_ = padded(inputs)
+    product = g.QuantizedMatMul(x, weights, x_zero, zero, x_scale, scale, bias, domain=DOMAIN)
+    return _attend_projected(
+        g, product, _widths(weights, attributes), (mask, past, None), attributes
+    )

@@ -4,6 +4,7 @@ from opwright.registry.schema import Attribute, Parameter, Schema
 from opwright.registry.shape_rule import Dim, Shape, ShapeContext
 
 FILTER = -10000.0
+CODES = ("uint8", "int8")
 
 _SHARED = (
     Attribute("num_heads", "int", required=True),
@@ -59,6 +60,28 @@ PROJECTING = Schema(
 )
 
 
+QUANTIZED = Schema(
+    description="Attention, with its input and weights as 8-bit codes.",
+    inputs=(
+        Parameter("input", "U", "[batch, length, width]"),
+        Parameter("weight", "W", "for the three, side by side"),
+        Parameter("bias"),
+        Parameter("input_scale"),
+        Parameter("weight_scale", "T", "one number, or one for each column"),
+        Parameter("mask_index", "int32", _MASK, optional=True),
+        Parameter("input_zero_point", "U", optional=True),
+        Parameter("weight_zero_point", "W", optional=True),
+        Parameter("past", "T", "[2, batch, heads, length, size]", optional=True),
+    ),
+    outputs=PROJECTING.outputs,
+    type_constraints={"T": ("float32", "float16"), "U": CODES, "W": CODES},
+    attributes=(
+        *_SHARED,
+        *(a for a in PROJECTING.attributes if a.name in ("do_rotary", "past_present_share_buffer")),
+    ),
+)
+
+
 def _size(width: Dim, heads: int) -> Dim:
     return width // heads if isinstance(width, int) and heads > 0 else None
 
@@ -80,11 +103,11 @@ def multi_head_shapes(context: ShapeContext) -> list[Shape]:
     return [(*q[:2], width), *present, (q[0], heads, q[1], keys)]
 
 
-def projecting_shapes(context: ShapeContext) -> list[Shape]:
+def projecting_shapes(context: ShapeContext, past_at: int = 4) -> list[Shape]:
     (batch, length, depth), (rows, columns) = context.require_rank(0, 3), context.require_rank(1, 2)
     context.require_equal(depth, rows, "the input's width and the weights' rows")
     heads, widths = context.attributes["num_heads"], context.attributes.get("qkv_hidden_sizes")
     width = widths[-1] if widths else _size(columns, 3)
-    past = context.require_rank(4, 5)[3] if context.has(4) else 0
+    past = context.require_rank(past_at, 5)[3] if context.has(past_at) else 0
     keys = past if context.attributes["past_present_share_buffer"] else total_length(past, length)
     return [(batch, length, width), (2, batch, heads, keys, _size(width, heads))]

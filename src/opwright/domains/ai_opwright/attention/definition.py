@@ -17,6 +17,7 @@ from opwright.registry.backends import DOMAIN, NativeBackend
 from opwright.registry.native import native_memory, native_schema
 from opwright.registry.options import Options
 from opwright.registry.shape_rule import Shape, ShapeContext
+from opwright.registry.values import is_kept_exact
 
 _MASKS = (3, 4, 5)
 
@@ -25,7 +26,7 @@ _MASKS = (3, 4, 5)
 class _AttentionBackend(NativeBackend):
     def configure(self, node: ir.Node, options: Options) -> str | None:
         exact, rounded = (self.kernel_of(node, options, precision=p) for p in ("exact", "bf16"))
-        if options.precision != "bf16" or rounded == exact:
+        if options.precision != "bf16" or rounded == exact or is_kept_exact(node):
             return None
         node.attributes["precision"] = ir.AttrString("precision", "bf16")
         return "precision='bf16' rounds its operands and weights to bfloat16"

@@ -2,39 +2,43 @@
 
 import onnx_ir as ir
 
+from opwright.domains.ai_opwright.quantized.coverage import BIAS
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import attribute_values, input_of, made_by, operand
+from opwright.registry.values import attribute_values, input_of, made_by, operand, with_inputs
 from opwright.rewrite.constants import last_dim
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match, Unrelated
 from opwright.rewrite.patterns import Search, traced
 
-_PRODUCTS = ("Gemm", "MatMul")
+_BIAS_AT = {"Gemm": 2, "MatMul": 2, "QuantizedMatMul": BIAS}  # and the residual is next
+_FUNCTIONS = {("", "Relu"): "relu", ("com.microsoft", "BiasGelu"): "gelu", (DOMAIN, "Activate"): ""}
 
 
 def _trace(node: ir.Node) -> Match | None:
-    if (node.domain, node.op_type) not in (("", "Relu"), (DOMAIN, "Activate")):
+    if (node.domain, node.op_type) not in _FUNCTIONS:
         return None
     view = made_by(operand(node), "Reshape")
     z = operand(view or node)
-    product = made_by(z, *_PRODUCTS) or made_by(z, *_PRODUCTS, domain=DOMAIN)
-    if product is None or product.attributes.get_string("activation") or input_of(product, 3):
+    product = made_by(z, "Gemm", "MatMul") or made_by(z, *_BIAS_AT, domain=DOMAIN)
+    if product is None or product.attributes.get_string("activation"):
         return None
-    return traced([node, *([view] if view else []), product])
+    finished = input_of(product, _BIAS_AT[product.op_type] + 1)
+    return None if finished else traced([node, *([view] if view else []), product])
 
 
 def _rewrite(g: Emitter, match: Match) -> ir.Value:
-    last, product = match.nodes[0], match.node(*_PRODUCTS)
-    function = attribute_values(last) or {"activation": "relu"}
-    inputs, attributes = list(product.inputs), {**attribute_values(product), **function}
-    if bias := input_of(last, 1):
-        width = last_dim(product.outputs[0])
-        if input_of(product, 2) or not isinstance(width, int) or width != last_dim(bias):
-            raise Unrelated("the product cannot take the bias")
-        inputs[2:] = [bias]
-        attributes.pop("beta", None)
-    elif function["activation"] == "gelu" and not match.has("Reshape"):
+    last, product = match.nodes[0], match.node(*_BIAS_AT)
+    attributes = {**attribute_values(product), "activation": _FUNCTIONS[last.domain, last.op_type]}
+    attributes |= attribute_values(last)
+    inputs, bias, slot = list(product.inputs), input_of(last, 1), _BIAS_AT[product.op_type]
+    if attributes["activation"] == "gelu" and len(match.nodes) == 2 and slot != BIAS:
         raise Unrelated("that is for the GELU fusions, unless they are disabled")
+    if bias:
+        width = last_dim(product.outputs[0])
+        if input_of(product, slot) or not isinstance(width, int) or width != last_dim(bias):
+            raise Unrelated("the product cannot take the bias")
+        inputs = with_inputs(product, {slot: bias})
+        attributes.pop("beta", None)
     [result] = g.node(product.op_type, *inputs, domain=DOMAIN, **attributes)
     if not match.has("Reshape"):
         return result
@@ -45,7 +49,7 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
 FUSIONS = (
     Fusion(
         "product_activation",
-        Search(("Activate", "Relu"), _trace, needs=_PRODUCTS),
+        Search(("Activate", "BiasGelu", "Relu"), _trace, needs=tuple(_BIAS_AT)),
         _rewrite,
         lowering=True,
     ),

@@ -24,7 +24,7 @@ def _shapes(context: ShapeContext) -> list[Shape]:
     if context.has(_RESIDUAL):
         residual = context.shape(_RESIDUAL)
         shape = None if shape is None or residual is None else context.broadcast(shape, residual)
-    return [shape, shape]
+    return [shape, shape, [2]]
 
 
 for _op_type, _centres in NORMS.items():

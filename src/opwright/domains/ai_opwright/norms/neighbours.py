@@ -6,18 +6,21 @@ import onnx_ir as ir
 
 from opwright.domains.ai_opwright.norms.coverage import NORMS, axis_count, why_not_a_row
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import attribute_values, input_of, made_by, operand, rank_of, shape_of
+from opwright.registry.values import (
+    attribute_values,
+    input_of,
+    made_by,
+    operand,
+    rank_of,
+    shape_of,
+    with_inputs,
+)
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match
 from opwright.rewrite.patterns import Search, operand_pairs, traced
 
 _SCALE, _BIAS, _RESIDUAL = 1, 2, 3
 _NEEDS = ("ReduceMean", "SimplifiedLayerNormalization", *NORMS)
-
-
-def _with_inputs(norm: ir.Node, changed: dict[int, ir.Value]) -> list[ir.Value | None]:
-    count = max(len(norm.inputs), max(changed) + 1)
-    return [changed.get(index, input_of(norm, index)) for index in range(count)]
 
 
 def _row(value: ir.Value, count: int | None) -> Sequence[int] | None:
@@ -35,7 +38,7 @@ def _trace_affine(last: ir.Node) -> Match | None:
         x, axis = operand(norm), norm.attributes.get_int("axis", -1)
         fits = _row(x, axis_count(x, axis)) and not why_not_a_row(other, x, axis)
         if fits and (rank_of(other) or 0) <= (rank_of(result) or 0):
-            inputs = _with_inputs(norm, {slot: other})
+            inputs = with_inputs(norm, {slot: other})
             return traced([last, norm], *norm.outputs[1:], inputs=inputs, axis=axis)
     return None
 
@@ -57,7 +60,7 @@ def _trace_residual(norm: ir.Node) -> Match | None:
     shared = total.is_graph_output() or len(total.uses()) > 1
     if total in norm.inputs[1:]:
         return None
-    inputs = _with_inputs(norm, {0: x, _RESIDUAL: residual})
+    inputs = with_inputs(norm, {0: x, _RESIDUAL: residual})
     return traced([norm, addition], *[total] * shared, inputs=inputs, axis=-count)
 
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from opwright.registry.backends import Backend, NativeBackend, OnnxRuntimeBackend
 from opwright.registry.options import Options
-from opwright.registry.values import dtype_name, shape_of
+from opwright.registry.values import dtype_name, is_kept_exact, shape_of
 from opwright.rewrite.constants import constant_tensor, is_fixed
 
 _WEIGHTS = 1
@@ -19,7 +19,8 @@ _PANEL = 32  # columns, on the widest vectors
 class _ProductBackend(NativeBackend):
     def configure(self, node: ir.Node, options: Options) -> str | None:
         dtype = dtype_name(node.inputs[_WEIGHTS])
-        asked = "bf16" in (options.precision, node.attributes.get_string("precision", "exact"))
+        wanted = "exact" if is_kept_exact(node) else options.precision
+        asked = "bf16" in (wanted, node.attributes.get_string("precision", "exact"))
         exact, rounded = (self.kernel_of(node, options, precision=p) for p in ("exact", "bf16"))
         if dtype == "bfloat16" and (asked or _is_bfloat16(node.inputs[0])):
             remark = None

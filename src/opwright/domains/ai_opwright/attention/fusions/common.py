@@ -9,7 +9,7 @@ from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match
 from opwright.rewrite.patterns import Search, operand_pairs
 
-NEEDS = ("Attention", "MultiHeadAttention", "Softmax")
+NEEDS = ("Attention", "MultiHeadAttention", "QAttention", "Softmax")
 MASKS = BIAS, KEEP, MASK = 3, 4, 5
 
 

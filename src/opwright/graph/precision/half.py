@@ -1,4 +1,4 @@
-"""What ``precision=`` changes in a graph, beside the kernels that it chooses."""
+"""What ``precision="fp16"`` and ``"bf16"`` change in a graph, beside the kernels."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ from opwright.graph.shapes.contents import RESHAPING
 from opwright.registry.backends import NativeBackend
 from opwright.registry.node_types import node_types
 from opwright.registry.options import Options
-from opwright.registry.values import dtype_name, operand
+from opwright.registry.values import dtype_name, is_kept_exact, operand
 from opwright.rewrite.constants import constant_tensor
 
 # Below the first, most weights would be subnormal, and lose more than float16's usual rounding.
@@ -23,6 +23,8 @@ def store_weights_half(model: ir.Model, choices: Mapping[ir.Node, Choice]) -> li
     """Round the weights of our products, and embedding tables, to float16. Returns the notes."""
     halves: dict[ir.Value, ir.Value | None] = {}
     for node, choice in choices.items():
+        if is_kept_exact(node):
+            continue
         is_table = node.op_identifier() == ("", "Gather", "") and not choice.is_ours
         native = choice.backend if isinstance(choice.backend, NativeBackend) else None
         for index in (0,) if is_table else native.half_inputs if native else ():

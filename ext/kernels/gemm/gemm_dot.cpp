@@ -1,0 +1,7 @@
+#include "kernels/gemm/integers.h"
+
+namespace ow::gemm::OW_ISA {
+
+constinit const Method integers = integer_method({Feature::OW_ISA});
+
+}  // namespace ow::gemm::OW_ISA

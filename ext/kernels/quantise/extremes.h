@@ -1,0 +1,57 @@
+#pragma once
+
+#include "kernels/quantise/quantise.h"
+#include "simd/group.h"
+#include "simd/half.h"
+#include "simd/mask.h"
+
+namespace ow::OW_ISA {
+
+class ExtremesOf {
+  using V = Vec<float>;
+  static constexpr int kChains = 2;
+
+ public:
+  // also(values) sees each vector too.
+  template <class Also>
+  OW_INLINE void meet(const float* x, int64_t count, const Also& also) {
+    const auto take = [&](int chain, V values) OW_INLINE_LAMBDA {
+      least_[chain] = lesser(values, least_[chain]);
+      greatest_[chain] = greater(values, greatest_[chain]);
+      also(values);
+    };
+    int64_t at = 0;
+    for (; at + kChains * V::lanes <= count; at += kChains * V::lanes) {
+      OW_UNROLLED
+      for (int i = 0; i < kChains; ++i) take(i, V::load(x + at + i * V::lanes));
+    }
+    for (; at < count; at += V::lanes) take(0, load_up_to(x + at, count - at));
+  }
+  OW_INLINE void meet(const float* x, int64_t count) {
+    meet(x, count, [](V) {});
+  }
+
+  OW_INLINE Extremes result() const {
+    return {max_lanes(abs(lesser(least_[0], least_[1]))),
+            max_lanes(greater(greatest_[0], greatest_[1]))};
+  }
+
+  OW_INLINE void merge_into(Extremes& shared) const {
+    const Extremes own = result();
+    raise(shared.below, own.below);
+    raise(shared.above, own.above);
+  }
+
+ private:
+  OW_INLINE static void raise(float& shared, float value) {
+    float before;
+    __atomic_load(&shared, &before, __ATOMIC_RELAXED);
+    while (before < value && !__atomic_compare_exchange(&shared, &before, &value, true,
+                                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    }
+  }
+
+  V least_[kChains] = {}, greatest_[kChains] = {};
+};
+
+}  // namespace ow::OW_ISA

@@ -1,0 +1,73 @@
+#include "kernels/quantise/extremes.h"
+#include "simd/integer.h"
+
+namespace ow::OW_ISA {
+namespace {
+
+using V = Vec<float>;
+
+void widen(const float* x, int64_t count, Extremes& extremes) {
+  ExtremesOf seen;
+  seen.meet(x, count);
+  seen.merge_into(extremes);
+}
+
+Extremes of_row(const float* x, int64_t count) {
+  ExtremesOf seen;
+  BitsOf<float>::type spoilt{};  // x - x is +0 unless x is infinite or NaN
+  seen.meet(x, count, [&](V values) OW_INLINE_LAMBDA { spoilt |= bits_of(values - values); });
+  if (is_nan(from_bits<float>(spoilt)).any()) return {__builtin_inff(), __builtin_inff()};
+  return seen.result();
+}
+
+// Four vectors of numbers from 0 to 255.
+OW_INLINE void store_bytes(const Ints (&parts)[4], uint8_t* out) {
+#ifdef OW_TARGET_AVX2
+  const auto raw = [&](int i)
+                       OW_INLINE_LAMBDA { return __builtin_bit_cast(__m256i, parts[i].raw); };
+  const __m256i mixed =
+      _mm256_packus_epi16(_mm256_packs_epi32(raw(0), raw(1)), _mm256_packs_epi32(raw(2), raw(3)));
+  _mm256_storeu_si256(
+      reinterpret_cast<__m256i*>(out),
+      _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+#else
+  typedef uint8_t Bytes __attribute__((vector_size(V::lanes)));
+  OW_UNROLLED
+  for (int i = 0; i < 4; ++i) {
+    const Bytes bytes = __builtin_convertvector(parts[i].raw, Bytes);
+    __builtin_memcpy(out + i * V::lanes, &bytes, sizeof bytes);
+  }
+#endif
+}
+
+uint32_t quantise(const float* x, int64_t count, float scale, int32_t zero, uint8_t* codes) {
+  constexpr int kStep = 4 * V::lanes;
+  const V divisor = V::broadcast(scale), rounder = V::broadcast(kRounder<float>);
+  const V least = V::broadcast(-zero), greatest = V::broadcast(255 - zero);
+  const Ints shift = Ints::broadcast(zero) - Ints::of(bits_of(rounder));
+  Ints sum = Ints::zero();
+  const auto step = [&](const float* from, uint8_t* to) OW_INLINE_LAMBDA {
+    Ints parts[4];
+    OW_UNROLLED
+    for (int i = 0; i < 4; ++i) {
+      const V kept = lesser(greater(V::load(from + i * V::lanes) / divisor, least), greatest);
+      parts[i] = Ints::of(bits_of(kept + rounder)) + shift;
+    }
+    sum = sum + (parts[0] + parts[1]) + (parts[2] + parts[3]);
+    store_bytes(parts, to);
+  };
+  int64_t at = 0;
+  for (; at + kStep <= count; at += kStep) step(x + at, codes + at);
+  if (at < count) {
+    float rest[kStep];
+    for (int i = 0; i < kStep; ++i) rest[i] = at + i < count ? x[at + i] : __builtin_nanf("");
+    step(rest, codes + at);
+  }
+  return sum_lanes(sum);
+}
+
+}  // namespace
+
+constinit const QuantiseKernels quantise_kernels{widen, of_row, quantise};
+
+}  // namespace ow::OW_ISA

@@ -1,0 +1,80 @@
+#include "nodes/quantise/rows.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+namespace ow {
+namespace {
+
+constexpr int64_t kTaskElements = 1 << 15;
+
+int32_t zero_point(float below, float scale) {
+  const float zero = below / scale;
+  return zero > 0 ? static_cast<int32_t>(std::nearbyint(std::min(zero, 255.0f))) : 0;
+}
+
+// The same, but safe from overflow and underflow.
+Scaling scaling_of_row(Extremes extremes) {
+  const float scale = std::max<float>((double{extremes.below} + extremes.above) / 255, FLT_MIN);
+  return {std::isinf(scale) ? NAN : scale, zero_point(extremes.below, scale)};
+}
+
+}  // namespace
+
+Scaling scaling_of_tensor(Extremes extremes) {
+  const float range = extremes.above + extremes.below, scale = range == 0 ? 1 : range / 255;
+  return {scale, zero_point(extremes.below, scale)};
+}
+
+template <class Body>
+void RowCoder::in_parts(int64_t rows, int64_t width, const Parallel& parallel,
+                        const Body& body) const {
+  const int64_t parts = std::min(rows, rows * width / kTaskElements);
+  if (parts < 2) return body(Range{0, rows});
+  parallel.for_each(parts, std::min(most_workers_, parallel.workers()),
+                    [&](int64_t part) { body(share(rows, 1, parts, part)); });
+}
+
+gemm::Dequantising::Row RowCoder::facts_of(Scaling scaling, uint32_t sum, int64_t depth) const {
+  return {scaling.scale, scaling.zero - shift_, static_cast<int32_t>(sum - scaling.zero * depth)};
+}
+
+Extremes RowCoder::extremes_of(const float* x, int64_t count, const Parallel& parallel) const {
+  Extremes extremes;
+  in_parts(count, 1, parallel,
+           [&](Range part) { kernels_.widen(x + part.first, part.count, extremes); });
+  return extremes;
+}
+
+void RowCoder::quantise(const float* x, const Scaling* scaling, const CodedRows& rows,
+                        const Parallel& parallel) const {
+  const int64_t depth = rows.depth, stride = rows.stride();
+  in_parts(rows.count, depth, parallel, [&](Range part) {
+    for (int64_t row = part.first; row < part.end(); ++row) {
+      const float* values = x + row * depth;
+      const Scaling own = scaling ? *scaling : scaling_of_row(kernels_.of_row(values, depth));
+      const uint32_t sum =
+          kernels_.quantise(values, depth, own.scale, own.zero, rows.codes + row * stride);
+      rows.facts[row] = facts_of(own, sum, depth);
+    }
+  });
+}
+
+void RowCoder::copy(const void* codes, DType dtype, Scaling scaling, const CodedRows& rows,
+                    const Parallel& parallel) const {
+  const uint8_t flip = dtype == DType::i8 ? 128 : 0;
+  const int64_t depth = rows.depth, stride = rows.stride();
+  scaling.zero += flip;
+  in_parts(rows.count, depth, parallel, [&](Range part) {
+    for (int64_t row = part.first; row < part.end(); ++row) {
+      const uint8_t* __restrict from = static_cast<const uint8_t*>(codes) + row * depth;
+      uint8_t* __restrict to = rows.codes + row * stride;
+      uint32_t sum = 0;
+      for (int64_t i = 0; i < depth; ++i) sum += to[i] = from[i] ^ flip;
+      rows.facts[row] = facts_of(scaling, sum, depth);
+    }
+  });
+}
+
+}  // namespace ow

@@ -1,0 +1,141 @@
+// The integer products against 64-bit arithmetic, on every path.
+#include "runtime/node.h"
+#include "runtime/pool.h"
+#include "tests/activations.h"
+#include "tests/random.h"
+
+using namespace ow;
+using namespace ow::test;
+using enum DType;
+
+namespace {
+
+struct Path {
+  Target isa;
+  const char* without;
+};
+
+// `extreme` takes only the ends of the type, where a saturating instruction would show.
+std::vector<int> fill_codes(const Tensor& codes, bool extreme) {
+  std::vector<int> values(codes.shape.elements());
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] =
+        (extreme ? (generator() % 64 != 0) * 255 : generator() % 256) - 128 * (codes.dtype == i8);
+    codes.as<uint8_t>()[i] = values[i];
+  }
+  return values;
+}
+
+void run(const char* op, Path path, Attributes attributes, std::vector<Tensor> inputs,
+         std::vector<Tensor> outputs) {
+  attributes.set("isa", name_of(path.isa));
+  attributes.set("without", path.without);
+  const NodeType& type = node_type(op);
+  for (const TuningParameter& parameter : type.tuning) {
+    if (parameter.name != std::string("max_workers") && coin())
+      attributes.set(parameter.key(), parameter.minimum);
+  }
+  CheckedNode node(type, attributes);
+  if (generator() % 4 && !node.absorb(inputs).empty()) inputs[1] = {};
+  std::memset(worker_scratch(), 0x7f, 64 << 10);
+  node.run(inputs, outputs, PoolParallel(pick({1, 3})));
+}
+
+struct Weights {
+  int64_t depth, columns;
+  GuardedTensor codes{pick({i8, u8}), {depth, columns}},
+      zero{codes.dtype, {pick<int64_t>({1, columns})}};
+  bool has_zero = coin();
+  std::vector<int> values = fill_codes(codes, coin()), zeros = fill_codes(zero, false);
+
+  Tensor given_zero() const { return has_zero ? Tensor(zero) : Tensor(); }
+  int64_t dot(const int* row, int row_zero, int64_t column) const {
+    int64_t sum = 0;
+    const int own = has_zero ? zeros[column % zeros.size()] : 0;
+    for (int64_t k = 0; k < depth; ++k)
+      sum += (row[k] - row_zero) * (values[k * columns + column] - own);
+    return sum;
+  }
+};
+
+void check_sums(Path path, int64_t m, int64_t n, int64_t k) {
+  const Weights b{k, n};
+  const GuardedTensor a(pick({u8, i8}), {m, k}), zero(a.dtype, {}), y(i32, {m, n});
+  const auto codes = fill_codes(a, coin());
+  const int a_zero = coin() ? fill_codes(zero, false)[0] : 0;
+  run("MatMulInteger", path, {}, {a, b.codes, a_zero ? Tensor(zero) : Tensor(), b.given_zero()},
+      {y});
+  long wrong = 0;
+  for (int64_t i = 0; i < m * n; ++i)
+    wrong += y.as<int32_t>()[i] != b.dot(codes.data() + i / n * k, a_zero, i % n);
+  OW_CHECK(wrong == 0, "%s without '%s', %s x %s: %ld wrong", name_of(path.isa), path.without,
+           a.shape.text().c_str(), b.codes.shape.text().c_str(), wrong);
+}
+
+void check_scaled(Path path, int64_t m, int64_t n, int64_t k) {
+  const Weights b{k, n};
+  const GuardedTensor a(f32, {m, k}), scale(f32, {pick<int64_t>({1, n})}), c(f32, {n}),
+      r(f32, {m, n}), y(f32, {m, n}), range(f32, {2});
+  const auto as = fill(a), scales = fill(scale, false, 0.01), cs = fill(c), rs = fill(r);
+  const bool by_row = coin(), biased = coin(), residual = coin();
+  const std::string activation = pick({"", "", "gelu", "relu", "silu"});
+  run("QuantizedMatMul", path, {{"activation", activation}, {"ranges", by_row ? "row" : "tensor"}},
+      {a,
+       b.codes,
+       {},
+       b.given_zero(),
+       {},
+       scale,
+       biased ? Tensor(c) : Tensor(),
+       residual ? Tensor(r) : Tensor(),
+       {}},
+      {y, range});
+
+  long wrong = 0;
+  double below = 0, above = 0;
+  for (int64_t row = 0; row < m; ++row) {
+    double least = 0, greatest = 0;
+    for (int64_t i = by_row * row * k; i < (by_row ? row + 1 : m) * k; ++i)
+      least = std::min(least, as[i]), greatest = std::max(greatest, as[i]);
+    const float step = k == 0   ? 1
+                       : by_row ? float((greatest - least) / 255)
+                                : float(greatest - least) / 255;
+    const int zero = std::nearbyint(float(-least) / step);
+    std::vector<int> codes(k);
+    for (int64_t i = 0; i < k; ++i)
+      codes[i] = std::clamp<int>(std::nearbyint(float(as[row * k + i]) / step) + zero, 0, 255);
+    for (int64_t column = 0; column < n; ++column) {
+      float z =
+          float(b.dot(codes.data(), zero, column)) * (step * float(scales[column % scales.size()]));
+      if (biased) z += float(cs[column]);
+      auto [truth, error] = activated(activation, z);
+      if (residual) truth += rs[row * n + column];
+      const double got = get(y, row * n + column);
+      wrong += !(std::fabs(got - truth) <= error + ulp(f32, std::fabs(truth) + error) / 2);
+      below = std::max(below, -got), above = std::max(above, got);
+    }
+  }
+  wrong += get(range, 0) != below || get(range, 1) != above;
+  OW_CHECK(wrong == 0, "%s without '%s', %s x %s '%s': %ld wrong", name_of(path.isa), path.without,
+           a.shape.text().c_str(), b.codes.shape.text().c_str(), activation.c_str(), wrong);
+}
+
+}  // namespace
+
+int main() {
+  for (Target isa : usable_targets()) {
+    if (isa.features.contains({Feature::avx512_bf16})) continue;  // the same paths again
+    for (const char* without : {"", "avx512_vnni,avx_vnni,neon_dot"}) {
+      for (auto check : {check_sums, check_scaled}) {
+        const Path path{isa, without};
+        for (int64_t m = 0; m <= 30; ++m) check(path, m, pick({32, 37, 160}), pick({8, 67}));
+        for (int64_t n = 0; n <= 35; ++n) check(path, pick({1, 2, 7}), n, pick({5, 64}));
+        for (int64_t k = 0; k <= 70; ++k) check(path, pick({1, 3, 5}), pick({16, 33}), k);
+        check(path, 400, 3, 200);
+        check(path, 7, 130, 4200);
+        check(path, 2, 3, 33025);  // the deepest that cannot overflow
+      }
+    }
+  }
+  return finish();
+}
