@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from support import transformers
+from support.contracts import BEST
 from support.lowering import families, needs_vectors
 from support.models import kernels_run, stock_session
 
@@ -18,8 +19,9 @@ def test_the_output_is_right(name):
     path, feeds = transformers.path_of(name), transformers.feeds_of(name)
     expected, share = transformers.output_of(name), 1e-2 if "float16" in name else 1e-5
     if "int8" in name:
-        # ONNX Runtime runs these products, and its sums saturate on CPUs without VNNI.
-        expected, share = stock_session(path, optimise=False).run(None, feeds)[0], 3e-2
+        share = 3e-2  # a last bit may flip a rounding
+        if BEST == "scalar":  # ONNX Runtime runs the products, and its sums may saturate
+            expected = stock_session(path, optimise=False).run(None, feeds)[0]
     for session in (ow.Session(path), stock_session(ow.optimize(path), library=True)):
         result = session.run(None, feeds)[0]
         np.testing.assert_allclose(result, expected, rtol=0, atol=share * np.abs(expected).max())
@@ -63,7 +65,7 @@ def test_every_attention_norm_and_activation_runs_on_our_kernels(name):
         session.run(None, transformers.feeds_of(name))
     assert calls == Counter(row.kernel for row in session.explain() if row.kernel)
     counts = families(session)
-    assert counts["attention"] + counts["QAttention"] == 2
+    assert counts["attention"] == 2
     embedded = counts["EmbedLayerNormalization"] + counts["QEmbedLayerNormalization"]
     assert counts["layer_norm"] + counts["rms_norm"] + embedded == 5
     assert not counts.keys() & {"Erf", "Gelu", "BiasGelu", "Sigmoid", "Softmax", "Sqrt"}

@@ -25,12 +25,16 @@ OW_INLINE double peak_loop(int64_t rounds, const Step& step) {
 }
 
 OW_INLINE double peak_of_codes(int64_t rounds) {
-  return Codes::kDepth *
-         peak_loop<float>(rounds, [](Vec<float> sum, Vec<float> x) OW_INLINE_LAMBDA {
-#ifdef OW_TARGET_NEON
-           return Codes::multiply_add(x.raw[0], sum, sum);
+#ifdef OW_HAS_SMALL_CODES
+  using Form = SmallCodes;
 #else
-    return Codes::multiply_add(x, sum, sum);
+  using Form = Codes;
+#endif
+  return Form::kDepth * peak_loop<float>(rounds, [](Vec<float> sum, Vec<float> x) OW_INLINE_LAMBDA {
+#ifdef OW_TARGET_NEON
+           return Form::multiply_add(x.raw[0], sum, sum);
+#else
+    return Form::multiply_add(x, x, sum);
 #endif
          });
 }

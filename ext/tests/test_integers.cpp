@@ -26,6 +26,20 @@ std::vector<int> fill_codes(const Tensor& codes, bool extreme) {
   return values;
 }
 
+// As trained weights are: the few large pairs must not saturate either.
+std::vector<int> mostly_small(const Tensor& codes) {
+  const int64_t count = codes.shape.elements(), columns = codes.shape[1];
+  std::vector<int> values(count);
+  for (int& value : values) value = generator() % 129 - 64;
+  for (int64_t left = count / 3000; left > 0; --left) {
+    const int64_t at = generator() % count;
+    values[at] = values[(at + columns) % count] = pick({-128, -65, 65, 127});
+  }
+  for (int64_t i = 0; i < count; ++i)
+    codes.as<uint8_t>()[i] = values[i] += 128 * (codes.dtype == u8);
+  return values;
+}
+
 void run(const char* op, Path path, Attributes attributes, std::vector<Tensor> inputs,
          std::vector<Tensor> outputs) {
   attributes.set("isa", name_of(path.isa));
@@ -46,7 +60,8 @@ struct Weights {
   GuardedTensor codes{pick({i8, u8}), {depth, columns}},
       zero{codes.dtype, {pick<int64_t>({1, columns})}};
   bool has_zero = coin();
-  std::vector<int> values = fill_codes(codes, coin()), zeros = fill_codes(zero, false);
+  std::vector<int> values = generator() % 3 ? mostly_small(codes) : fill_codes(codes, coin()),
+                   zeros = fill_codes(zero, false);
 
   Tensor given_zero() const { return has_zero ? Tensor(zero) : Tensor(); }
   int64_t dot(const int* row, int row_zero, int64_t column) const {
@@ -132,7 +147,7 @@ int main() {
         for (int64_t n = 0; n <= 35; ++n) check(path, pick({1, 2, 7}), n, pick({5, 64}));
         for (int64_t k = 0; k <= 70; ++k) check(path, pick({1, 3, 5}), pick({16, 33}), k);
         check(path, 400, 3, 200);
-        check(path, 7, 130, 4200);
+        for (int i = 0; i < 3; ++i) check(path, pick({7, 15}), 140, pick({300, 4200}));
         check(path, 2, 3, 33025);  // the deepest that cannot overflow
       }
     }

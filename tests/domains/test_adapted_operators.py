@@ -14,7 +14,11 @@ import opwright as ow
 from opwright.graph.corpus import case_model
 from opwright.registry import store
 
-ADAPTED = [operator for operator in store.all_operators() if operator.is_onnxruntimes]
+ADAPTED = [
+    operator
+    for operator in store.all_operators()
+    if operator.is_onnxruntimes and next(iter(operator.cases())).dtype != "int8"
+]
 every_operator = pytest.mark.parametrize(
     "operator", ADAPTED, ids=lambda o: f"{o.domain}.{o.op_type}"
 )

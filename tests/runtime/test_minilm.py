@@ -9,6 +9,7 @@ from support.contracts import BEST
 from support.models import kernels_run, stock_session
 
 import opwright as ow
+from opwright.measure import minilm
 
 
 @pytest.fixture(scope="module")
@@ -88,3 +89,17 @@ def test_every_size_is_known(path):
     memory = ow.peak_memory(path, {"batch_size": 64, "sequence_length": 512})
     assert not memory.unknown
     assert max(row.output_bytes for row in memory) == 64 * 12 * 512 * 512 * 4
+
+
+@pytest.mark.skipif(BEST == "scalar", reason="this CPU has no vector kernels")
+def test_int8_embeds_real_sentences_closely_and_alone_as_in_a_batch(path):
+    def embed(session, texts):
+        feeds = minilm.tokenize(texts)
+        sums = (session.run(None, feeds)[0] * feeds["attention_mask"][..., None]).sum(1)
+        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+    texts, session = minilm.sentences(), ow.Session(path, precision="int8")
+    together, exact = embed(session, texts), embed(stock_session(path), texts)
+    assert 1 - np.vecdot(together, exact).mean() < 1.5e-3
+    alone = np.concatenate([embed(session, [text]) for text in texts])
+    np.testing.assert_allclose(alone, together, atol=1e-6)

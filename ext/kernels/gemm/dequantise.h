@@ -3,7 +3,7 @@
 
 #include "kernels/gemm/epilogue.h"
 #include "kernels/quantise/extremes.h"
-#include "simd/integer.h"
+#include "simd/codes.h"
 
 namespace ow::gemm::OW_ISA {
 
@@ -20,7 +20,18 @@ OW_INLINE void correct_row(const Dequantising& by, const Dequantising::Row& row,
   }
 }
 
-inline void finish_integers(const Epilogue& epilogue, const float* sums, int64_t stride, int rows,
+inline void add_extras(const Dequantising& by, float* sums, int64_t stride, int rows, int columns) {
+  for (int32_t i = by.first_extras[0]; i < by.first_extras[columns]; ++i) {
+    const Dequantising::Extra extra = by.extras[i];
+    float* sum = sums + (extra.column - by.first_column);
+    const uint8_t* code = by.codes + extra.depth;
+    for (int row = 0; row < rows; ++row, sum += stride, code += by.code_stride) {
+      *sum = same_bits<float>(same_bits<uint32_t>(*sum) + *code * extra.weight);
+    }
+  }
+}
+
+inline void finish_integers(const Epilogue& epilogue, float* sums, int64_t stride, int rows,
                             int columns) {
   constexpr int kRows = 8, kStrip = kStripPanels * kPanelColumns;  // stay in the first-level cache
   const Dequantising& by = epilogue.integers;
@@ -28,6 +39,7 @@ inline void finish_integers(const Epilogue& epilogue, const float* sums, int64_t
   const bool plain =
       epilogue.activation == Activation::none && !epilogue.residual && columns % kLanes == 0;
   const float* bias = static_cast<const float*>(epilogue.c);
+  if (by.extras) add_extras(by, sums, stride, rows, columns);
   alignas(64) float floats[kRows * kStrip];
   ExtremesOf seen;
   Epilogue part = epilogue;

@@ -6,8 +6,7 @@
 namespace ow::gemm::OW_ISA {
 
 template <class Stored, class Result, Activation kActivation>
-void finish_strip(const Epilogue& epilogue, const float* sums, int64_t stride, int rows,
-                  int columns) {
+void finish_strip(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
   using T = float;
   constexpr int N = kGeluGroup;
   const Words alpha = Words::broadcast(epilogue.alpha), beta = Words::broadcast(epilogue.beta);
@@ -49,7 +48,7 @@ void finish_strip(const Epilogue& epilogue, const float* sums, int64_t stride, i
 }
 
 template <class Stored, class Result = Stored>
-void finish(const Epilogue& epilogue, const float* sums, int64_t stride, int rows, int columns) {
+void finish(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
   constexpr Finish kByActivation[kActivations] = {
       finish_strip<Stored, Result, Activation::none>,
       finish_strip<Stored, Result, Activation::gelu>,

@@ -43,7 +43,13 @@ constexpr Method kMethods[] = {
     widening<float, Float16>(),  widening<float, BFloat16>(),  widening<Float16, float>(),
     widening<BFloat16, float>(),
 };
-constexpr Method kIntegers = integer_method({});
+constexpr Method kIntegers = integer_method<Codes>({});
+#ifdef OW_HAS_SMALL_CODES
+constexpr Method kSmall = integer_method<SmallCodes>({});
+constexpr const Method* kSmallIntegers = &kSmall;
+#else
+constexpr const Method* kSmallIntegers = nullptr;
+#endif
 
 }  // namespace
 
@@ -52,6 +58,7 @@ constinit const GemmKernels gemm_kernels{
     kCacheBytes,
     {finish<float>, finish<Float16>, finish<BFloat16>, finish<float, BFloat16>, finish_integers},
     {kMethods, sizeof kMethods / sizeof(Method)},
-    &kIntegers};
+    &kIntegers,
+    kSmallIntegers};
 
 }  // namespace ow::gemm::OW_ISA

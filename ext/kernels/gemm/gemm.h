@@ -106,11 +106,21 @@ struct Dequantising {
     int32_t zero;
     int32_t sum;  // of its codes, each less the zero
   };
+  // A weight that the panels leave out.
+  struct Extra {
+    int32_t column, depth, weight;
+  };
   const Row* rows;  // null for a product of floats
   const float* scales;
   const int32_t* zeros;  // null if they are all 0
   const int32_t* sums;   // of each column's codes
   Extremes* extremes;    // of y, to be brought up to date; may be null
+
+  const Extra* extras;          // by column
+  const int32_t* first_extras;  // of each column, and one past the last
+  const uint8_t* codes;         // of A
+  int64_t code_stride;
+  int64_t first_column;
 };
 
 // y = activation(alpha * sums + beta * c) + residual, rounded once.
@@ -130,7 +140,7 @@ struct Epilogue {
   Dequantising integers{};
 };
 
-using Finish = void (*)(const Epilogue& epilogue, const float* sums, int64_t stride, int rows,
+using Finish = void (*)(const Epilogue& epilogue, float* sums, int64_t stride, int rows,
                         int columns);
 
 struct GemmKernels {
@@ -141,6 +151,8 @@ struct GemmKernels {
   } finish;
   MethodTable methods;
   const Method* integers;
+  // Faster, for weights of which each pair along the depth sums to at most 128 either way. Or null.
+  const Method* small_integers;
 };
 
 OW_DECLARE_KERNELS(GemmKernels, gemm_kernels)

@@ -2,6 +2,6 @@
 
 namespace ow::gemm::OW_ISA {
 
-constinit const Method integers = integer_method({Feature::OW_ISA});
+constinit const Method integers = integer_method<Codes>({Feature::OW_ISA});
 
 }  // namespace ow::gemm::OW_ISA

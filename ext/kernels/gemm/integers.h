@@ -8,60 +8,66 @@
 
 namespace ow::gemm::OW_ISA {
 
+template <class SlotForm>
 struct CodePanel {
-  using Form = Codes;
+  using Form = SlotForm;
   static constexpr int kParts = 1;
-  static constexpr int kRowBytes = kPanelColumns * Codes::kDepth;
+  static constexpr int kRowBytes = kPanelColumns * Form::kDepth;
 
   OW_INLINE static Words load(const char* row, int vector, int) {
-    return Codes::load(reinterpret_cast<const int8_t*>(row) + vector * kLanes * Codes::kDepth);
+    return Form::load(reinterpret_cast<const int8_t*>(row) + vector * kLanes * Form::kDepth);
   }
 };
 
 // Signed codes are 128 less than they came.
-inline constexpr bool kSignedCodes = std::is_same_v<Codes::Stored, int8_t>;
+template <class Form>
+inline constexpr bool kSignedCodes = std::is_same_v<typename Form::Stored, int8_t>;
 
 // Reads whole chunks, for which each row of A must have room.
-inline void pack_codes(const Operand& a, int rows, int depth, float* packed) {
-  constexpr int kChunk = kChunkWords * Codes::kDepth;
+template <class Form>
+void pack_codes(const Operand& a, int rows, int depth, float* packed) {
+  constexpr int kChunk = kChunkWords * Form::kDepth;
   const uint8_t* __restrict codes = static_cast<const uint8_t*>(a.data);
   const int64_t stride = a.line_stride;
   for (int at = 0; at < depth; at += kChunk) {
     for (int row = 0; row < rows; ++row, packed += kChunkWords) {
-      Codes::Stored chunk[kChunk];
-      for (int i = 0; i < kChunk; ++i) chunk[i] = codes[row * stride + at + i] - 128 * kSignedCodes;
+      typename Form::Stored chunk[kChunk];
+      for (int i = 0; i < kChunk; ++i)
+        chunk[i] = codes[row * stride + at + i] - 128 * kSignedCodes<Form>;
       __builtin_memcpy(packed, chunk, sizeof chunk);
     }
   }
 }
 
-// From a B with contiguous rows. Unsigned weights become 128 less.
-inline void pack_weights(const Operand& b, int64_t columns, int64_t depth, char* panels,
-                         int64_t panel_bytes) {
-  constexpr int kDepth = Codes::kDepth;
-  const char flip = b.dtype == DType::u8 ? char(0x80) : 0;
+// From a B with contiguous rows.
+template <class Form>
+void pack_weights(const Operand& b, int64_t columns, int64_t depth, char* panels,
+                  int64_t panel_bytes) {
+  constexpr int kDepth = Form::kDepth;
   for (int64_t first = 0; first < columns; first += kPanelColumns, panels += panel_bytes) {
     const int count = at_most(columns - first, kPanelColumns);
     __builtin_memset(panels, 0, panel_bytes);
     for (int64_t k = 0; k < depth; ++k) {
       const char* row = static_cast<const char*>(b.data) + k * b.depth_stride + first;
-      char* out = panels + k / kDepth * CodePanel::kRowBytes + k % kDepth;
-      for (int i = 0; i < count; ++i) out[i * kDepth] = row[i] ^ flip;
+      char* out = panels + k / kDepth * CodePanel<Form>::kRowBytes + k % kDepth;
+      for (int i = 0; i < count; ++i) out[i * kDepth] = row[i];
     }
   }
 }
 
+template <class Form>
 constexpr Method integer_method(Features needs) {
-  constexpr PanelFormat format{DType::i8, Codes::kDepth, pack_weights, &kPanelTiles<CodePanel>};
-  return {.a = kSignedCodes ? DType::i8 : DType::u8,
+  constexpr PanelFormat format{DType::i8, Form::kDepth, pack_weights<Form>,
+                               &kPanelTiles<CodePanel<Form>>};
+  return {.a = kSignedCodes<Form> ? DType::i8 : DType::u8,
           .b = DType::i8,
           .needs = needs,
           .rounds = false,
           .named = DType::i8,
           .accumulator = DType::i32,
-          .blocking = {.panel_depth = 1024 * Codes::kDepth, .repack_depth = 0, .most_rows = 384},
-          .depth_per_word = Codes::kDepth,
-          .pack_rows = pack_codes,
+          .blocking = {.panel_depth = 1024 * Form::kDepth, .repack_depth = 0, .most_rows = 384},
+          .depth_per_word = Form::kDepth,
+          .pack_rows = pack_codes<Form>,
           .kept = format,
           .transient = format,
           .in_place = nullptr,

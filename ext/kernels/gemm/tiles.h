@@ -51,9 +51,13 @@ OW_INLINE void add_products(Words (&sums)[Rows][Columns], const A& a, const B& b
     OW_UNROLLED
     for (int r = 0; r < Rows; ++r) {
       auto streamed = a(r);
-      OW_UNROLLED
-      for (int c = 0; c < Columns; ++c)
-        sums[r][c] = Form::multiply_add(streamed, held[c], sums[r][c]);
+      if constexpr (Columns == 2 && requires { &Form::multiply_add_two; }) {
+        Form::multiply_add_two(streamed, held, sums[r]);
+      } else {
+        OW_UNROLLED
+        for (int c = 0; c < Columns; ++c)
+          sums[r][c] = Form::multiply_add(streamed, held[c], sums[r][c]);
+      }
     }
   }
 }

@@ -153,7 +153,8 @@ class Attention final : public Node {
         if (next.y.data != head.y.data) head.next = &next;
         const Range part = share(head.queries, kQueryStep, parts, task % parts);
         if (part.count <= 0) continue;
-        const bool few = head.queries <= kernels_.few_queries;
+        // A short sequence must get the same bits alone as when it is padded.
+        const bool few = head.queries <= kernels_.few_queries && head.keys > head.queries;
         const Method& method = few ? kernels_.rows : blocks;
         void* scratch = worker_scratch();
         if (method.scratch_bytes(size, value_size) > kScratchBytes) {

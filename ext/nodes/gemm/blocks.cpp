@@ -74,6 +74,8 @@ Epilogue from(Epilogue epilogue, int64_t row, int64_t column) {
   if (Dequantising& by = epilogue.integers; by.rows) {
     by.rows += row, by.scales += column, by.sums += column;
     if (by.zeros) by.zeros += column;
+    if (by.extras) by.first_extras += column;
+    by.codes += row * by.code_stride, by.first_column += column;
   }
   return epilogue;
 }

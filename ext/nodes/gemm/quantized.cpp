@@ -5,10 +5,8 @@
 #include "nodes/gemm/methods.h"
 #include "nodes/gemm/tasks.h"
 #include "nodes/quantise/rows.h"
-#include "runtime/buffer.h"
 #include "runtime/errors.h"
 #include "runtime/node.h"
-#include "runtime/shared_buffer.h"
 
 namespace ow::gemm {
 namespace {
@@ -24,15 +22,14 @@ int32_t code_at(const Tensor& codes, int64_t index) {
 
 // Where the parts of a call's workspace start.
 struct Places {
-  size_t facts, scales, zeros, weights, end;
+  size_t facts, scales, zeros, end;
 
-  Places(int64_t rows, int64_t depth, int64_t columns, size_t weight_bytes) {
+  Places(int64_t rows, int64_t depth, int64_t columns) {
     const size_t per_column = padded_columns(columns) * sizeof(float);
     facts = rows * CodedRows::stride_for(depth);
     scales = facts + divide_up(rows * sizeof(Dequantising::Row), 64) * 64;
     zeros = scales + per_column;
-    weights = zeros + per_column;
-    end = weights + weight_bytes;
+    end = zeros + per_column;
   }
 };
 
@@ -40,11 +37,9 @@ template <bool kScales>
 class IntegerProduct final : public Node {
  public:
   explicit IntegerProduct(const Attributes& attributes)
-      : isa_(attributes.target().isa),
-        kernels_(gemm_kernels_for(isa_)),
-        method_(integer_method_for(attributes.target())),
+      : target_(attributes.target()),
         tuning_(tuned(attributes, DType::i8)),
-        coder_(isa_, method_.a == DType::i8, tuning_.max_workers) {
+        coder_(target_.isa, integer_method_for(target_).a == DType::i8, tuning_.max_workers) {
     if constexpr (kScales) {
       activation_ = activation_of(attributes);
       slope_ = *attributes.number("slope");
@@ -52,16 +47,13 @@ class IntegerProduct final : public Node {
     }
   }
 
-  KernelId kernel(Inputs) const override { return {DType::i8, {isa_, method_.needs}}; }
+  KernelId kernel(Inputs) const override { return {DType::i8, {target_.isa}}; }
 
   std::vector<size_t> absorb(Inputs constants) override {
     const Tensor& b = constants[kB];
     if (!b.present() || b.shape.rank() != 2) return {};
-    const IntegerWeights weights(kernels_, method_, b.shape);
-    Buffer buffer(weights.bytes());
-    weights.pack(b.data, b.dtype, buffer.data());
+    packed_.emplace(target_, b).share_with_equals();
     kept_ = {b.dtype, b.shape, nullptr};
-    packed_ = share_equal(std::move(buffer));
     return {kB};
   }
 
@@ -102,33 +94,35 @@ class IntegerProduct final : public Node {
                          reinterpret_cast<Dequantising::Row*>(space + at.facts),
                          reinterpret_cast<uint8_t*>(space)};
     code_rows(inputs, rows, call.parallel);
-    const IntegerWeights weights(kernels_, method_, b.shape);
-    if (!packed_) weights.pack(b.data, b.dtype, space + at.weights);
-    const void* packed = packed_ ? packed_->data() : space + at.weights;
+    std::optional<IntegerWeights> transient;
+    const IntegerWeights& weights = packed_ ? *packed_ : transient.emplace(target_, b);
+    Dequantising by{};
+    by.rows = rows.facts, by.codes = rows.codes, by.code_stride = rows.stride();
+    by.scales = scales_of(inputs, columns, space + at.scales);
+    by.zeros = zeros_of(inputs, columns, space + at.zeros);
+    by.extremes = extremes;
+    weights.describe(by);
 
-    const Product product{
-        .rows = rows.count,
-        .columns = columns,
-        .depth = rows.depth,
-        .a = {rows.codes, DType::u8, rows.stride(), 1},
-        .b = {nullptr, DType::i8, 0, 0},
-        .panels = weights.panels(packed),
-        .epilogue = {.dtype = y.dtype,
-                     .result = y.dtype,
-                     .activation = activation_,
-                     .slope = slope_,
-                     .alpha = 1,
-                     .beta = 1,
-                     .c = kScales ? inputs[kC].data : nullptr,
-                     .c_row_stride = 0,
-                     .c_column_stride = 1,
-                     .residual = kScales ? inputs[kR].data : nullptr,
-                     .y = y.data,
-                     .y_stride = columns,
-                     .integers = {rows.facts, scales_of(inputs, columns, space + at.scales),
-                                  zeros_of(inputs, columns, space + at.zeros), weights.sums(packed),
-                                  extremes}}};
-    multiply(kernels_, method_, product, {}, tuning_, call.parallel);
+    const Product product{.rows = rows.count,
+                          .columns = columns,
+                          .depth = rows.depth,
+                          .a = {rows.codes, DType::u8, rows.stride(), 1},
+                          .b = {nullptr, DType::i8, 0, 0},
+                          .panels = weights.panels(),
+                          .epilogue = {.dtype = y.dtype,
+                                       .result = y.dtype,
+                                       .activation = activation_,
+                                       .slope = slope_,
+                                       .alpha = 1,
+                                       .beta = 1,
+                                       .c = kScales ? inputs[kC].data : nullptr,
+                                       .c_row_stride = 0,
+                                       .c_column_stride = 1,
+                                       .residual = kScales ? inputs[kR].data : nullptr,
+                                       .y = y.data,
+                                       .y_stride = columns,
+                                       .integers = by}};
+    multiply(gemm_kernels_for(target_.isa), weights.method(), product, {}, tuning_, call.parallel);
   }
 
  private:
@@ -138,8 +132,7 @@ class IntegerProduct final : public Node {
     const Shape& b = b_of(inputs).shape;
     Shape rows = inputs[kA].shape;
     rows.resize(rows.rank() - 1);
-    return {rows.elements(), b[0], b[1],
-            packed_ ? 0 : IntegerWeights(kernels_, method_, b).bytes()};
+    return {rows.elements(), b[0], b[1]};
   }
 
   static void check(size_t index, const Shape& shape, const Shape& y) {
@@ -195,16 +188,14 @@ class IntegerProduct final : public Node {
     return zeros;
   }
 
-  Isa isa_;
-  const GemmKernels& kernels_;
-  const Method& method_;
+  Target target_;
   Tuning tuning_;
   RowCoder coder_;
   Activation activation_ = Activation::none;
   float slope_ = 1;
   bool by_row_ = false;
   Tensor kept_;  // without its data
-  std::shared_ptr<const Buffer> packed_;
+  std::optional<IntegerWeights> packed_;
 };
 
 NodeType sums_type() {

@@ -13,7 +13,7 @@ from opwright.measure.stock import OURS
 from opwright.registry.cases import Case
 from opwright.registry.operator import Operator
 
-_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-3, "bfloat16": 1e-2}
+_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-3, "bfloat16": 1e-2, "int8": 1e-4}
 _FEWEST_ROWS, _SAMPLED_TERMS, _SAMPLED_VALUES = 16, 1 << 24, 1 << 16
 
 

@@ -10,6 +10,7 @@ from opwright.dtypes import Array
 from opwright.measure.optional import Unavailable, require
 
 REPOSITORY, FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
+INT8_FILE = "onnx/model_quantized.onnx"
 
 
 def download(file: str = FILE) -> Path:
@@ -26,9 +27,13 @@ def download(file: str = FILE) -> Path:
         ) from None
 
 
+def sentences() -> list[str]:
+    """32 ordinary English ones, of many lengths."""
+    return Path(__file__).with_name("sentences.txt").read_text().splitlines()
+
+
 def sentence_feeds() -> dict[str, Array]:
-    """A batch of 32 ordinary English sentences."""
-    return tokenize(Path(__file__).with_name("sentences.txt").read_text().splitlines())
+    return tokenize(sentences())
 
 
 def tokenize(sentences: Sequence[str]) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""A real sentence encoder in float32, in float16, and with bfloat16 matrix products."""
+"""A real sentence encoder in each precision, and its int8 file."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -19,7 +19,7 @@ from opwright.domains.standard.gelu.reference import erfc
 from opwright.dtypes import Array
 from opwright.graph.source import read_source
 from opwright.measure.feeds import make_feeds
-from opwright.measure.minilm import download, sentence_feeds
+from opwright.measure.minilm import INT8_FILE, download, sentence_feeds
 
 _BATCHES = {"1x16": (1, 16), "8x128": (8, 128), "1x512": (1, 512), "optimised-8x128": (8, 128)}
 _SENTENCES = "sentences"
@@ -30,9 +30,16 @@ def workloads() -> Iterator[Workload]:
         for name in (*_BATCHES, _SENTENCES):
             if dtype == "float32" or not name.startswith("optimised"):
                 yield Workload("models", f"minilm-{name}", dtype, partial(_contest, name, dtype))
+    for name in ("1x16", "8x128", _SENTENCES):
+        yield Workload("models", f"minilm-{name}", "int8", partial(_contest, name, "int8"))
+        yield Workload(
+            "models", f"minilm-file-{name}", "int8", partial(_contest, name, "int8", file=True)
+        )
 
 
-def _contest(name: str, dtype: str, settings: Settings) -> AbstractContextManager[Contest]:
+def _contest(
+    name: str, dtype: str, settings: Settings, *, file: bool = False
+) -> AbstractContextManager[Contest]:
     path = download()
     feeds = _feeds(path, name, settings.seed)
     live = feeds["attention_mask"] == 1
@@ -44,6 +51,7 @@ def _contest(name: str, dtype: str, settings: Settings) -> AbstractContextManage
         multiply_adds=int(live.sum()) * _layer_weights(read_source(path).outline()),
         live=live if name == _SENTENCES else None,
         optimised=name.startswith("optimised"),
+        quantised=download(INT8_FILE) if file else None,
         memory="kept" if name == "1x16" else None,
     )
     return contest(model, dtype, settings)

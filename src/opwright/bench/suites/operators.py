@@ -84,6 +84,8 @@ def _contest(operator: Operator, case: Case, settings: Settings) -> Iterator[Con
 def _intended_kernel(operator: Operator, case: Case, settings: Settings) -> str | None:
     """The registry's best, unless routing is free to leave the operator to ONNX Runtime."""
     options = make_options(isa=settings.isa, disable=case.disable)
+    if case.dtype == "int8":  # which names the weights' type, not the first input's
+        return None if options.isa == "scalar" else "gemm.i8"
     backends = registered_backends(operator, case.dtype, options)
     if operator.schema is None or not backends or isinstance(backends[0], OnnxRuntimeBackend):
         return None

@@ -25,6 +25,9 @@ from opwright.measure.timing import Call
 from opwright.runtime.session import Session
 
 LEAST_COSINE = 0.9998
+_PRECISIONS = {"bfloat16": "bf16", "int8": "int8"}
+# The mean cosine distance of pooled tokens from float32's: with a range per row, and with one.
+_BY_ROW, _BY_TENSOR = 5e-3, 5e-2
 OPTIMISED = f"{ONNXRUNTIME}'s optimised file"
 
 
@@ -41,16 +44,21 @@ class Transformer:
     """If given, we skip the other tokens, and only these are judged."""
     optimised: bool = False
     """We run the optimised file too."""
+    quantised: Path | None = None
+    """A file that every runtime takes in the model's place."""
     memory: str | None = None
     """Whether to measure what is "kept" after a run, or its "peak"."""
 
 
 @contextmanager
 def contest(model: Transformer, dtype: str, settings: Settings) -> Iterator[Contest]:
-    precision, feeds, notes = "bf16" if dtype == "bfloat16" else "exact", model.feeds, []
+    precision = "exact" if model.quantised else _PRECISIONS.get(dtype, "exact")
+    feeds, notes = model.feeds, []
     with tempfile.TemporaryDirectory() as folder:
-        path = _in_float16(model.path, folder) if dtype == "float16" else model.path
-        optimised = None if dtype == "float16" else _optimised(model, folder)
+        path = (
+            _in_float16(model.path, folder) if dtype == "float16" else model.quantised or model.path
+        )
+        optimised = None if path != model.path else _optimised(model, folder)
         own = optimised if optimised and model.optimised else path
         padding = "keep" if model.live is None else "skip"
         openers: dict[str, Callable[[], Any]] = {
@@ -146,6 +154,13 @@ def _judge(
         mismatches = excess(
             gaps(ours, theirs), atol + rtol * np.abs(theirs), f"differ from {peer}'s"
         )
+    elif dtype == "int8":
+        limit = _BY_TENSOR if model.quantised else _BY_ROW
+        tolerance = f"pooled tokens within a mean cosine distance of {limit:g} from float32's"
+        pair = answers[OURS][0], _open_stock(model.path, model.feeds, settings)()[0]
+        distance = 1 - cosines(*((x * live[..., None]).sum(1) for x in pair)).mean()
+        remarks.append(f"the mean cosine distance of pooled tokens from float32 is {distance:.1e}")
+        mismatches = [] if distance <= limit else [f"{remarks[0]}, over {limit:g}"]
     else:
         tolerance = f"every token's cosine to float32 at least {LEAST_COSINE}"
         lowest = lowest_cosine(ours, _open_stock(model.path, model.feeds, settings)()[0][live])
@@ -164,6 +179,10 @@ def _judge(
     )
 
 
-def lowest_cosine(first: Array, second: Array) -> float:
+def cosines(first: Array, second: Array) -> Array:
     a, b = first.astype("float64"), second.astype("float64")
-    return float((np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))).min())
+    return np.asarray(np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b)))
+
+
+def lowest_cosine(first: Array, second: Array) -> float:
+    return float(cosines(first, second).min())

@@ -13,7 +13,9 @@ from opwright.registry.native import tile_memory
 def _cases() -> Iterator[Case]:
     for dtype in DTYPES:
         masked = normal(dtype, (2, 4, 3, 5), (2, 2, 6, 5), (2, 2, 6, 7), (3, 6))
-        yield Case("standard-grouped", "TEST", dtype, masked, gated=dtype == "float32")
+        yield Case(
+            "standard-grouped", "TEST", dtype, masked, gated=False
+        )  # its mask costs two nodes
         wide = normal(dtype, *[(2, 5, 12)] * 3)
         attributes = {"is_causal": 1, "q_num_heads": 3, "kv_num_heads": 3}
         yield Case("standard-causal", "TEST", dtype, wide, attributes, gated=dtype == "float32")

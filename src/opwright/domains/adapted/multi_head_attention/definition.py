@@ -19,6 +19,7 @@ from opwright.registry.shape_rule import ShapeContext
 from opwright.registry.values import attribute_values
 
 _FLOAT = 4
+# The small cases are not gated: they time only the few nodes that make the mask.
 
 
 def _inputs(
@@ -42,7 +43,7 @@ def _cases(projects: bool) -> Iterator[Case]:
             partial(_inputs, projects, dtype, shape),
             {"num_heads": heads},
             constants=(1, 2) if projects else (3,),
-            gated=dtype == "float32",
+            gated=heads > 2,
         )
 
 
@@ -56,7 +57,9 @@ def _quantized_cases() -> Iterator[Case]:
     for shape, heads in (((2, 5, 6), 2), ((8, 128, 384), 12)):
         name, make = f"quantized-{'x'.join(map(str, shape))}", partial(_quantized_inputs, shape)
         kind: Kind = "TEST" if heads == 2 else "BENCHMARK"
-        yield Case(name, kind, "int8", make, {"num_heads": heads}, constants=(1, 2, 4))
+        yield Case(
+            name, kind, "int8", make, {"num_heads": heads}, constants=(1, 2, 4), gated=heads > 2
+        )
 
 
 def _projections(context: ShapeContext) -> int:

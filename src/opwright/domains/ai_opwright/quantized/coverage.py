@@ -66,7 +66,7 @@ class IntegerBackend(NativeBackend):
     def configure(self, node: ir.Node, options: Options) -> str | None:
         feature = _DOT_PRODUCTS.get(options.isa.removesuffix("_bf16"))
         has_it = feature in options.cpu.features and feature not in options.disable
-        path = f"on {feature}" if has_it else "widened to 16 bits"
+        path = f"on {feature}" if has_it else "without a dot-product instruction"
         by_row = node.attributes.get_string("ranges") == "row"
         return f"{path}, with a range for each row" if by_row else path
 
