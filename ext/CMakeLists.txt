@@ -15,6 +15,10 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(MSVC OR (WIN32 AND NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang))
+  # GCC does not align AVX registers on the stack there, and MSVC lacks the vector extensions.
+  message(FATAL_ERROR "On Windows, build with clang++ and Ninja: see docs/install.md")
+endif()
 find_package(Threads REQUIRED)
 
 # No contraction: a value must get the same bits on every path that computes it.
@@ -34,7 +38,10 @@ endif()
 file(GLOB_RECURSE baseline_sources CONFIGURE_DEPENDS runtime/*.cpp nodes/*.cpp ort/*.cpp)
 add_library(opwright SHARED ${baseline_sources})
 target_link_libraries(opwright PUBLIC opwright_options)
-if(NOT APPLE)
+if(WIN32)
+  set_target_properties(opwright PROPERTIES PREFIX "" WINDOWS_EXPORT_ALL_SYMBOLS ON)
+  target_compile_definitions(opwright_options INTERFACE NOMINMAX _USE_MATH_DEFINES _CRT_SECURE_NO_WARNINGS)
+elseif(NOT APPLE)
   # Pool threads and thread-local scratch outlive a host's dlclose.
   target_link_options(opwright PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 endif()

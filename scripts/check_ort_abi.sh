@@ -9,13 +9,7 @@ trap 'rm -rf "$work"' EXIT
 compile=("${CXX:-c++}" -std=c++20 -Iext -isystem "$prefix/include/onnxruntime/core/session")
 
 "${compile[@]}" -fsyntax-only ext/tests/ort_abi.cpp
-library=$(python - "$work/model.onnx" <<'PYTHON'
-import sys, onnx, opwright as ow
-model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 20, "com.microsoft" : 1]>
-    g (float[m, n] a, float[k, n] b) => (float[m, k] y) { y = com.microsoft.CDist(a, b) }""")
-onnx.save(ow.optimize(model), sys.argv[1])
-print(ow.library_path())
-PYTHON
-)
+python scripts/save_example_model.py "$work/model.onnx"
+library=$(python -c 'import opwright; print(opwright.library_path())')
 "${compile[@]}" ext/tests/stock_host.cpp -o "$work/stock_host" -L"$prefix/lib" -Wl,-rpath,"$prefix/lib" -lonnxruntime
 "$work/stock_host" "$library" "$work/model.onnx"

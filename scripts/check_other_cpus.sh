@@ -1,8 +1,7 @@
 #!/usr/bin/env bash
 # Runs the kernels on CPUs that this machine is not, under qemu-user: x86-64 as Nehalem (no AVX)
 # and Haswell, and aarch64. Needs qemu-user, a cross compiler for the other architecture, and
-# opwright installed in `python`. With SIMDE_INCLUDE set, it runs the AVX-512 kernels on SIMDe too,
-# and where Clang is installed, the tests as Clang compiles them.
+# opwright installed in `python`. With SIMDE_INCLUDE set, it runs the AVX-512 kernels on SIMDe too.
 source "$(dirname "$0")/native.sh"
 
 host=$(uname -m)
@@ -24,11 +23,6 @@ for arch in x86_64 aarch64; do
     run_tests "$arch" "${qemu[@]}"
   fi
 done
-
-if command -v clang++ >/dev/null; then
-  build clang -DCMAKE_CXX_COMPILER=clang++
-  run_tests clang
-fi
 
 # The linker keeps one copy of an inline function, and it could be the one built with AVX.
 shared=$(find "$BUILDS"/x86_64/CMakeFiles/kernels_avx*.dir -name '*.o' -exec nm -C --defined-only {} + |

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "kernels/peak.h"
 #include "runtime/buffer.h"
 #include "runtime/errors.h"
 #include "runtime/node.h"
+#include "runtime/peak.h"
 #include "runtime/pool.h"
 
 namespace ow {

@@ -1,12 +1,11 @@
 #include "ort/prepared.h"
 
-#include <pthread.h>
-
 #include <map>
 #include <mutex>
 #include <random>
 
 #include "runtime/errors.h"
+#include "runtime/system.h"
 
 namespace ow::ort {
 namespace {
@@ -19,7 +18,7 @@ struct Table {
 // Never destroyed: handles may be dropped while the process exits.
 Table* const table = [] {
   const auto unlock = [] { table->mutex.unlock(); };
-  pthread_atfork([] { table->mutex.lock(); }, unlock, unlock);
+  system::around_fork([] { table->mutex.lock(); }, unlock, unlock);
   return new Table;
 }();
 

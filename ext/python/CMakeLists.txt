@@ -11,4 +11,4 @@ target_include_directories(_core SYSTEM PRIVATE ${numpy_include})
 target_link_libraries(_core PRIVATE opwright)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
 
-install(TARGETS _core opwright LIBRARY DESTINATION opwright)
+install(TARGETS _core opwright LIBRARY DESTINATION opwright RUNTIME DESTINATION opwright ARCHIVE EXCLUDE_FROM_ALL)

@@ -13,11 +13,11 @@
 #include <malloc.h>
 #endif
 
-#include "kernels/peak.h"
 #include "ort/kernel.h"
 #include "python/bindings.h"
 #include "runtime/buffer.h"
 #include "runtime/build_info.h"
+#include "runtime/peak.h"
 #include "runtime/usage.h"
 
 namespace ow::python {

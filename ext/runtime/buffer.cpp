@@ -1,8 +1,5 @@
 #include "runtime/buffer.h"
 
-#include <pthread.h>
-#include <sys/mman.h>
-
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -12,33 +9,13 @@
 
 #include "runtime/errors.h"
 #include "runtime/machine.h"
+#include "runtime/system.h"
 
 namespace ow {
 namespace {
 
-constexpr size_t kAlignment = 64;
-constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kSmallestCached = size_t{32} << 10;  // malloc recycles smaller blocks itself
 constexpr size_t kMostCached = 32;
-
-constexpr size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
-
-// Mapped rather than taken from the heap, so that freeing really returns the memory.
-void* map_huge(size_t bytes) {
-  const size_t length = round_up(bytes, kHugePage);
-  void* mapping =
-      mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return nullptr;
-  const uintptr_t address = reinterpret_cast<uintptr_t>(mapping);
-  const size_t lead = round_up(address, kHugePage) - address;
-  char* start = static_cast<char*>(mapping) + lead;
-  if (lead > 0) munmap(mapping, lead);
-  munmap(start + length, kHugePage - lead);
-#ifdef MADV_HUGEPAGE
-  madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // the tail stays on small pages
-#endif
-  return start;
-}
 
 struct Cache {
   std::mutex mutex;
@@ -52,7 +29,7 @@ Cache& cache() {
     const auto unlock = [] { cache().mutex.unlock(); };
     auto* created = new Cache;
     created->buffers.reserve(kMostCached + 1);
-    pthread_atfork([] { cache().mutex.lock(); }, unlock, unlock);
+    system::around_fork([] { cache().mutex.lock(); }, unlock, unlock);
     return created;
   }();
   return *instance;
@@ -79,18 +56,11 @@ Buffer take(size_t bytes) {
 
 Buffer::Buffer(size_t bytes) : bytes_(bytes) {
   require_memory(bytes);
-  data_ = bytes >= kHugePage ? map_huge(bytes)
-                             : std::aligned_alloc(kAlignment, round_up(bytes + 1, kAlignment));
+  data_ = system::allocate(bytes);
   if (!data_) throw std::bad_alloc();
 }
 
-Buffer::~Buffer() {
-  if (bytes_ >= kHugePage) {
-    munmap(data_, round_up(bytes_, kHugePage));
-  } else {
-    std::free(data_);
-  }
-}
+Buffer::~Buffer() { system::release(data_, bytes_); }
 
 CachedBuffer::CachedBuffer(size_t bytes) : buffer_(take(bytes)) {}
 

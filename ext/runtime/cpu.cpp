@@ -1,9 +1,9 @@
 #include "runtime/cpu.h"
 
+#include "runtime/system.h"
+
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
 #endif
 
 namespace ow {
@@ -41,7 +41,7 @@ Cpu detect_cpu() {
   cpu.features = {Feature::avx512_bf16, Feature::avx512_vnni, Feature::avx_vnni};
   return cpu;
 #endif
-  if (!has_all(saved_state, kZmmState) ||
+  if (!(has_all(saved_state, kZmmState) || system::saves_avx512_on_first_use()) ||
       !has_all(extended.ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL)) {
     return cpu;
   }
@@ -55,9 +55,7 @@ Cpu detect_cpu() {
   Cpu cpu;
 #ifdef __aarch64__
   cpu.isas.push_back(Isa::neon);
-#endif
-#ifdef HWCAP_ASIMDDP
-  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) cpu.features.add(Feature::neon_dot);
+  if (system::has_neon_dot()) cpu.features.add(Feature::neon_dot);
 #endif
   return cpu;
 }

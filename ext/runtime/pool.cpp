@@ -1,8 +1,5 @@
 #include "runtime/pool.h"
 
-#include <pthread.h>
-#include <signal.h>
-
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -12,6 +9,7 @@
 #include <utility>
 
 #include "runtime/machine.h"
+#include "runtime/system.h"
 
 namespace ow {
 namespace {
@@ -83,17 +81,11 @@ class Pool {
 
  private:
   void grow(int helpers) {
-    if (threads_ >= helpers) return;
-    // Workers inherit a full mask, so signals reach the application's own threads.
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     try {
-      for (; threads_ < helpers; ++threads_) std::thread([this] { serve(); }).detach();
+      for (; threads_ < helpers; ++threads_) system::start_thread([this] { serve(); });
     } catch (const std::exception&) {
       // Out of threads: those we have do the same work.
     }
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
 
   bool take_seat() {
@@ -132,7 +124,7 @@ class Pool {
 
 // Never destroyed, since its threads never end. A forked child has none of them, so it starts anew.
 Pool* pool = [] {
-  pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+  system::around_fork(nullptr, nullptr, [] { pool = new Pool; });
   return new Pool;
 }();
 

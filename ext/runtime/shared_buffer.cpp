@@ -1,7 +1,5 @@
 #include "runtime/shared_buffer.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <cstring>
 #include <functional>
@@ -9,6 +7,8 @@
 #include <string_view>
 #include <unordered_map>
 #include <vector>
+
+#include "runtime/system.h"
 
 namespace ow {
 namespace {
@@ -24,7 +24,7 @@ struct Table {
 // Never destroyed: nodes may be made while the process exits.
 Table* const table = [] {
   const auto unlock = [] { table->mutex.unlock(); };
-  pthread_atfork([] { table->mutex.lock(); }, unlock, unlock);
+  system::around_fork([] { table->mutex.lock(); }, unlock, unlock);
   return new Table;
 }();
 

@@ -1,3 +1,4 @@
+add_compile_definitions(WIN32_LEAN_AND_MEAN NOGDI)
 file(GLOB tests CONFIGURE_DEPENDS test_*.cpp)
 foreach(source ${tests})
   get_filename_component(name ${source} NAME_WE)

@@ -4,13 +4,14 @@
 #include <onnxruntime_cxx_api.h>
 
 #include <cstdio>
+#include <filesystem>
 
 int main(int argc, char** argv) {
   if (argc != 3) return 2;
   const Ort::Env environment;
   Ort::SessionOptions options;
-  options.RegisterCustomOpsLibrary(argv[1]);
-  Ort::Session session(environment, argv[2], options);
+  options.RegisterCustomOpsLibrary(std::filesystem::path(argv[1]).c_str());
+  Ort::Session session(environment, std::filesystem::path(argv[2]).c_str(), options);
 
   float a[] = {8192, 8192}, b[] = {8193, 8192};
   const int64_t shape[] = {1, 2};

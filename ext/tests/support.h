@@ -1,8 +1,12 @@
 // What every C++ test shares: checks, and buffers that fault on any access past their end.
 #pragma once
 
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <sys/mman.h>
 #include <unistd.h>
+#endif
 
 #include <cstdio>
 #include <cstdlib>
@@ -35,18 +39,32 @@ inline int finish() {
 class GuardedTensor : public Tensor {
  public:
   GuardedTensor(DType type, const Shape& dims) : Tensor{type, dims, nullptr} {
+#ifdef _WIN32
+    const size_t page = 4096;
+#else
     const size_t page = sysconf(_SC_PAGESIZE);
+#endif
     const size_t usable = (bytes() + page - 1) / page * page;
     length_ = usable + 2 * page;
+#ifdef _WIN32
+    mapping_ = VirtualAlloc(nullptr, length_, MEM_RESERVE, PAGE_NOACCESS);
+    char* first = static_cast<char*>(mapping_) + page;
+    if (usable > 0 && !VirtualAlloc(first, usable, MEM_COMMIT, PAGE_READWRITE)) std::abort();
+#else
     mapping_ = mmap(nullptr, length_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping_ == MAP_FAILED) std::abort();
     char* first = static_cast<char*>(mapping_) + page;
     if (usable > 0 && mprotect(first, usable, PROT_READ | PROT_WRITE) != 0) std::abort();
+#endif
     data = first + usable - bytes();
   }
   GuardedTensor(const GuardedTensor&) = delete;
   GuardedTensor& operator=(const GuardedTensor&) = delete;
+#ifdef _WIN32
+  ~GuardedTensor() { VirtualFree(mapping_, 0, MEM_RELEASE); }
+#else
   ~GuardedTensor() { munmap(mapping_, length_); }
+#endif
 
  private:
   void* mapping_;

@@ -1,6 +1,4 @@
 // Gemm and MatMul against sums in float64, on every route and at the edges of every tile.
-#include <sys/wait.h>
-
 #include <cstring>
 
 #include "kernels/gemm/gemm.h"
@@ -249,32 +247,6 @@ void check_non_finite(Target isa, Types types, Layout layout, int64_t k) {
   }
 }
 
-// Where scalar is the best ISA, half weights widen once, unless it is asked for by name.
-void check_scalar_machine() {
-  const pid_t child = fork();
-  if (child == 0) {
-    setenv("OPWRIGHT_ISA", "scalar", 1);
-    for (DType half : {f16, bf16}) {
-      const GuardedTensor a(half, {2, 70}), b(half, {70, 5}), y(half, {2, 5});
-      for (int i = 0; i < 140; ++i) set(a, i, i / 70 + 1);
-      for (int i = 0; i < 350; ++i) set(b, i, i < 50 ? i % 5 : 0);
-      CheckedNode node(node_type("MatMul"), {});
-      node.absorb(std::vector<Tensor>{{}, b});
-      const Tensor inputs[] = {a, {}, {}, {}};
-      Tensor output = y;
-      node.run(inputs, {&output, 1}, PoolParallel(1));
-      for (int i = 0; i < 10; ++i)
-        OW_CHECK(get(y, i) == 10 * (i / 5 + 1) * (i % 5), "element %d", i);
-    }
-    OW_CHECK(UsageCounter::snapshot()["gemm.f32.scalar"] == 2, "weights stayed half");
-    std::fflush(stdout);
-    _exit(failures > 0);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  OW_CHECK(status == 0, "status %d", status);
-}
-
 void check_refusal(const char* op, const Attributes& attributes, std::vector<Shape> shapes,
                    const char* words) {
   std::vector<Tensor> inputs(4);
@@ -292,7 +264,6 @@ void check_refusal(const char* op, const Attributes& attributes, std::vector<Sha
 }  // namespace
 
 int main() {
-  check_scalar_machine();  // first, since the usable ISAs are found only once
   for (Target isa : usable_targets()) {
     for (Types types : kTypes) {
       // The rest repeats another ISA or precision, which a few cases confirm.

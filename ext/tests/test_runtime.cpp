@@ -1,6 +1,8 @@
 // The pool, the buffer cache and the machine's limits.
 
+#ifndef _WIN32
 #include <sys/wait.h>
+#endif
 
 #include <array>
 #include <atomic>
@@ -85,6 +87,7 @@ void test_errors_and_interrupts() {
   }
 }
 
+#ifdef __linux__
 void test_fork() {
   const pid_t child = fork();
   if (child == 0) _exit(runs_each_task_once(3, 1000) ? 0 : 1);
@@ -136,6 +139,7 @@ void test_cgroups() {
   OW_CHECK(std::isinf(limits("4:cpu:/\n0::/\n", {bare, unified}).cpus), "no quota");
   fs::remove_all(root);
 }
+#endif
 
 void test_equal_buffers_are_shared() {
   const auto filled = [](char last) {
@@ -162,14 +166,16 @@ void test_sizes() {
 }  // namespace
 }  // namespace ow::test
 
-int main(int argc, char** argv) {
+int main([[maybe_unused]] int argc, [[maybe_unused]] char** argv) {
   using namespace ow::test;
   test_many_callers();
   test_worker_limit();
   test_errors_and_interrupts();
+#ifdef __linux__
   // ThreadSanitizer and qemu cannot start threads in a forked child.
   if (argc < 2 || std::strcmp(argv[1], "--no-fork") != 0) test_fork();
   test_cgroups();
+#endif
   test_equal_buffers_are_shared();
   test_sizes();
   return finish();

@@ -24,8 +24,8 @@ void check_function(Isa isa, const char* name, SimdProbe::Function function,
   std::vector<float> x, y;
   for (float edge : {0.0f, FLT_MIN, 0.34657359f, 10.0f, 87.33654f, 88.72283f, FLT_MAX, INFINITY}) {
     for (int step = -8; step < 8; ++step) {
-      const float near = std::bit_cast<float>(std::bit_cast<uint32_t>(edge) + step);
-      x.insert(x.end(), {near, -near});
+      const float beside = std::bit_cast<float>(std::bit_cast<uint32_t>(edge) + step);
+      x.insert(x.end(), {beside, -beside});
     }
   }
   double worst = 0;

@@ -28,12 +28,15 @@ if TYPE_CHECKING:
     from opwright.registry.lookup import schema
     from opwright.registry.selection import kernels
     from opwright.registry.tuning import tuning_parameters
+    from opwright.runtime.drop_in import InferenceSession
+    from opwright.runtime.patch import patch_onnxruntime
     from opwright.runtime.session import Session
 
 __version__ = "0.1.0"
 
 __all__ = [
     "GraphBuilder",
+    "InferenceSession",
     "Session",
     "attention",
     "bias_gelu",
@@ -53,6 +56,7 @@ __all__ = [
     "matmul",
     "operators",
     "optimize",
+    "patch_onnxruntime",
     "peak_memory",
     "register_backend",
     "register_operator",
@@ -65,6 +69,8 @@ __all__ = [
 # Importing onnx takes about a second, so whatever needs it loads on first use.
 _LAZY = {
     "GraphBuilder": "graph.builder",
+    "InferenceSession": "runtime.drop_in",
+    "patch_onnxruntime": "runtime.patch",
     "Session": "runtime.session",
     "compare": "measure.comparison",
     "expand": "graph.expand",

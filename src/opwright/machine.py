@@ -1,6 +1,5 @@
 """This machine and this build, and which kernels have run on them."""
 
-import os
 import platform
 import threading
 from collections import Counter
@@ -8,15 +7,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from opwright import _core
+from opwright import _core, system
 
 _python_calls: Counter[str] = Counter()
 _python_calls_lock = threading.Lock()
-os.register_at_fork(
-    before=_python_calls_lock.acquire,
-    after_in_parent=_python_calls_lock.release,
-    after_in_child=_python_calls_lock.release,
-)
+system.hold_across_forks(_python_calls_lock)
 
 
 @dataclass(frozen=True)
@@ -38,7 +33,7 @@ def _cpu_name() -> str:
     for line in listing.read_text().splitlines() if listing.exists() else ():
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
-    return platform.machine()
+    return platform.processor() or platform.machine()
 
 
 def cpu_info() -> CpuInfo:
@@ -66,5 +61,4 @@ def count_python_call(usage_name: str) -> None:
 
 def library_path() -> str:
     """The custom-operator library, for ``SessionOptions.register_custom_ops_library``."""
-    suffix = "dylib" if platform.system() == "Darwin" else "so"
-    return str(Path(_core.__file__).with_name(f"libopwright.{suffix}"))
+    return str(Path(_core.__file__).with_name(system.LIBRARY))

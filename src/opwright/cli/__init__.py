@@ -18,7 +18,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = make_parser().parse_args(arguments)
         from opwright.cli import commands  # slow, and --help does not need it
 
-        getattr(commands, options.command)(options)
+        script = commands.prepare_script(options) if options.command == "run" else None
+        if script is None:
+            getattr(commands, options.command)(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more on exit, and would complain.
@@ -37,6 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not any(isinstance(e, KeyboardInterrupt) for e in (error, error.__cause__)):
             raise
         return _fail("interrupted", _INTERRUPTED)
+    if script:
+        script()
     return 0
 
 

@@ -1,9 +1,13 @@
 """One function per command. Each checks its files before it starts the long work."""
 
 import dataclasses
+import runpy
+import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import opwright
@@ -116,6 +120,14 @@ def bench(options: Namespace) -> None:
             print(f"FAILED {cell_text(failure)}")
         if failures:
             raise ValueError(f"--enforce failed, with {len(failures)} of its checks not met")
+
+
+def prepare_script(options: Namespace) -> Callable[[], object]:
+    """The script's own errors are not ours to shorten, so the caller runs it."""
+    folder = Path(options.script).resolve(strict=True).parent
+    opwright.patch_onnxruntime(**_routing(options))
+    sys.argv[:], sys.path[0] = [options.script, *options.arguments], str(folder)
+    return partial(runpy.run_path, options.script, run_name="__main__")
 
 
 def _routing(options: Namespace) -> dict[str, Any]:

@@ -53,8 +53,12 @@ def _add_plot(command: argparse.ArgumentParser) -> None:
 
 
 def _add_model(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", metavar="MODEL.onnx")
+    _add_session_options(command)
+
+
+def _add_session_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("model", metavar="MODEL.onnx")
     _add_isa(command)
     add("--precision", default="exact", help="or fp16, bf16 or int8, which trade accuracy")
     add("--keep-exact", **_repeatable("NODE", "a node that --precision must leave alone"))
@@ -129,5 +133,9 @@ def make_parser() -> argparse.ArgumentParser:
     _add_model(optimize)
     optimize.add_argument("destination", nargs="?", metavar="OUT.onnx", help="the same as -o")
     optimize.add_argument("-o", "--output", metavar="OUT.onnx", help="the file to write")
+    run = command("run", "run a Python script, with opwright in each of its ONNX Runtime sessions")
+    _add_session_options(run)
+    run.add_argument("script", metavar="SCRIPT.py")
+    run.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
     _add_bench(command("bench", "run benchmark suites"))
     return parser

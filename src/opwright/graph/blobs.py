@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from opwright import system
 from opwright.dtypes import Array
 
 LARGEST_IN_MEMORY = 1 << 20
@@ -61,7 +62,7 @@ class Blob:
         array, done = np.empty(count, np.uint8), 0
         with self._descriptor() as descriptor:
             while done < count:
-                done += _progress(os.preadv(descriptor, [array[done:].data], offset + done))
+                done += _progress(system.read_into(descriptor, array[done:].data, offset + done))
         return array
 
     def copy_to(self, target: int, offset: int, count: int) -> None:
@@ -88,9 +89,9 @@ class Blob:
 
 
 def _read(descriptor: int, offset: int, count: int) -> bytes:
-    content = os.pread(descriptor, count, offset)
-    while len(content) < count and (  # one call reads at most 2 GiB
-        more := os.pread(descriptor, count - len(content), offset + len(content))
+    content = system.read_at(descriptor, count, offset)
+    while len(content) < count and (  # one call may read only a part
+        more := system.read_at(descriptor, count - len(content), offset + len(content))
     ):
         content += more
     return content

@@ -124,5 +124,5 @@ def _write_case(folder: Path, operator: Operator, case: Case) -> None:
         # The layout has one pair of tolerances, where the bound has a figure per element.
         largest = float(np.max(bound, initial=0, where=np.isfinite(bound)))
         (folder / "data.json").write_text(
-            json.dumps({"rtol": epsilon(case.dtype), "atol": largest})
+            json.dumps({"rtol": epsilon(next(iter(expected.values())).dtype), "atol": largest})
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -19,6 +20,7 @@ ORT_ERRORS: tuple[type[Exception], ...] = (
         if isinstance(error, type) and issubclass(error, Exception)
     ),
 )
+CPU = "CPUExecutionProvider"
 FATAL_ONLY = 4  # its errors reach the user as exceptions, so the log would only repeat them
 
 
@@ -33,9 +35,20 @@ def plain_message(error: Exception) -> str:
     return " ".join(text.split())
 
 
-def open_session(model: bytes, options: ort.SessionOptions, label: str) -> ort.InferenceSession:
+class StockSession(ort.InferenceSession):  # type: ignore[misc]
+    """ONNX Runtime's own, even while `patch_onnxruntime` is in force."""
+
+    __init__ = ort.InferenceSession.__init__
+
+
+def open_session(
+    model: bytes | Path, options: ort.SessionOptions | None, label: str, **arguments: Any
+) -> ort.InferenceSession:
+    """``arguments`` are those of ONNX Runtime's constructor."""
     try:
-        return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+        return StockSession(
+            model, options, **{"providers": [CPU], "enable_fallback": 0, **arguments}
+        )
     except ORT_ERRORS as error:
         message = plain_message(error)
         if re.search(r"under development|Unsupported model IR version", message):

@@ -73,11 +73,12 @@ def lower(
     portable: bool = False,
     hints: bool = True,
     needed: bool = False,
+    hosted: bool = False,
 ) -> Lowered:
     """Rewrite a model in place. A ``portable`` result is for stock ONNX Runtime on any CPU.
 
     ``hints`` lets declared shapes fill in where nothing can be inferred. If ``needed``, the result
-    will run even where none of it is ours.
+    will run even where none of it is ours. If ``hosted``, ONNX Runtime will run it in any case.
     """
     given, originals = list(model.graph.all_nodes()), edit.values_by_name(model.graph)
     keep_exact(model, options.keep_exact)
@@ -111,7 +112,7 @@ def lower(
 
     if options.precision == "fp16":
         remarks += store_weights_half(model, choices)
-    promoted = _choose_types(model, choices, portable)
+    promoted = _choose_types(model, choices, portable or hosted)
     link_ranges(model, choices)
     if portable and inference.hinted:
         shapes.infer(model, dataclasses.replace(trust, hints="none"))
@@ -165,16 +166,10 @@ def _rewrite_around_attention(model: ir.Model, options: Options, trust: shapes.T
     return skip_padding(model, inference, options)
 
 
-def _choose_types(
-    model: ir.Model, choices: Mapping[ir.Node, Choice], portable: bool
-) -> set[ir.Node]:
+def _choose_types(model: ir.Model, choices: Mapping[ir.Node, Choice], hosted: bool) -> set[ir.Node]:
     """Returns the nodes that now compute in float32."""
     native = {n: c.backend for n, c in choices.items() if isinstance(c.backend, NativeBackend)}
-    if (
-        not portable
-        and runs_directly(model.graph, native)
-        and not rounds_between_nodes(model.graph)
-    ):
+    if not hosted and runs_directly(model.graph, native) and not rounds_between_nodes(model.graph):
         return set()  # each kernel widens as it reads and rounds once, which comes to the same
     ours = (node for node, choice in choices.items() if choice.is_ours)
     return promote(model, {n: native[n].half_inputs if n in native else None for n in ours})

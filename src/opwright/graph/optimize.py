@@ -10,8 +10,10 @@ from opwright.graph import saved_format
 from opwright.graph.load import load, to_proto
 from opwright.graph.lower import Lowered, lower
 from opwright.graph.source import ModelLike
+from opwright.graph.triage import why_too_new
 from opwright.registry import store
 from opwright.registry.backends import PythonBackend
+from opwright.registry.options import Options
 from opwright.registry.selection import make_options
 
 
@@ -43,15 +45,21 @@ def optimize(
 
 
 def lower_for_saving(model: ModelLike, **chosen: Any) -> Lowered:
-    options = make_options(**chosen)
-    # A Python callable cannot travel in a file.
+    options = without_python_backends(make_options(**chosen))
+    loaded = load(model)
+    if reason := why_too_new(loaded.opset_imports.items()):
+        raise ValueError(reason)
+    lowered = lower(loaded, options, portable=True)
+    saved_format.mark(lowered.model)
+    return lowered
+
+
+def without_python_backends(options: Options) -> Options:
+    """A Python callable can neither travel in a file, nor run inside ONNX Runtime."""
     in_python = {
         backend.name
         for operator in store.all_operators()
         for backend in operator.backends
         if isinstance(backend, PythonBackend)
     }
-    options = dataclasses.replace(options, disable=options.disable | in_python)
-    lowered = lower(load(model), options, portable=True)
-    saved_format.mark(lowered.model)
-    return lowered
+    return dataclasses.replace(options, disable=options.disable | in_python)

@@ -1,6 +1,6 @@
 """Tells from its operators alone that a model has nothing for us, which spares it the analysis."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx
 
@@ -8,6 +8,7 @@ from opwright.graph import hazards
 from opwright.graph.protos import all_tensors, subgraphs
 from opwright.registry import store
 from opwright.registry.backends import DOMAIN
+from opwright.registry.operator import NEWEST_OPSET
 from opwright.rewrite.fusion import Fusion
 
 _HALF = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
@@ -62,3 +63,12 @@ def _has_half(model: onnx.ModelProto) -> bool:
         if attribute.name in ("to", "dtype", "output_dtype")
     }
     return not types.isdisjoint(_HALF)
+
+
+def why_too_new(opsets: Iterable[tuple[str, int]]) -> str | None:
+    for domain, version in opsets:
+        if domain in ("", "ai.onnx") and version > NEWEST_OPSET:
+            return (
+                f"opset {version} is newer than {NEWEST_OPSET}, the last that opwright knows here"
+            )
+    return None

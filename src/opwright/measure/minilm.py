@@ -1,5 +1,6 @@
 """The sentence encoder that the benchmarks and the notebooks use."""
 
+import shutil
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -53,3 +54,16 @@ def tokenize(sentences: Sequence[str]) -> dict[str, Array]:
         "attention_mask": mask.astype("int64"),
         "token_type_ids": 0 * tokens,
     }
+
+
+def copy_to(folder: Path) -> Path:
+    """The model and its tokenizer, side by side, as embedding libraries expect them."""
+    for file in (
+        FILE,
+        "config.json",
+        "special_tokens_map.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    ):
+        shutil.copyfile(download(file), folder / Path(file).name)
+    return folder

@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import onnxruntime as ort
 
 from opwright.graph.explanation import Route
+from opwright.graph.host import StockSession
 from opwright.graph.load import to_proto
 from opwright.graph.optimize import lower_for_saving
 from opwright.graph.source import Source
@@ -20,7 +21,7 @@ from opwright.machine import library_path
 from opwright.measure.stock import ONNXRUNTIME, Run, open_stock, stock_run
 from opwright.output.display import duration
 from opwright.output.tables import Table
-from opwright.registry.node_types import node_types
+from opwright.registry.node_types import family_of
 from opwright.runtime.session import Session
 
 
@@ -63,13 +64,13 @@ def our_node_times(
         options.register_custom_ops_library(library_path())
         _trace_to(prefix, options)
         data = to_proto(lowered.model).SerializeToString()
-        traced = ort.InferenceSession(data, options, ["CPUExecutionProvider"])
+        traced = StockSession(data, options, ["CPUExecutionProvider"])
         return traced, stock_run(traced, feeds)
 
     events = _trace(open_hosted, runs)
     if session.plan == "direct":  # which has no need of the casts that hosting adds
         return _table(
-            [event for event in events if _family_of(event["args"]["op_name"])], routes, runs
+            [event for event in events if family_of(event["args"]["op_name"])], routes, runs
         )
     return _table(events, lowered.routes, runs)
 
@@ -111,16 +112,6 @@ def _trace(open_session: Callable[[str], tuple[Any, Run]], runs: int) -> list[di
     return nodes
 
 
-@cache
-def _family_of(hosted_name: str) -> str | None:
-    """None for an operator that is not ours."""
-    name = hosted_name.removesuffix("_out").removesuffix("_in")
-    for declared in node_types().values():
-        if name in (declared.name, *map(declared.hosted_name, declared.signatures)):
-            return declared.family
-    return None
-
-
 def _table(events: list[dict[str, Any]], routes: Sequence[Route], runs: int) -> Table[NodeTime]:
     microseconds: Counter[tuple[str, str]] = Counter()
     calls: Counter[tuple[str, str]] = Counter()
@@ -133,7 +124,7 @@ def _table(events: list[dict[str, Any]], routes: Sequence[Route], runs: int) -> 
     kernels = {(row.node, row.kernel.partition(".")[0]): row.kernel for row in routes if row.kernel}
     rows = []
     for (node, op_type), taken in microseconds.most_common():
-        family = _family_of(op_type) if routes else None
+        family = family_of(op_type) if routes else None
         # Where several of our nodes stand for one of the user's, their names begin with its name.
         owners = accumulate(node.split("/"), "{}/{}".format)
         kernel = next(

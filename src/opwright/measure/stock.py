@@ -9,7 +9,7 @@ import onnx
 import onnxruntime as ort
 
 from opwright.dtypes import BFLOAT16
-from opwright.graph.host import FATAL_ONLY, ORT_ERRORS, plain_message
+from opwright.graph.host import FATAL_ONLY, ORT_ERRORS, StockSession, plain_message
 from opwright.graph.source import Source
 from opwright.runtime.interface import array_of
 
@@ -47,7 +47,7 @@ def open_stock(
     if trace_prefix:
         options.enable_profiling, options.profile_file_prefix = True, trace_prefix
     try:
-        return ort.InferenceSession(
+        return StockSession(
             source.for_onnxruntime, options, ["CPUExecutionProvider"], enable_fallback=0
         )
     except ORT_ERRORS as error:

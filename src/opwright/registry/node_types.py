@@ -39,3 +39,13 @@ def kernel_name(op_type: str, dtypes: tuple[str | None, ...], attributes: Attrib
     examples = {a.name: a.usual for a in node_types()[op_type].attributes if a.required}
     node = _core.Node(op_type, {**examples, **dict(attributes)})
     return node.kernel_name(signature_for(op_type, dtypes).inputs)
+
+
+@lru_cache(maxsize=256)
+def family_of(hosted_name: str) -> str | None:
+    """None for an operator that is not ours."""
+    name = hosted_name.removesuffix("_out").removesuffix("_in")
+    for declared in node_types().values():
+        if name in (declared.name, *map(declared.hosted_name, declared.signatures)):
+            return declared.family
+    return None

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from opwright.rewrite.emitter import Emitter
     from opwright.rewrite.fusion import Fusion
 
+NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
+"""The last whose operators have been checked. A later one may change what any node means."""
+
 Decomposition: TypeAlias = Callable[..., ir.Value | Sequence[ir.Value | None]]
 """Takes an Emitter, the inputs, and the attributes as keywords; returns the outputs, with None
 for those that it cannot compute."""
@@ -69,7 +72,7 @@ class Operator:
     @property
     def until(self) -> int:
         """The last opset whose meaning is known."""
-        return self.schema.since if self.schema else onnx.defs.onnx_opset_version()
+        return self.schema.since if self.schema else NEWEST_OPSET
 
     def attributes_of(self, node: ir.Node) -> dict[str, Any]:
         """Those of a node's attributes that the schema lists, with its defaults filled in."""

@@ -1,11 +1,12 @@
 """The operators that this process knows."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeAlias
+
+from opwright import system
 
 if TYPE_CHECKING:
     from opwright.registry.operator import Operator
@@ -18,10 +19,7 @@ _built_in: dict[tuple[str, str], "Operator"] = {}
 _pending: list[Callable[[], None]] = []
 _in_view: ContextVar[Operators | None] = ContextVar("operators", default=None)
 _lock = threading.RLock()
-# A child must inherit neither half a registry nor a lock that another thread holds.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+system.hold_across_forks(_lock)
 
 
 def load_on_first_use(register: Callable[[], None]) -> None:

@@ -3,6 +3,7 @@
 tests/rewrite/test_private.py says which one a new release has changed.
 """
 
+import os
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -30,3 +31,15 @@ def graph_pattern(function: Callable[..., Any]) -> Any:
 def forget_model_bytes(session: Any) -> None:
     """An ``InferenceSession`` keeps them only to change providers."""
     session._model_bytes = None
+
+
+def adopt_session(heir: Any, session: Any, model: Any, options: Any, metadata: Any) -> None:
+    """Make one ``InferenceSession`` another, but for what it remembers being given.
+
+    Libraries read those members, Optimum among them.
+    """
+    vars(heir).update(vars(session))
+    from_file = not isinstance(model, bytes)
+    heir._model_path = os.fspath(model) if from_file else None
+    heir._model_bytes = None if from_file else model
+    heir._sess_options, heir._model_meta = options, metadata

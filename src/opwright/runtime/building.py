@@ -1,6 +1,8 @@
 """From a user's model to the plan that runs it."""
 
 import dataclasses
+import gc
+import warnings
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,6 +13,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
+from opwright import _core
 from opwright.graph import edit
 from opwright.graph.explanation import AT_LOAD, Route
 from opwright.graph.load import UnrepresentableModel, from_proto, unique_names
@@ -20,8 +23,9 @@ from opwright.graph.protos import all_tensors
 from opwright.graph.route import NO_KERNEL
 from opwright.graph.shapes import MalformedNode, contradict
 from opwright.graph.source import Source
-from opwright.graph.triage import needs_analysis
+from opwright.graph.triage import needs_analysis, why_too_new
 from opwright.graph.weights import locate_weights
+from opwright.output.tables import Table
 from opwright.registry.backends import DOMAIN, PythonBackend
 from opwright.registry.options import Options
 from opwright.registry.shape_rule import Dim
@@ -35,6 +39,11 @@ from opwright.runtime.staged import StagedPlan
 
 _MUCH_GARBAGE = 16 << 20
 _UNTOUCHED = "the model goes to ONNX Runtime untouched"
+_PLAN_NOTES = {
+    "direct": "Plan: every node has a kernel, so they are called directly.",
+    "hosted": "Plan: ONNX Runtime hosts the graph, and the native nodes run inside it.",
+    "staged": "Plan: the graph is cut around the backends written in Python.",
+}
 
 UsedBackend: TypeAlias = tuple[str, str, PythonBackend]
 """With its operator's domain and name."""
@@ -57,6 +66,14 @@ class Built:
     def kind(self) -> str:
         return {HostedPlan: "hosted", StagedPlan: "staged"}.get(type(self.plan), "direct")
 
+    def explain(self) -> Table[Route]:
+        for warning in self.warnings:
+            warnings.warn(warning, stacklevel=3)
+        native = any(row.route == "native" for row in self.routes)
+        plan = _PLAN_NOTES[self.kind] if native else "Plan: ONNX Runtime runs the whole graph."
+        notes = [plan, *self.notes, *(f"Warning: {warning}." for warning in self.warnings)]
+        return Table(Route, self.routes, notes)
+
 
 def build(source: Source, options: Options, settings: Settings, *, trusting: bool) -> Built:
     """Unless ``trusting``, nothing rests on declarations that ONNX Runtime does not enforce."""
@@ -64,6 +81,8 @@ def build(source: Source, options: Options, settings: Settings, *, trusting: boo
     interface, folder = Interface(proto), None if source.path else host.weights_folder
 
     def as_given() -> HostedPlan:
+        if host.aside:  # the options may be the caller's own, which must not change
+            return HostedPlan(source.for_onnxruntime, settings.take_host(), source.label)
         beside = source.path.parent if source.path else None
         return HostedPlan(source.data, settings.take_host(), source.label, beside)
 
@@ -74,9 +93,10 @@ def build(source: Source, options: Options, settings: Settings, *, trusting: boo
     if source.is_ort_format:
         note = "The model is in ONNX Runtime's own format; opwright's kernels need the .onnx file."
         return Built(as_given(), interface, [], notes=[note])
-    if host.supplies_external_data:
-        reason = f"{_UNTOUCHED}: configure supplies its external data"
-        return Built(as_given(), interface, _all_hosted(proto, reason))
+    if reason := host.aside or why_too_new((o.domain, o.version) for o in proto.opset_import):
+        return Built(
+            as_given(), interface, untouched_routes(proto, reason), notes=[untouched_note(reason)]
+        )
     as_it_is = options.precision in ("exact", "bf16") and not options.keep_exact
     if trusting and as_it_is and not host.replaced and not needs_analysis(proto):
         has_weights = any(tensor.external_data for tensor, _ in all_tensors(proto))
@@ -93,16 +113,33 @@ def build(source: Source, options: Options, settings: Settings, *, trusting: boo
         _replace_initializers(model, host.replaced)
         if not trusting:
             _forget_promises(model)
-        lowered = lower(model, options, hints=trusting, needed=not trusting or bool(host.replaced))
+        lowered = lower(
+            model,
+            options,
+            hosted=settings.drop_in,
+            hints=trusting and not settings.drop_in,
+            needed=not trusting or bool(host.replaced),
+        )
     except (UnrepresentableModel, MalformedNode) as error:
-        return Built(untouched(), interface, _all_hosted(proto, f"{_UNTOUCHED}: {error}"))
+        return Built(untouched(), interface, untouched_routes(proto, str(error)))
     interface.outputs = list(map(_with_inferred_shape, interface.outputs, model.graph.outputs))
+    if settings.drop_in:
+        for value, arg in zip(model.graph.outputs, interface.outputs, strict=True):
+            value.shape = ir.Shape(arg.shape) if arg.ranked else value.shape
     hints = dict(zip(lowered.hints.outputs, lowered.hints.shapes, strict=True))
     backends = frozenset((n.domain, n.op_type, b) for n, (b, _) in lowered.python_nodes.items())
     chosen = _plan(lowered, settings) if lowered.changed else untouched()
     garbage = inline_bytes > _MUCH_GARBAGE or any(r.reason == AT_LOAD for r in lowered.routes)
     explained = lowered.routes, lowered.warnings, lowered.notes
     return Built(chosen, interface, *explained, hints, backends, garbage)
+
+
+def release_garbage(source: Source, built: Built) -> None:
+    """Once `build` has returned, and so no longer holds the graph."""
+    if source.blob.size > _MUCH_GARBAGE:
+        if built.left_garbage:
+            gc.collect()
+        _core.trim_heap()
 
 
 def _plan(lowered: Lowered, settings: Settings) -> Plan:
@@ -112,9 +149,18 @@ def _plan(lowered: Lowered, settings: Settings) -> Plan:
 
 
 def _plan_graph(model: ir.Model, settings: Settings) -> Plan:
-    if runs_directly(model.graph, {node for node in model.graph if node.domain == DOMAIN}):
+    ours = {node for node in model.graph if node.domain == DOMAIN}
+    if not settings.drop_in and runs_directly(model.graph, ours):
         return direct_plan(model.graph, settings)
     return hosted_plan(model, settings)
+
+
+def untouched_routes(proto: onnx.ModelProto, reason: str) -> list[Route]:
+    return _all_hosted(proto, f"{_UNTOUCHED}: {reason}")
+
+
+def untouched_note(reason: str) -> str:
+    return f"{_UNTOUCHED[0].upper()}{_UNTOUCHED[1:]}: {reason}."
 
 
 def _all_hosted(proto: onnx.ModelProto, reason: str) -> list[Route]:

@@ -1,11 +1,10 @@
 """Keeps forked children from hanging on threads that only their parent has."""
 
 import ctypes
-import os
 import weakref
 from typing import Protocol
 
-from opwright import _core, telemetry
+from opwright import _core, system, telemetry
 
 
 class ForkAware(Protocol):
@@ -33,4 +32,4 @@ def _in_child() -> None:
         _core.exit_without_destructors()
 
 
-os.register_at_fork(after_in_child=_in_child)
+system.after_fork(_in_child)

@@ -1,6 +1,7 @@
 """Gives ONNX Runtime its weights in a file, which it maps, and not in the model's bytes."""
 
 import os
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -25,7 +26,8 @@ class Handover(ExitStack):
     def __init__(self, *, embedded: bool) -> None:
         """If ``embedded``, weights go into the bytes after all, as far as they fit."""
         super().__init__()
-        self._embedded = embedded
+        # Windows lets no file lose its name while it is mapped.
+        self._embedded = embedded or sys.platform == "win32"
         self._file: IO[bytes] | None = None
         self._blobs: dict[str, Blob] = {}
 
@@ -78,6 +80,8 @@ class Handover(ExitStack):
 
     def _written(self, region: Region) -> Region | None:
         """None if there is nowhere to write."""
+        if sys.platform == "win32":
+            return None
         try:
             if self._file is None:
                 file = tempfile.NamedTemporaryFile(prefix="opwright-")  # noqa: SIM115

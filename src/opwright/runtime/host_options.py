@@ -1,6 +1,7 @@
 """ONNX Runtime's options for a Session, and what the user's ``configure`` did to them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,7 +15,34 @@ Configure: TypeAlias = Callable[[ort.SessionOptions], None]
 FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 
 
-class HostOptions(ort.SessionOptions):  # type: ignore[misc]
+@dataclass(frozen=True)
+class Host:
+    """How to open one session of ONNX Runtime."""
+
+    options: Any
+    """Free to be changed, unless there is a reason to stand aside."""
+    replaced: Mapping[str, ort.OrtValue] = field(default_factory=dict)
+    """What ``add_initializer`` was given."""
+    aside: str | None = None
+    """Why the model must go to ONNX Runtime as it is."""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """More of those that its constructor takes."""
+
+    @property
+    def weights_folder(self) -> Path | None:
+        try:
+            return Path(self.options.get_session_config_entry(FOLDER_ENTRY)).absolute()
+        except (RuntimeError, AttributeError):
+            return None
+
+
+def configured_host(threads: int, configure: Configure | None) -> Host:
+    options = _HostOptions(threads, configure)
+    aside = "configure supplies its external data" if options.supplies_external_data else None
+    return Host(options, options.replaced, aside)
+
+
+class _HostOptions(ort.SessionOptions):  # type: ignore[misc]
     """Notes the calls that change a model's weights, which ONNX Runtime's class does not show."""
 
     def __init__(self, threads: int, configure: Configure | None) -> None:
@@ -48,10 +76,3 @@ class HostOptions(ort.SessionOptions):  # type: ignore[misc]
         if not (ours and self._has_our_library):  # a second time is an error
             super().register_custom_ops_library(path)
         self._has_our_library |= ours
-
-    @property
-    def weights_folder(self) -> Path | None:
-        try:
-            return Path(self.get_session_config_entry(FOLDER_ENTRY)).absolute()
-        except RuntimeError:
-            return None

@@ -21,24 +21,24 @@ from opwright.registry.node_types import hosted_name
 from opwright.registry.values import dtype_name
 from opwright.rewrite.private import forget_model_bytes
 from opwright.runtime.handover import Handover
-from opwright.runtime.host_options import FOLDER_ENTRY, HostOptions
+from opwright.runtime.host_options import FOLDER_ENTRY, Host
 from opwright.runtime.plan import Settings, prepare
 
 
 class HostedPlan:
     def __init__(
         self,
-        model: bytes,
-        options: HostOptions,
+        model: bytes | Path,
+        host: Host,
         label: str,
         weights_folder: Path | None = None,
         widened_outputs: Mapping[str, str] | None = None,
     ) -> None:
         if weights_folder:
-            options.add_session_config_entry(FOLDER_ENTRY, str(weights_folder))
-        self.session = open_session(model, options, label)
+            host.options.add_session_config_entry(FOLDER_ENTRY, str(weights_folder))
+        self.session = open_session(model, host.options, label, **host.arguments)
         forget_model_bytes(self.session)
-        self._options = options  # holds the values that configure gave it
+        self._host = host  # holds the values that its options were given
         self._outputs = [arg.name for arg in self.session.get_outputs()]
         self._stand_ins = widened_outputs or {}
         self._widened = set(self._stand_ins.values())
@@ -70,30 +70,30 @@ def _ort_bfloat16(array: Any) -> ort.OrtValue:
 
 
 def untouched_plan(outline: onnx.ModelProto, blobs: Blobs, settings: Settings) -> HostedPlan:
-    options = settings.take_host()
-    with Handover(embedded=bool(options.optimized_model_filepath)) as handover:
+    host = settings.take_host()
+    with Handover(embedded=bool(host.options.optimized_model_filepath)) as handover:
         data, folder = handover.of_outline(outline, blobs)
-        return HostedPlan(data, options, settings.label, folder)
+        return HostedPlan(data, host, settings.label, folder)
 
 
 def hosted_plan(model: ir.Model, settings: Settings) -> HostedPlan:
-    options = settings.take_host()
+    host = settings.take_host()
     # A model that ONNX Runtime saves must stand alone, so its nodes pack their own weights.
-    saved = bool(options.optimized_model_filepath)
+    saved = bool(host.options.optimized_model_filepath)
     ours = [node for node in model.graph.all_nodes() if node.domain == DOMAIN]
     if ours:
-        options.register_custom_ops_library(library_path())
+        host.options.register_custom_ops_library(library_path())
     if saved:
         for node in ours:
             node.attributes.update({k: ir.AttrInt64(k, v) for k, v in settings.tuning.items()})
         saved_format.mark(model)
     _handles = [] if saved else [_hand_over(node, settings) for node in ours]  # until it has loaded
-    widened = _widen_bfloat16_outputs(model)
+    widened = {} if settings.drop_in else _widen_bfloat16_outputs(model)
     fix_names(model)
     stand_ins = {name: value.name or "" for name, value in widened.items()}
     with Handover(embedded=saved) as handover:
         data, folder = handover.of_graph(model)
-        return HostedPlan(data, options, settings.label, folder, stand_ins)
+        return HostedPlan(data, host, settings.label, folder, stand_ins)
 
 
 def _hand_over(node: ir.Node, settings: Settings) -> _core.PreparedHandle:

@@ -76,6 +76,8 @@ class Interface:
         self.outputs = [describe(info) for info in graph.output]
         self._feedable = {arg.name: arg for arg in (*self.inputs, *self.overridable)}
         self._output_names = {arg.name for arg in self.outputs}
+        names = [dim for arg in listed for dim in arg.shape if isinstance(dim, str)]
+        self.shares_names = len(set(names)) < len(names)
         self.accepts = _core.FeedCheck(list(_quick_checks(self.inputs))).accepts
         """The quick test: can these feeds be used just as they are?"""
 

@@ -1,6 +1,6 @@
 """What every way of running a lowered graph has in common."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import onnx_ir as ir
@@ -9,7 +9,7 @@ from opwright import _core
 from opwright.dtypes import SHORT_NAMES, kernel_ready
 from opwright.registry.values import attribute_values, node_label
 from opwright.rewrite.constants import constant
-from opwright.runtime.host_options import Configure, HostOptions
+from opwright.runtime.host_options import Host
 
 
 class Plan(Protocol):
@@ -20,18 +20,25 @@ class Plan(Protocol):
 
 class Settings:
     def __init__(
-        self, label: str, threads: int, tuning: Mapping[str, int], configure: Configure | None
+        self,
+        label: str,
+        threads: int,
+        tuning: Mapping[str, int],
+        new_host: Callable[[], Host],
+        *,
+        drop_in: bool = False,
     ) -> None:
         self.label = label
         """What to call the model in an error."""
-        self.threads, self.tuning, self._configure = threads, tuning, configure
-        self.first_host = HostOptions(threads, configure)
-        """Made before any plan, since ``configure`` may change the weights."""
+        self.threads, self.tuning, self._new_host = threads, tuning, new_host
+        self.drop_in = drop_in
+        """The plan must be one session of ONNX Runtime, with the model's own inputs and outputs."""
+        self.first_host = new_host()
+        """Made before any plan, since the options may change the weights."""
         self._unused = [self.first_host]
 
-    def take_host(self) -> HostOptions:
-        """Options for one session of ONNX Runtime."""
-        return self._unused.pop() if self._unused else HostOptions(self.threads, self._configure)
+    def take_host(self) -> Host:
+        return self._unused.pop() if self._unused else self._new_host()
 
 
 def prepare(node: ir.Node, settings: Settings) -> tuple[_core.Node, set[int]]:

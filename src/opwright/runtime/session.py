@@ -1,9 +1,8 @@
 """The drop-in for ``onnxruntime.InferenceSession``."""
 
-import gc
+import dataclasses
 import pickle
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,28 +10,24 @@ from typing import Any, TypeAlias
 
 import onnxruntime as ort
 
-from opwright import _core
 from opwright.arguments import thread_count
 from opwright.graph.explanation import Route
+from opwright.graph.host import CPU
 from opwright.graph.source import ModelLike, read_source
 from opwright.output.tables import Table
 from opwright.registry import store
 from opwright.registry.selection import make_options
 from opwright.registry.tuning import Tuning
 from opwright.runtime import forks
-from opwright.runtime.building import Built, build
+from opwright.runtime.building import Built, build, release_garbage
+from opwright.runtime.given import Given
+from opwright.runtime.host_options import Host, configured_host
 from opwright.runtime.hosted import HostedPlan
 from opwright.runtime.interface import NodeArg, are_kept
+from opwright.runtime.metadata import ModelMetadata, metadata_of
 from opwright.runtime.plan import Settings
 
 _Run: TypeAlias = Callable[[list[str] | None, dict[str, Any], Any], list[Any]]
-
-_LARGE_MODEL_BYTES = 16 << 20
-_PLAN_NOTES = {
-    "direct": "Plan: every node has a kernel, so they are called directly.",
-    "hosted": "Plan: ONNX Runtime hosts the graph, and the native nodes run inside it.",
-    "staged": "Plan: the graph is cut around the backends written in Python.",
-}
 
 
 class Session:
@@ -50,6 +45,8 @@ class Session:
         configure: Called with the ``SessionOptions`` that ONNX Runtime would host the graph with.
         padding: ``"skip"`` leaves padded tokens out, and makes their outputs zero.
         keep_exact: Names of nodes that ``precision`` must leave alone.
+        sess_options: As ONNX Runtime takes them. ``threads`` goes before their own count.
+        providers: Likewise. With any but the CPU's first, ONNX Runtime runs the model untouched.
     """
 
     plan: str
@@ -68,8 +65,13 @@ class Session:
         configure: Callable[[ort.SessionOptions], None] | None = None,
         padding: str = "keep",
         keep_exact: Iterable[str] = (),
+        sess_options: ort.SessionOptions | None = None,
+        providers: Sequence[Any] | None = None,
     ) -> None:
-        self.threads = thread_count(threads) or _core.default_threads()
+        if sess_options is not None and configure is not None:
+            raise ValueError("give sess_options or configure, not both")
+        self._given = Given(sess_options, {} if providers is None else {"providers": providers})
+        self.threads = thread_count(threads) or self._given.threads
         self._options = make_options(
             isa=isa,
             precision=precision,
@@ -121,18 +123,32 @@ class Session:
 
     def explain(self) -> Table[Route]:
         """A row per node: what runs it, and why."""
-        built = self._built
-        for warning in built.warnings:
-            warnings.warn(warning, stacklevel=2)
-        native = any(row.route == "native" for row in built.routes)
-        plan = _PLAN_NOTES[self.plan] if native else "Plan: ONNX Runtime runs the whole graph."
-        notes = [plan, *built.notes, *(f"Warning: {warning}." for warning in built.warnings)]
-        return Table(Route, built.routes, notes)
+        return self._built.explain()
+
+    def get_providers(self) -> list[str]:
+        return list(self._hosted.get_providers()) if self._hosted else [CPU]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return dict(self._hosted.get_provider_options()) if self._hosted else {CPU: {}}
+
+    def get_session_options(self) -> ort.SessionOptions:
+        """Those that it was given, or else those that ONNX Runtime would host the graph with."""
+        return self._given.options or configured_host(self.threads, self._configure).options
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return metadata_of(self._source)
+
+    def get_profiling_start_time_ns(self) -> int:
+        return int(self._hosted.get_profiling_start_time_ns()) if self._hosted else 0
+
+    @property
+    def _hosted(self) -> ort.InferenceSession | None:
+        plan = self._built.plan
+        return plan.session if isinstance(plan, HostedPlan) else None
 
     def end_profiling(self) -> str | None:
         """The file with ONNX Runtime's trace, if it is the host and ``configure`` asked for one."""
-        plan = self._built.plan
-        return (isinstance(plan, HostedPlan) and plan.session.end_profiling()) or None
+        return (self._hosted and self._hosted.end_profiling()) or None
 
     def __repr__(self) -> str:
         routes = self._built.routes
@@ -148,6 +164,8 @@ class Session:
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._given.options is not None:
+            raise pickle.PicklingError("SessionOptions cannot be pickled; use configure= instead")
         needed = []
         for domain, op_type, backend in self._built.backends:
             operator = store.find_operator(domain, op_type)
@@ -166,19 +184,28 @@ class Session:
             rebuild = partial(rebuild, padding=self._options.padding)
         if self._options.keep_exact:
             rebuild = partial(rebuild, keep_exact=sorted(self._options.keep_exact))
+        if self._given.options is not None or self._given.arguments:
+            rebuild = partial(rebuild, sess_options=self._given.options, **self._given.arguments)
         return rebuild, (self._source, *self._arguments)
 
     def _build(self, *, trusting: bool) -> Built:
-        settings = Settings(self._source.label, self.threads, self._options.tuning, self._configure)
+        settings = Settings(self._source.label, self.threads, self._options.tuning, self._new_host)
         with store.as_of(self._operators):
             built = build(self._source, self._options, settings, trusting=trusting)
-        if self._source.blob.size > _LARGE_MODEL_BYTES:
-            if built.left_garbage:
-                gc.collect()
-            _core.trim_heap()
+        release_garbage(self._source, built)
         if built.kind != "direct":
             forks.tell_in_children(self)
         return built
+
+    def _new_host(self) -> Host:
+        if self._given.options is None:
+            host = configured_host(self.threads, self._configure)
+            aside = host.aside or self._given.other_provider
+            return dataclasses.replace(host, aside=aside, arguments=self._given.arguments)
+        host = self._given.host_for(self._source)
+        if not host.aside:
+            host.options.intra_op_num_threads = self.threads
+        return host
 
     def _start(self) -> None:
         built = self._build(trusting=True)

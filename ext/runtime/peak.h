@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/dtype.h"
+#include "runtime/isa.h"
+
+namespace ow {
+
+using PeakLoop = double (*)(int64_t rounds);
+
+// The loop in the instructions that products of that type use. Half types usually widen.
+PeakLoop peak_loop_for(Target target, DType dtype);
+
+}  // namespace ow

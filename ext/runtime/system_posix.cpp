@@ -1,0 +1,108 @@
+#ifndef _WIN32
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+#elif defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+#include <cstdint>
+#include <cstdlib>
+#include <thread>
+
+#include "runtime/system.h"
+
+namespace ow::system {
+namespace {
+
+constexpr size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
+
+// On the bounds of huge pages.
+void* map_large(size_t bytes) {
+  const size_t length = round_up(bytes, kLargeBytes);
+  void* mapping = mmap(nullptr, length + kLargeBytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(mapping);
+  const size_t lead = round_up(address, kLargeBytes) - address;
+  char* start = static_cast<char*>(mapping) + lead;
+  if (lead > 0) munmap(mapping, lead);
+  munmap(start + length, kLargeBytes - lead);
+#ifdef MADV_HUGEPAGE
+  madvise(start, bytes / kLargeBytes * kLargeBytes,
+          MADV_HUGEPAGE);  // the tail stays on small pages
+#endif
+  return start;
+}
+
+bool macos_says([[maybe_unused]] const char* name) {
+#ifdef __APPLE__
+  int value = 0;
+  size_t size = sizeof value;
+  return sysctlbyname(name, &value, &size, nullptr, 0) == 0 && value != 0;
+#else
+  return false;
+#endif
+}
+
+}  // namespace
+
+void* allocate(size_t bytes) {
+  if (bytes >= kLargeBytes) return map_large(bytes);
+  return std::aligned_alloc(kAlignment, round_up(bytes + 1, kAlignment));
+}
+
+void release(void* data, size_t bytes) {
+  if (bytes < kLargeBytes) return std::free(data);
+  munmap(data, round_up(bytes, kLargeBytes));
+}
+
+double physical_memory() {
+  return static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+}
+
+int allowed_cpus() {
+#ifdef __linux__
+  cpu_set_t set;
+  if (sched_getaffinity(0, sizeof set, &set) == 0) return CPU_COUNT(&set);
+#endif
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+void start_thread(std::function<void()> body) {
+  // A thread inherits its maker's mask.
+  struct Masked {
+    sigset_t previous;
+    Masked() {
+      sigset_t all;
+      sigfillset(&all);
+      pthread_sigmask(SIG_SETMASK, &all, &previous);
+    }
+    ~Masked() { pthread_sigmask(SIG_SETMASK, &previous, nullptr); }
+  } masked;
+  std::thread(std::move(body)).detach();
+}
+
+void around_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
+  pthread_atfork(before, in_parent, in_child);
+}
+
+bool saves_avx512_on_first_use() { return macos_says("hw.optional.avx512f"); }
+
+bool has_neon_dot() {
+#ifdef HWCAP_ASIMDDP
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+  return macos_says("hw.optional.arm.FEAT_DotProd");
+#endif
+}
+
+}  // namespace ow::system
+
+#endif
