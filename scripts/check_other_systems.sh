@@ -23,7 +23,7 @@ python -m pip download -q --no-deps --only-binary :all: --platform win_amd64 -d 
 python -m zipfile -e "$host"/onnxruntime-*.whl "$host"
 cp "$host/onnxruntime/capi/onnxruntime.dll" "$host"
 python scripts/save_example_model.py "$host/model.onnx"
-clang++ -std=c++20 "${clang[@]}" "${linking[@]}" -femulated-tls -D_stdcall=__stdcall \
+clang++ -std=c++20 "${clang[@]}" "${linking[@]}" -femulated-tls \
   -isystem "$prefix/include/onnxruntime/core/session" \
   ext/tests/stock_host.cpp "$host/onnxruntime.dll" -o "$host/stock_host.exe"
 wine "$host/stock_host.exe" "Z:$BUILDS/windows/opwright.dll" "Z:$host/model.onnx"
@@ -32,5 +32,5 @@ zig=$BUILDS/zig-c++
 printf '#!/bin/sh\nexec %q -m ziglang c++ -target aarch64-macos.13.3 "$@"\n' "$(command -v python)" >"$zig"
 chmod +x "$zig"
 TARGET=opwright build macos "$quick" -DCMAKE_SYSTEM_NAME=Darwin -DCMAKE_SYSTEM_PROCESSOR=arm64 \
-  "-DCMAKE_CXX_COMPILER=$zig" -DCMAKE_INSTALL_NAME_TOOL=true -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY
+  "-DCMAKE_CXX_COMPILER=$zig" -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY
 ls "$BUILDS/macos/libopwright.dylib"

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -30,3 +31,12 @@ def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path):
 def test_relative_links_exist(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert not [target for target in targets if not (page.parent / target).exists()]
+
+
+def test_the_install_without_onnxruntime_lists_every_other_dependency():
+    def names(requirements):
+        return {re.match(r"[\w-]+", requirement.strip('"'))[0] for requirement in requirements}
+
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    listed = re.search(r"^pip install (ipywidgets.*)", (ROOT / "docs/install.md").read_text(), re.M)
+    assert names(listed[1].split()) == names(needed) - {"onnxruntime"}

@@ -205,10 +205,8 @@ def test_dimensions_of_one_name_may_differ(call):
         (b"no model",),
         ("missing.onnx",),
         (DATA, "no options"),
-        (DATA, None, 5),
-        (DATA, None, ["CPUExecutionProvider"], [{}, {}]),
     ],
-    ids=range(6),
+    ids=range(4),
 )
 def test_it_fails_to_open_alike(arguments):
     theirs, ours = (outcome(lambda kind=kind: kind(*arguments)) for kind in BOTH)

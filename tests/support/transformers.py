@@ -5,8 +5,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from opwright.graph.host import loads_opset
+
 FOLDER = Path(__file__).parent.parent / "data" / "transformers"
-NAMES = sorted(path.stem for path in FOLDER.glob("*.onnx"))
+NAMES = sorted(
+    path.stem for path in FOLDER.glob("*.onnx") if "op23" not in path.stem or loads_opset(23)
+)
 
 
 def path_of(name):

@@ -1,7 +1,6 @@
 #include "nodes/quantise/rows.h"
 
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
 
 namespace ow {
@@ -16,7 +15,7 @@ int32_t zero_point(float below, float scale) {
 
 // The same, but safe from overflow and underflow.
 Scaling scaling_of_row(Extremes extremes) {
-  const float scale = std::max<float>((double{extremes.below} + extremes.above) / 255, FLT_MIN);
+  const float scale = std::max<float>((double{extremes.below} + extremes.above) / 255, 0x1p-126f);
   return {std::isinf(scale) ? NAN : scale, zero_point(extremes.below, scale)};
 }
 

@@ -1,9 +1,12 @@
 """The one download that the notebooks use."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opwright.measure.minilm import REPOSITORY, download
+from opwright.dtypes import Array
+from opwright.measure.minilm import REPOSITORY, copy_to, download, tokenize
 from opwright.measure.optional import Unavailable
 
 
@@ -17,6 +20,14 @@ class MiniLM:
 
     def __bool__(self) -> bool:
         return self.problem is None
+
+    def tokenize(self, sentences: Sequence[str]) -> dict[str, Array]:
+        """The model's feeds, padded to the longest sentence."""
+        return tokenize(sentences)
+
+    def copy_to(self, folder: str | os.PathLike[str]) -> str:
+        """Put the files side by side, as embedding libraries expect them."""
+        return str(copy_to(Path(folder)))
 
     def __repr__(self) -> str:
         if self.problem:

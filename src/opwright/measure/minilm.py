@@ -1,9 +1,10 @@
 """The sentence encoder that the benchmarks and the notebooks use."""
 
 import shutil
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,14 +38,18 @@ def sentence_feeds() -> dict[str, Array]:
     return tokenize(sentences())
 
 
-def tokenize(sentences: Sequence[str]) -> dict[str, Array]:
-    """MiniLM's feeds, padded to the longest sentence."""
+@cache
+def _encoder() -> Callable[[list[str]], Any]:
     tokenizer = require("tokenizers", "lab").Tokenizer.from_file(str(download("tokenizer.json")))
     if hasattr(tokenizer, "compile"):  # from version 1 on
-        encoded = tokenizer.compile().encode_batch(list(sentences), padding=None)
-    else:
-        tokenizer.no_padding()
-        encoded = tokenizer.encode_batch(list(sentences))
+        return partial(tokenizer.compile().encode_batch, padding=None)
+    tokenizer.no_padding()
+    return partial(tokenizer.encode_batch)
+
+
+def tokenize(texts: Sequence[str]) -> dict[str, Array]:
+    """MiniLM's feeds, padded to the longest text."""
+    encoded = _encoder()(list(texts))
     rows = [row.ids for row in encoded]
     mask = np.arange(max(map(len, rows))) < np.array([[len(row)] for row in rows])
     tokens = np.zeros(mask.shape, "int64")

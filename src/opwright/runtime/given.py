@@ -78,7 +78,7 @@ class Given:
             return "graph_optimization_level is ORT_DISABLE_ALL"
         if self.options.optimized_model_filepath:
             return "optimized_model_filepath would otherwise get a model that needs opwright"
-        if self.options.has_providers():
+        if getattr(self.options, "has_providers", bool)():  # older releases cannot have any
             return "its options have providers of their own"
         known = {
             "",

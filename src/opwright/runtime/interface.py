@@ -1,6 +1,7 @@
 """A model's inputs and outputs, and the checks on what is fed to them."""
 
 import ctypes
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -149,7 +150,7 @@ def array_of(value: Any) -> Array:
     """An OrtValue's tensor. Its own ``numpy`` lacks bfloat16."""
     if value.data_type() != "tensor(bfloat16)":
         return np.asarray(value.numpy())
-    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    content = ctypes.string_at(value.data_ptr(), BFLOAT16.itemsize * math.prod(value.shape()))
     return np.frombuffer(content, BFLOAT16).reshape(value.shape())
 
 
