@@ -26,7 +26,8 @@ def encode() -> Any:
     tokens = AutoTokenizer.from_pretrained(REPOSITORY)(
         sentences(), padding=True, return_tensors="np"
     )
-    return model(**tokens).last_hidden_state
+    # At padded places ONNX Runtime differs from itself by 2e-5, with its optimiser and without.
+    return model(**tokens).last_hidden_state[tokens["attention_mask"] == 1]
 
 
 def generate(folder: str) -> Any:

@@ -134,8 +134,7 @@ void measure(const Options& options, const Case& c, DType dtype, const std::stri
   };
 
   // The clock speed drifts, so the peak is measured between the samples.
-  const PeakKernels& peaks = peak_kernels_for(attributes.target().isa);
-  const auto peak = dtype == DType::f32 ? peaks.f32 : peaks.f64;
+  const PeakLoop peak = peak_loop_for(attributes.target(), dtype);
   const double flops = 2.0 * c.m * c.k * c.n;
   const int batch = 1 + static_cast<int>(std::min(1e3, 1e6 / flops));
   std::vector<double> times, shares;

@@ -8,6 +8,7 @@ namespace ow::python {
 
 namespace nb = nanobind;
 
+void bind_index(nb::module_& module);
 void bind_machine(nb::module_& module);
 void bind_node(nb::module_& module);
 void bind_node_types(nb::module_& module);

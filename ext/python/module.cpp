@@ -18,4 +18,5 @@ NB_MODULE(_core, module) {
   bind_node_types(module);
   bind_node(module);
   bind_plan(module);
+  bind_index(module);
 }

@@ -12,7 +12,7 @@ struct Mask {
 
   // The first n lanes, for 0 <= n <= lanes.
   OW_INLINE static Mask first(int n) {
-    Bits index;
+    Bits index{};
     for (int i = 0; i < Vec<T>::lanes; ++i) index[i] = i;
     return {__builtin_bit_cast(Bits, index < Bits{} + static_cast<uint32_t>(n))};
   }

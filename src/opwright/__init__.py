@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from opwright import domains as _domains
 from opwright.domains.ai_opwright.attention.arrays import attention
 from opwright.domains.ai_opwright.nearest_neighbors.arrays import knn
+from opwright.domains.ai_opwright.nearest_neighbors.index import Index
 from opwright.domains.ai_opwright.norms.arrays import layer_norm, rms_norm
 from opwright.domains.com_microsoft.bias_gelu.arrays import bias_gelu
 from opwright.domains.com_microsoft.cdist.arrays import cdist
@@ -36,6 +37,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "GraphBuilder",
+    "Index",
     "InferenceSession",
     "Session",
     "attention",

@@ -13,6 +13,7 @@ Array: TypeAlias = npt.NDArray[Any]
 BFLOAT16: np.dtype[Any]
 """Made on first use, since importing ml_dtypes takes several times as long as all the rest."""
 HALF_TYPES = ("float16", "bfloat16")
+FLOAT_TYPES = ("float32", "float64", *HALF_TYPES)
 SHORT_NAMES = _core.short_names()
 
 

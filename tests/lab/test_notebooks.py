@@ -39,7 +39,8 @@ def test_the_gallerys_index_is_up_to_date():
     page = runpy.run_path(ROOT / "scripts" / "build_notebooks.py")["index_page"]()
     assert (ROOT / "gallery" / "README.md").read_text("utf-8") == page
     thumbnails = re.findall(r"thumbnails/\w+\.png", page)
-    assert len(thumbnails) == 6 and all((ROOT / "gallery" / name).exists() for name in thumbnails)
+    assert len(thumbnails) == len(list(ROOT.glob("gallery/*.ipynb")))
+    assert all((ROOT / "gallery" / name).exists() for name in thumbnails)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ OW_INLINE void add_rows(Terms<kTerm, T> terms, const T* one, const T* const* row
   const auto add_vector = [&]() __attribute__((always_inline)) {
     const V x = V::load(one + n);
     OW_UNROLL
-    for (int i = 0; i < kChains; ++i) sums[i] = terms.add(sums[i], x - V::load(rows[i] + n));
+    for (int i = 0; i < kChains; ++i) sums[i] = terms.add(sums[i], x, V::load(rows[i] + n));
   };
   for (; ahead && n + V::lanes <= features; n += V::lanes, ahead += kChains * sizeof(V)) {
     add_vector();
@@ -31,7 +31,7 @@ OW_INLINE void add_rows(Terms<kTerm, T> terms, const T* one, const T* const* row
     const V x = V::load_partial(one + n, rest);
     OW_UNROLL
     for (int i = 0; i < kChains; ++i)
-      sums[i] = terms.add(sums[i], x - V::load_partial(rows[i] + n, rest));
+      sums[i] = terms.add(sums[i], x, V::load_partial(rows[i] + n, rest));
   }
 }
 

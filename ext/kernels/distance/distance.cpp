@@ -2,8 +2,10 @@
 
 #include "kernels/distance/direct.h"
 #include "kernels/distance/normalize.h"
+#include "kernels/distance/ordered.h"
 #include "kernels/distance/packed.h"
 #include "kernels/distance/select.h"
+#include "kernels/distance/sift.h"
 
 namespace ow::OW_ISA {
 namespace distance {
@@ -16,9 +18,11 @@ constexpr DistanceKernels<T> kTable{
     .group = kGroup<T>,
     .pack = pack<T>,
     .packed = {packed<Term::square, T>, packed<Term::absolute, T>, packed<Term::power, T>,
-               packed<Term::largest, T>},
+               packed<Term::largest, T>, packed<Term::product, T>, packed<Term::present, T>},
+    .ordered = {ordered<Term::square, T>, ordered<Term::absolute, T>, ordered<Term::power, T>,
+                ordered<Term::largest, T>, ordered<Term::product, T>, ordered<Term::present, T>},
     .direct = {direct<Term::square, T>, direct<Term::absolute, T>, direct<Term::power, T>,
-               direct<Term::largest, T>},
+               direct<Term::largest, T>, direct<Term::product, T>, direct<Term::present, T>},
     .measure = measure<T>,
     .normalize = normalize<T>,
     .bound_smallest = bound_smallest<T>,
@@ -27,6 +31,7 @@ constexpr DistanceKernels<T> kTable{
 
 }  // namespace distance
 
+constinit const Sift sift_kernel = distance::sift;
 constinit const DistanceKernels<float> distance_f32 = distance::kTable<float>;
 constinit const DistanceKernels<double> distance_f64 = distance::kTable<double>;
 

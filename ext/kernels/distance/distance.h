@@ -8,11 +8,13 @@
 namespace ow {
 
 // What each feature's difference d contributes: d², |d|, |d|^p, or the largest |d|.
-enum class Term { square, absolute, power, largest };
-inline constexpr int kTerms = 4;
+// `product` takes no difference but the two values' product, and `present` is d² unless that is
+// NaN.
+enum class Term { square, absolute, power, largest, product, present };
+inline constexpr int kTerms = 6;
 
-// What happens to the sum of the terms.
-enum class Finish { none, root, half };
+// What happens to the sum of the terms. Products are negated, so that the best is always least.
+enum class Finish { none, root, half, negate };
 
 // Rows of a matrix, or a run of features within each.
 template <class T>
@@ -55,19 +57,45 @@ struct DistanceKernels {
   void (*pack)(Rows<T> b, int64_t features, T* panels);
   // One distance per lane, summed in feature order, so no blocking changes a bit. b.data is panels.
   Compute packed[kTerms];
+  // The same bits straight from the inputs, for so few rows of A that panels would not pay.
+  Compute ordered[kTerms];
   // One feature per lane, straight from the inputs. The bits depend on where features are cut.
   Compute direct[kTerms];
 
   void (*measure)(Rows<T> rows, int64_t features, UnitScale<T>* scales);
   void (*normalize)(Rows<T> rows, int64_t features, const UnitScale<T>* scales, T* out);
 
-  // A bound that at least k of the values do not exceed, or infinity. No value is negative.
+  // A bound that at least k of the values do not exceed, or infinity.
   T (*bound_smallest)(const T* values, int count, int64_t k);
   // Lists the positions of the values below `bound` (all of them if it is NaN), and returns how
   // many. Values that are NaN may be listed too.
   int (*find_below)(const T* values, int count, T bound, int32_t* positions);
 };
 
+// For one query against the codes of a few points. See nodes/distance/codes.h.
+struct PointTerms {
+  enum { excess, step, offset, error, length, count };  // each is an array, with one for each point
+};
+struct QueryTerms {
+  float step, length, error;
+  float limit;  // a point whose lower bound reaches this is ruled out
+};
+struct Sifting {
+  const int32_t* sums;  // of the codes' products, a row for each query
+  int64_t stride;
+  const char* terms;  // of the first panel
+  int64_t panel_bytes;
+  int panel_columns;
+  int points;  // in whole panels
+};
+struct Candidate {
+  float bound;
+  uint32_t point;
+};
+// Appends the points that may be under the limit, numbered from `first`. Returns the new end.
+using Sift = Candidate* (*)(const Sifting&, int row, const QueryTerms&, uint32_t first, Candidate*);
+
+OW_DECLARE_KERNELS(Sift, sift_kernel)
 OW_DECLARE_KERNELS(DistanceKernels<float>, distance_f32)
 OW_DECLARE_KERNELS(DistanceKernels<double>, distance_f64)
 

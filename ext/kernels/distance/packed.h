@@ -71,6 +71,13 @@ struct Tile {
     OW_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const V feature = V::broadcast(*reinterpret_cast<const T*>(rows[r] + offset));
+      if constexpr (kTerm == Term::product) {
+        OW_UNROLL
+        for (int v = 0; v < kVectors; ++v)
+          sums[r][v] =
+              in_order(kFirst ? feature * points[v] : mul_add(feature, points[v], sums[r][v]));
+        continue;
+      }
       V differences[kVectors];
       OW_UNROLL
       for (int v = 0; v < kVectors; ++v) differences[v] = in_order(feature - points[v]);
@@ -104,6 +111,7 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
   const int64_t bytes_between_roots = (block.features > 2 * kRows ? 2 : 1) * sizeof(T);
   const bool resume = block.resume;
   const Finish finish = kTerm == Term::square ? block.finish : Finish::none;
+  const bool negates = kTerm == Term::product && block.finish == Finish::negate;
   const char* rows[kRows];
   OW_UNROLL
   for (int r = 0; r < kRows; ++r)
@@ -139,6 +147,8 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
       tile.each(out, out_stride, [](V& sum, T*, bool) { sum = finished(sum, Finish::root); });
     } else if (finish == Finish::half) {
       tile.each(out, out_stride, [](V& sum, T*, bool) { sum = finished(sum, Finish::half); });
+    } else if (negates) {
+      tile.each(out, out_stride, [](V& sum, T*, bool) { sum = finished(sum, Finish::negate); });
     }
     tile.each(out, out_stride, [&](V& sum, T* p, bool edge) {
       kRagged&& edge ? sum.store_partial(p, last) : sum.store(p);
@@ -182,7 +192,9 @@ OW_INLINE void strips(const DistanceBlock<T>& block, int64_t row) {
 template <Term kTerm, class T>
 void packed(const DistanceBlock<T>& block) {
   // The costlier terms keep the pipes busy with fewer sums, and need registers of their own.
-  constexpr int kRows = kTerm == Term::square ? kTileRows : kTerm == Term::absolute ? 4 : 2;
+  constexpr int kRows = kTerm == Term::square || kTerm == Term::product     ? kTileRows
+                        : kTerm == Term::absolute || kTerm == Term::present ? 4
+                                                                            : 2;
   strips<kTerm, kRows>(block, 0);
 }
 

@@ -62,7 +62,7 @@ T bound_smallest(const T* values, int count, int64_t k) {
   }
 
   // The largest minimum that has fewer than k below it. Counting has no branch to mispredict.
-  T bound = 0;
+  T bound = -infinity;
   for (int pile = 0; pile < piles; ++pile) {
     const V candidate = V::broadcast(minima[pile]);
     int below = 0;
@@ -71,7 +71,7 @@ T bound_smallest(const T* values, int count, int64_t k) {
       for (int i = 0; i < kStep; i += V::lanes)
         below += __builtin_popcount(below_or_nan(V::load(minima + first + i), candidate));
     }
-    const T choices[] = {0, minima[pile]};
+    const T choices[] = {-infinity, minima[pile]};
     bound = bound > choices[below < k] ? bound : choices[below < k];
   }
   return bound;

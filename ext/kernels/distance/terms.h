@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/distance/distance.h"
-#include "simd/simd.h"
+#include "simd/mask.h"
 
 #define OW_UNROLL _Pragma("GCC unroll 16")
 
@@ -50,8 +50,8 @@ OW_INLINE void locate_rows(Rows<T> rows, int64_t first, const T* (&pointers)[kCo
   }
 }
 
-// of(d) is one difference's term, add(sum, d) takes it in, and merge(x, y) joins two partial
-// results.
+// of(d) is one difference's term, add(sum, d) or add(sum, x, y) takes it in, and merge(x, y) joins
+// two partial results.
 template <Term kTerm, class T>
 struct Terms {
   using V = Vec<T>;
@@ -59,11 +59,16 @@ struct Terms {
 
   OW_INLINE V of(V difference) const {
     if constexpr (kTerm == Term::square) return difference * difference;
+    if constexpr (kTerm == Term::present) return greater(difference * difference, V::zero());
     return kTerm == Term::power ? power(abs(difference)) : abs(difference);
   }
   OW_INLINE V add(V sum, V difference) const {
     if constexpr (kTerm == Term::square) return mul_add(difference, difference, sum);
     return merge(sum, of(difference));
+  }
+  OW_INLINE V add(V sum, V x, V y) const {
+    if constexpr (kTerm == Term::product) return mul_add(x, y, sum);
+    return add(sum, x - y);
   }
   OW_INLINE static V merge(V x, V y) { return kTerm == Term::largest ? max_or_nan(x, y) : x + y; }
 
@@ -79,6 +84,7 @@ struct Terms {
 template <class T>
 OW_INLINE Vec<T> finished(Vec<T> sum, Finish finish) {
   if (finish == Finish::root) return sqrt(sum);
+  if (finish == Finish::negate) return Vec<T>::zero() - sum;  // which is never -0
   return finish == Finish::half ? sum * Vec<T>::broadcast(0.5) : sum;
 }
 

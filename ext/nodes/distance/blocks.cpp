@@ -1,6 +1,7 @@
 #include "nodes/distance/blocks.h"
 
 #include <type_traits>
+#include <vector>
 
 namespace ow {
 namespace {
@@ -10,6 +11,10 @@ constexpr int64_t kMostDepth = 1024;  // a panel of the widest tile then fills t
 constexpr int64_t kMostDirectDepth = 8192;  // where nothing is copied
 constexpr int64_t kStripBytes = 16 << 10;
 constexpr int64_t kLargestStep = 16;  // of row_step(), on any ISA
+constexpr int64_t kMostOrderedRows = 2;
+
+template <class T>
+constexpr DType kComputed = std::is_same_v<T, float> ? DType::f32 : DType::f64;
 
 template <class T>
 const DistanceKernels<T>& kernels_for(Isa isa) {
@@ -21,9 +26,9 @@ const DistanceKernels<T>& kernels_for(Isa isa) {
 }
 
 // Compares the cycles that the two paths take, by a model fitted to `cdist_throughput` with AVX2.
-bool packing_pays(int64_t m, int64_t k, int64_t n, int64_t lanes, int64_t group) {
+bool packing_pays(int64_t m, int64_t k, int64_t n, int64_t lanes, int64_t group, bool ready) {
   const double vectors = divide_up(k, lanes), chunks = divide_up(n, lanes);
-  const double transposing = vectors * (1.5 * chunks * lanes + 2 * n);
+  const double transposing = ready ? 0 : vectors * (1.5 * chunks * lanes + 2 * n);
   const double packed = transposing + m * (n * std::max(0.6 * vectors, 0.85) + 2 * vectors + 3);
   const double pairs = 1.0 * std::min(m, k) * divide_up(std::max(m, k), group) * group;
   const double per_chunk = chunks > 128 ? 1.4 : 0.8;  // a group then outgrows the first-level cache
@@ -40,25 +45,30 @@ struct DistanceBlocks<T>::Scratch {
   static constexpr int64_t kBlock = kLargestDistanceBlock / sizeof(T);
   T panels[kBlock];
   T values[kBlock];  // for a reader
-  T unit_b[kBlock];  // the rest is for the cosine metric
+  T unit_b[kBlock];  // these two are for rows that are widened or normalised
   T unit_a[kLargestStep * kMostDepth];
   UnitScale<T> a_scales[kMostRows];
   UnitScale<T> b_scales[kMostBlockColumns];
 };
 
 template <class T>
-DistanceBlocks<T>::DistanceBlocks(const DistanceSettings& settings, const Tensor& a,
-                                  const Tensor& b)
+DistanceBlocks<T>::DistanceBlocks(const DistanceSettings& settings, Points a, Points b,
+                                  DistancePlan plan)
     : kernels_(kernels_for<T>(settings.isa)),
       metric_(settings.metric),
       tuning_(std::is_same_v<T, float> ? settings.f32 : settings.f64),
-      a_{a.as<T>(), a.shape[0], a.shape[1]},
-      b_{b.as<T>(), b.shape[0], b.shape[1]},
-      features_(a.shape[1]),
-      packs_(packing_pays(a_.count, b_.count, features_, kernels_.lanes, kernels_.group)) {
+      isa_(settings.isa),
+      a_(a),
+      b_(b),
+      plan_(plan),
+      features_(a.features),
+      packs_(plan.in_order ? a.count > kMostOrderedRows
+                           : packing_pays(a.count, b.count, features_, kernels_.lanes,
+                                          kernels_.group, plan.panels)) {
+  const bool copies = metric_.unit_rows || a.dtype != kComputed<T> || b.dtype != kComputed<T>;
   constexpr int64_t kSize = sizeof(T);
   depth_ = features_;
-  const int64_t most_depth = packs_ || metric_.unit_rows ? kMostDepth : kMostDirectDepth;
+  const int64_t most_depth = packs_ || copies ? kMostDepth : kMostDirectDepth;
   if (depth_ > most_depth) {
     depth_ = divide_up(divide_up(features_, divide_up(features_, most_depth)), 16) * 16;
   }
@@ -66,11 +76,27 @@ DistanceBlocks<T>::DistanceBlocks(const DistanceSettings& settings, const Tensor
       whole_steps(std::min(tuning_.block_size / kSize / depth_, kMostBlockColumns), column_step());
   width_ = std::min(width_, divide_up(b_.count, column_step()) * column_step());
   height_ = whole_steps(kStripBytes / kSize / std::max(width_, depth_), row_step());
-  if (!packs_ && !metric_.unit_rows) {
+  if (!packs_ && !copies) {
     // Nothing is copied, so only the distances need room, and long blocks stream best.
     width_ = std::min(kMostBlockColumns, divide_up(b_.count, column_step()) * column_step());
     height_ = whole_steps(2 * kStripBytes / kSize / width_, row_step());
   }
+}
+
+template <class T>
+Buffer DistanceBlocks<T>::pack_all(const DistanceSettings& settings, Points b) {
+  if (b.features > kMostDepth) return {};
+  const DistanceBlocks blocks(settings, b, b);
+  const int64_t step = blocks.kernels_.tile_columns;
+  Buffer panels(divide_up(b.count, step) * step * b.features * sizeof(T));
+  std::vector<T> copy(step * b.features);
+  std::vector<UnitScale<T>> scales(step);
+  for (int64_t first = 0; first < b.count; first += step) {
+    const Range rows{first, std::min(step, b.count - first)};
+    blocks.kernels_.pack(blocks.stage(b, rows, {0, b.features}, scales.data(), copy.data()),
+                         b.features, static_cast<T*>(panels.data()) + first * b.features);
+  }
+  return panels;
 }
 
 template <class T>
@@ -97,25 +123,47 @@ double DistanceBlocks<T>::cycles_per_distance() const {
   return kPow + (metric_.twice_p ? kPow / 2 : kPow) * features_;
 }
 
-// Those features of those rows: in place, or for the cosine metric a normalised copy.
+// Those features of those rows: in place, or a copy that is widened, or normalised for the cosine.
 template <class T>
-Rows<T> DistanceBlocks<T>::stage(Rows<T> input, Range rows, Range features, UnitScale<T>* scales,
+Rows<T> DistanceBlocks<T>::stage(Points input, Range rows, Range features, UnitScale<T>* scales,
                                  T* copy) const {
-  const Rows<T> part{input.data + rows.first * input.stride + features.first, rows.count,
-                     input.stride};
+  const Rows<T> copied{copy, rows.count, features.count};
+  const bool narrow = input.dtype != kComputed<T>;
+  if (narrow) input.widen(rows, features, isa_, copy);
+  const Rows<T> part =
+      narrow ? copied
+             : Rows<T>{reinterpret_cast<const T*>(input.row(rows.first)) + features.first,
+                       rows.count, features_};
   if (!metric_.unit_rows) return part;
-  if (features.first == 0) kernels_.measure(part, features_, scales);
+  if (features.first == 0 && narrow && features.count < features_) {
+    std::vector<T> whole(features_);
+    for (int64_t i = 0; i < rows.count; ++i) {
+      input.widen({rows.first + i, 1}, {0, features_}, isa_, whole.data());
+      kernels_.measure({whole.data(), 1, features_}, features_, scales + i);
+    }
+  } else if (features.first == 0) {
+    kernels_.measure(part, features_, scales);
+  }
   kernels_.normalize(part, features.count, scales, copy);
-  return {copy, rows.count, features.count};
+  return copied;
 }
 
 template <class T>
 void DistanceBlocks<T>::finish_minkowski(Range rows, Range columns, T* values,
                                          int64_t stride) const {
+  std::vector<T> wide_a, wide_b;
+  const auto whole = [&](Points input, int64_t row, std::vector<T>& wide) -> const T* {
+    if (input.dtype == kComputed<T>) return reinterpret_cast<const T*>(input.row(row));
+    wide.resize(features_);
+    input.widen({row, 1}, {0, features_}, isa_, wide.data());
+    return wide.data();
+  };
   for (int64_t row = rows.first; row < rows.end(); ++row, values += stride) {
+    const T* a = whole(a_, row, wide_a);
     for (int64_t i = 0; i < columns.count; ++i) {
-      values[i] = minkowski(metric_.twice_p ? values[i] : 0, a_.data + row * features_,
-                            b_.data + (columns.first + i) * features_, features_, metric_);
+      const T sum = metric_.twice_p ? values[i] : 0;
+      const T* b = is_in_range(sum) ? nullptr : whole(b_, columns.first + i, wide_b);
+      values[i] = minkowski(sum, a, b, features_, metric_);
     }
   }
 }
@@ -125,7 +173,9 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
                                 const DistanceReader<T>* reader) const {
   static_assert(sizeof(Scratch) <= kScratchBytes);
   Scratch& scratch = *static_cast<Scratch*>(worker_scratch());
-  const auto kernel = (packs_ ? kernels_.packed : kernels_.direct)[static_cast<int>(metric_.term)];
+  const auto kernel = (packs_           ? kernels_.packed
+                       : plan_.in_order ? kernels_.ordered
+                                        : kernels_.direct)[static_cast<int>(metric_.term)];
   const bool vectorised = metric_.term != Term::power || metric_.twice_p;
   const Finish finish = reader && metric_.finish == Finish::root ? Finish::none : metric_.finish;
 
@@ -140,10 +190,14 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
       block.features = features.count;
       block.resume = feature > 0;
       block.finish = last ? finish : Finish::none;
-      block.b = stage(b_, points, features, scratch.b_scales, scratch.unit_b);
-      if (packs_ && vectorised) {
-        kernels_.pack(block.b, features.count, scratch.panels);
-        block.b.data = scratch.panels;
+      if (packs_ && plan_.panels) {
+        block.b = {static_cast<const T*>(plan_.panels) + column * features_, points.count, 0};
+      } else {
+        block.b = stage(b_, points, features, scratch.b_scales, scratch.unit_b);
+        if (packs_ && vectorised) {
+          kernels_.pack(block.b, features.count, scratch.panels);
+          block.b.data = scratch.panels;
+        }
       }
       for (int64_t done = 0; done < rows.count; done += height_) {
         const Range strip{rows.first + done, std::min(height_, rows.count - done)};

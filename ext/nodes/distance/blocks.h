@@ -3,7 +3,8 @@
 #pragma once
 
 #include "nodes/distance/distance_node.h"
-#include "runtime/range.h"
+#include "nodes/distance/points.h"
+#include "runtime/buffer.h"
 
 namespace ow {
 
@@ -21,10 +22,18 @@ class DistanceReader {
   ~DistanceReader() = default;
 };
 
+struct DistancePlan {
+  bool in_order = false;         // sum feature by feature, so that no shape changes a bit either
+  const void* panels = nullptr;  // from pack_all; rectangles must then start at a column_step()
+};
+
 template <class T>
 class DistanceBlocks {
  public:
-  DistanceBlocks(const DistanceSettings& settings, const Tensor& a, const Tensor& b);
+  DistanceBlocks(const DistanceSettings& settings, Points a, Points b, DistancePlan plan = {});
+
+  // All of B as the packed kernels read it, or nothing where they could not use that.
+  static Buffer pack_all(const DistanceSettings& settings, Points b);
 
   // Fills that rectangle of the [M, K] matrix.
   void write(Range rows, Range columns, T* matrix) const {
@@ -35,6 +44,7 @@ class DistanceBlocks {
     compute(rows, columns, nullptr, &reader);
   }
 
+  const Metric& metric() const { return metric_; }
   const DistanceKernels<T>& kernels() const { return kernels_; }
   int64_t rows() const { return a_.count; }
   int64_t columns() const { return b_.count; }
@@ -51,14 +61,16 @@ class DistanceBlocks {
   struct Scratch;
 
   void compute(Range rows, Range columns, T* matrix, const DistanceReader<T>* reader) const;
-  Rows<T> stage(Rows<T> input, Range rows, Range features, UnitScale<T>* scales, T* copy) const;
+  Rows<T> stage(Points input, Range rows, Range features, UnitScale<T>* scales, T* copy) const;
   void finish_minkowski(Range rows, Range columns, T* values, int64_t stride) const;
 
   const DistanceKernels<T>& kernels_;
   const Metric& metric_;
   const DistanceTuning& tuning_;
-  Rows<T> a_;
-  Rows<T> b_;
+  Isa isa_;
+  Points a_;
+  Points b_;
+  DistancePlan plan_;
   int64_t features_;
   bool packs_;
   int64_t depth_;   // features in a block

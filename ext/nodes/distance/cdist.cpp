@@ -50,9 +50,10 @@ class CDist final : public DistanceNode {
   }
 
   void run(const Call& call) const override {
-    const Tensor &a = call.inputs[0], &b = call.inputs[1], &y = call.outputs[0];
-    if (a.shape[0] == 0 || b.shape[0] == 0) return;
-    if (a.dtype == DType::f32) {
+    const Points a = Points::of(call.inputs[0]), b = Points::of(call.inputs[1]);
+    const Tensor& y = call.outputs[0];
+    if (a.count == 0 || b.count == 0) return;
+    if (y.dtype == DType::f32) {
       fill<float>({settings_, a, b}, y.as<float>(), call.parallel);
     } else {
       fill<double>({settings_, a, b}, y.as<double>(), call.parallel);
@@ -67,7 +68,7 @@ NodeType cdist_type() {
   return type;
 }
 
-const NodeRegistration registration(cdist_type());
+const NodeRegistration registration(cdist_type()), for_arrays(mixed_twin(cdist_type()));
 
 }  // namespace
 }  // namespace ow

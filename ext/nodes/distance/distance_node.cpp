@@ -44,7 +44,7 @@ NodeType distance_type(const char* name, const char* family, const char* default
                 .inputs = {{"A", "M points, as [M, N]"}, {"B", "K points, as [K, N]"}},
                 .outputs = {},
                 .signatures = {},
-                .attributes = Metric::attributes(default_metric),
+                .attributes = Metric::attributes(default_metric, family == std::string_view("knn")),
                 .worker_bytes = kScratchBytes,
                 .create = nullptr};
   for (DType dtype : {DType::f32, DType::f64}) {
@@ -53,6 +53,20 @@ NodeType distance_type(const char* name, const char* family, const char* default
     type.signatures.push_back({{dtype, dtype}, outputs});
     for (const TuningParameter& parameter : parameters(family, dtype))
       type.tuning.push_back(parameter);
+  }
+  return type;
+}
+
+NodeType mixed_twin(NodeType type) {
+  type.name = "Mixed" + type.name;
+  Signature signature = type.signatures[0];
+  type.signatures.clear();
+  for (DType a : {DType::f32, DType::f64, DType::f16, DType::bf16}) {
+    for (DType b : {DType::f32, DType::f64, DType::f16, DType::bf16}) {
+      signature.inputs = {a, b};
+      signature.outputs[0] = computed_in(a, b);
+      type.signatures.push_back(signature);
+    }
   }
   return type;
 }

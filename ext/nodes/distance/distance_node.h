@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nodes/distance/metric.h"
+#include "nodes/distance/points.h"
 #include "runtime/node.h"
 
 namespace ow {
@@ -16,6 +17,9 @@ struct DistanceTuning {
 NodeType distance_type(const char* name, const char* family, const char* default_metric,
                        std::vector<DType> further_outputs);
 
+// A twin for arrays, whose inputs may be half, or differ in type. Nothing is widened as a whole.
+NodeType mixed_twin(NodeType type);
+
 struct DistanceSettings {
   DistanceSettings(const Attributes& attributes, const char* family);
 
@@ -29,7 +33,9 @@ class DistanceNode : public Node {
  public:
   DistanceNode(const Attributes& attributes, const char* family) : settings_(attributes, family) {}
 
-  KernelId kernel(Inputs inputs) const override { return {inputs[0].dtype, {settings_.isa}}; }
+  KernelId kernel(Inputs inputs) const override {
+    return {computed_in(inputs[0].dtype, inputs[1].dtype), {settings_.isa}};
+  }
 
  protected:
   DistanceSettings settings_;

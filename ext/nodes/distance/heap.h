@@ -9,12 +9,24 @@
 
 namespace ow {
 
+template <class T>
+using SortKey = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+
+// Rises with the value, and is the same, and highest, for every NaN.
+template <class T>
+SortKey<T> sort_key(T value) {
+  using Key = SortKey<T>;
+  constexpr int kTop = 8 * sizeof(T) - 1;
+  const Key bits = std::bit_cast<Key>(value);
+  return (bits ^ (-(bits >> kTop) | Key{1} << kTop)) | -Key{value != value};
+}
+
 // A binary heap with the farthest on top. Equal distances rank by index, and NaN is farthest.
 template <class T>
 class NeighborHeap {
  public:
   struct Neighbor {
-    T distance;  // never negative
+    T distance;
     int64_t index;
   };
 
@@ -42,12 +54,8 @@ class NeighborHeap {
   }
 
  private:
-  // The bits of a distance rise with it, and those of every NaN are above infinity's.
   static __uint128_t rank(Neighbor neighbor) {
-    using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-    constexpr Bits kNaN = std::bit_cast<Bits>(std::numeric_limits<T>::infinity()) + 1;
-    const __uint128_t bits = std::min(std::bit_cast<Bits>(neighbor.distance), kNaN);
-    return bits << 64 | static_cast<uint64_t>(neighbor.index);
+    return __uint128_t{sort_key(neighbor.distance)} << 64 | static_cast<uint64_t>(neighbor.index);
   }
   static bool nearer(Neighbor x, Neighbor y) { return rank(x) < rank(y); }
 
@@ -78,6 +86,18 @@ class NeighborHeap {
   T* distances_;
   int64_t* indices_;
   int64_t size_;
+};
+
+// One heap for each query.
+template <class T>
+struct Heaps {
+  T* distances;
+  int64_t* indices;
+  int64_t k;
+
+  NeighborHeap<T> of(int64_t query, int64_t size) const {
+    return {distances + query * k, indices + query * k, size};
+  }
 };
 
 }  // namespace ow

@@ -38,11 +38,11 @@ double power(double base, const Metric& metric) {
 
 }  // namespace
 
-std::vector<AttributeSpec> Metric::attributes(const char* default_name) {
-  return {{"metric",
-           default_name,
-           "as SciPy defines it",
-           {"sqeuclidean", "euclidean", "cityblock", "manhattan", "cosine", "minkowski"}},
+std::vector<AttributeSpec> Metric::attributes(const char* default_name, bool inner_product) {
+  std::vector<std::string> names{"sqeuclidean", "euclidean", "cityblock", "manhattan",
+                                 "cosine",      "minkowski", "chebyshev", "nan_sqeuclidean"};
+  if (inner_product) names.push_back("inner_product");
+  return {{"metric", default_name, "as SciPy defines it", names},
           {"p", 2.0, "the order of the minkowski metric"}};
 }
 
@@ -54,7 +54,18 @@ Metric::Metric(const Attributes& attributes) {
     finish = Finish::half;
     return;
   }
-  if (name == "cityblock" || name == "manhattan") {
+  if (name == "nan_sqeuclidean") {
+    term = Term::present;
+    return;
+  }
+  if (name == "inner_product") {
+    term = Term::product;
+    finish = Finish::negate;
+    return;
+  }
+  if (name == "chebyshev") {
+    p = std::numeric_limits<double>::infinity();
+  } else if (name == "cityblock" || name == "manhattan") {
     p = 1;
   } else if (name == "minkowski") {
     p = checked_p(attributes);
@@ -74,7 +85,7 @@ Metric::Metric(const Attributes& attributes) {
 template <class T>
 T minkowski(T sum, const T* a, const T* b, int64_t features, const Metric& metric) {
   using Limits = std::numeric_limits<T>;
-  if (sum >= Limits::min() / Limits::epsilon() && sum <= Limits::max()) {
+  if (is_in_range(sum)) {
     if constexpr (sizeof(T) == sizeof(double)) return root(sum, metric.p);
     return static_cast<T>(std::pow(static_cast<double>(sum), 1 / metric.p));
   }

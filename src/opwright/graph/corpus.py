@@ -126,3 +126,5 @@ def _write_case(folder: Path, operator: Operator, case: Case) -> None:
         (folder / "data.json").write_text(
             json.dumps({"rtol": epsilon(next(iter(expected.values())).dtype), "atol": largest})
         )
+    elif all(array.dtype.kind in "biu" for array in expected.values()):
+        (folder / "data.json").write_text(json.dumps({"rtol": 0, "atol": 0}))

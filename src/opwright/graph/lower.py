@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from opwright.graph import edit, hazards, shapes
 from opwright.graph.explanation import AT_LOAD, Route, accuracy_notes, hosted_route, settled_notes
+from opwright.graph.export_faults import export_faults
 from opwright.graph.fuse import Veto, apply_fusions, apply_users_fusions, enabled_fusions
 from opwright.graph.hints import Hints, watch_hints
 from opwright.graph.load import fix_names
@@ -21,7 +22,13 @@ from opwright.graph.precision.ranges import link_ranges
 from opwright.graph.promote import promote, rounds_between_nodes
 from opwright.graph.route import NO_KERNEL, Choice, adapt_nodes, choose, route_nodes
 from opwright.registry import store
-from opwright.registry.backends import DOMAIN, AdaptedBackend, NativeBackend, PythonBackend
+from opwright.registry.backends import (
+    DOMAIN,
+    ML_DOMAIN,
+    AdaptedBackend,
+    NativeBackend,
+    PythonBackend,
+)
 from opwright.registry.options import NARROW_VALUES, Options
 from opwright.registry.values import dtype_name, node_label
 from opwright.rewrite.constants import constant_tensor
@@ -42,6 +49,8 @@ class Lowered:
     notes: list[str]
     hints: Hints
     originals: Mapping[str, ir.Value]
+    faults: list[str]
+    """Of the model itself. Unlike the other warnings, these are raised as it loads."""
 
     def value_of(self, name: str) -> ir.Value | None:
         """What now holds the user's value of that name. None if it lies inside a fused node."""
@@ -103,6 +112,7 @@ def lower(
     adapt_nodes(model, options)
     apply_fusions(model, stages[1], veto)
     remarks = take_ranges_by_row(model) if options.precision == "int8" else []
+    faults = export_faults(model)
     padding = _rewrite_around_attention(model, options, trust)
     if options.precision == "int8":
         remarks += quantise_weights(model, options)
@@ -151,7 +161,17 @@ def lower(
     warnings = {
         c.backend.warning: None for c in choices.values() if c.backend and c.backend.warning
     }
-    return Lowered(model, routes, list(warnings), python_nodes, changed, notes, watched, originals)
+    return Lowered(
+        model,
+        routes,
+        [*warnings, *faults],
+        python_nodes,
+        changed,
+        notes,
+        watched,
+        originals,
+        faults,
+    )
 
 
 def _rewrite_around_attention(model: ir.Model, options: Options, trust: shapes.Trust) -> list[str]:
@@ -179,7 +199,7 @@ def _only_onto_kernels(model: ir.Model, options: Options) -> Veto:
     def veto(match: Match, new_nodes: Sequence[ir.Node]) -> None:
         # Fusing into ONNX Runtime's own kernels could break a model that was right.
         for node in new_nodes:
-            if node.domain:
+            if node.domain not in ("", ML_DOMAIN):
                 choice = choose(model, node, options, match.nodes[0].graph)
                 if not choice.is_ours:
                     raise Refusal(choice.reason)

@@ -13,6 +13,7 @@ from opwright.registry.values import dtype_name, input_of, is_used, node_label
 FORMAT_KEY = "opwright.format_version"
 _NODE_KEY = "format_version"
 _RANGE = 8
+_METRICS_OF_FORMAT_2 = ("chebyshev", "inner_product", "nan_sqeuclidean")
 _FORMAT_1 = ("BiasGelu", "CDist", "Erf", "Gelu", "Gemm", "MatMul", "NearestNeighbors")
 
 
@@ -30,6 +31,7 @@ def mark(model: ir.Model) -> None:
 
 def _is_in_format_1(node: ir.Node) -> bool:
     plain = node.attributes.get_string("activation", "") in ("", "gelu")
+    plain &= node.attributes.get_string("metric", "") not in _METRICS_OF_FORMAT_2
     return node.op_type in _FORMAT_1 and plain and not any(node.inputs[3:])
 
 

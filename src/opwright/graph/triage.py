@@ -7,9 +7,10 @@ import onnx
 from opwright.graph import hazards
 from opwright.graph.protos import all_tensors, subgraphs
 from opwright.registry import store
-from opwright.registry.backends import DOMAIN
+from opwright.registry.backends import DOMAIN, ML_DOMAIN
 from opwright.registry.operator import NEWEST_OPSET
 from opwright.rewrite.fusion import Fusion
+from opwright.rewrite.patterns import Search
 
 _HALF = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 # ONNX Runtime's optimiser draws nothing from the declared shapes of these.
@@ -26,7 +27,7 @@ def needs_analysis(model: onnx.ModelProto) -> bool:
         operator = store.find_operator(domain, op_type)
         if domain == DOMAIN or (operator and (operator.backends or operator.schema)):
             return True
-    plain = all(domain == "ai.onnx.ml" or op_type in _INDIFFERENT for domain, op_type in kinds)
+    plain = all(domain == ML_DOMAIN or op_type in _INDIFFERENT for domain, op_type in kinds)
     outputs = {info.name for info in graph.output}
     read_output = any(not outputs.isdisjoint(node.input) for node in graph.node)
     if (graph.value_info or read_output or _fixes_an_open_size(graph)) and not plain:
@@ -37,7 +38,7 @@ def needs_analysis(model: onnx.ModelProto) -> bool:
         fusion for operator in store.all_operators() for fusion in operator.fusions
     )
     if plain:  # no pattern of ours is, and looking into them takes longer than a forest loads
-        fusions = filter(store.is_users, fusions)
+        fusions = (f for f in fusions if store.is_users(f) or isinstance(f.finder, Search))
     # Normalising can turn any view into a Reshape.
     return any(fusion.finder.could_match({*names, "Reshape"}) for fusion in fusions)
 

@@ -1,6 +1,6 @@
 """Calls a native node on arrays as users have them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from opwright import _core
 from opwright.arguments import text, thread_count
-from opwright.dtypes import Array, kernel_ready
+from opwright.dtypes import FLOAT_TYPES, Array, kernel_ready
 from opwright.registry.node_types import native_dtypes, node_types
 from opwright.registry.tuning import Tuning, resolve_tuning
 
@@ -45,8 +45,13 @@ class ArrayKernel:
         op_type: str,
         optional: Collection[str] = (),
         as_given: Collection[str] = (),
+        mixed: str | None = None,
     ) -> None:
-        """``optional`` inputs may be None. Those ``as_given`` need not have the others' type."""
+        """``optional`` inputs may be None. Those ``as_given`` need not have the others' type.
+
+        The node ``mixed`` takes over where floating-point inputs would have to be widened.
+        """
+        self._mixed = mixed
         self._optional, self._as_given = optional, as_given
         self._outputs = sum(not port.optional for port in node_types()[op_type].outputs)
         self._label = label
@@ -66,18 +71,29 @@ class ArrayKernel:
         arrays = {name: to_array(name, value) for name, value in typed.items()}
         for name in self._as_given:
             typed.pop(name, None)
-        dtype = self._common_type(typed, [arrays[name] for name in typed])
+        op_type = self._op_type
+        if self._mixed and (widest := self._widest(arrays.values())):
+            op_type, dtype, typed = self._mixed, widest, {}
+        else:
+            dtype = self._common_type(typed, [arrays[name] for name in typed])
         if out is not None:
             self._check_out(out, dtype)
         if isa is not None:
             attributes["isa"] = text("isa", isa)
         attributes.update(resolve_tuning(tuning))
-        node = _node(self._op_type, self._label, tuple(attributes.items()))
+        node = _node(op_type, self._label, tuple(attributes.items()))
         ready = [
             kernel_ready(arrays[n], dtype if n in typed else None) if n in arrays else None
             for n in inputs
         ]
         return node.run(tuple(ready), out, thread_count(threads), self._outputs)
+
+    def _widest(self, arrays: Iterable[Array]) -> np.dtype[Any] | None:
+        """The type that the mixed node would compute in, if it is needed."""
+        names = {_name(array.dtype) for array in arrays}
+        if (len(names) == 1 and names <= set(self._dtypes)) or not names <= set(FLOAT_TYPES):
+            return None
+        return np.dtype(np.float64 if "float64" in names else np.float32)
 
     def _common_type(self, inputs: Mapping[str, Any], arrays: list[Array]) -> np.dtype[Any]:
         try:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from opwright.rewrite.emitter import Emitter
 
 DOMAIN = "ai.opwright"
+ML_DOMAIN = "ai.onnx.ml"
 
 
 def _takes_any(node: ir.Node) -> str | None:

@@ -4,7 +4,7 @@ import dataclasses
 import gc
 import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeAlias
@@ -61,6 +61,11 @@ class Built:
     backends: frozenset[UsedBackend] = frozenset()
     left_garbage: bool = False
     """Whether weights may linger in the discarded graph, until the collector next runs."""
+    faults: Sequence[str] = ()
+
+    def warn_of_faults(self) -> None:
+        for fault in self.faults:
+            warnings.warn(fault, stacklevel=3)
 
     @property
     def kind(self) -> str:
@@ -131,7 +136,7 @@ def build(source: Source, options: Options, settings: Settings, *, trusting: boo
     chosen = _plan(lowered, settings) if lowered.changed else untouched()
     garbage = inline_bytes > _MUCH_GARBAGE or any(r.reason == AT_LOAD for r in lowered.routes)
     explained = lowered.routes, lowered.warnings, lowered.notes
-    return Built(chosen, interface, *explained, hints, backends, garbage)
+    return Built(chosen, interface, *explained, hints, backends, garbage, lowered.faults)
 
 
 def release_garbage(source: Source, built: Built) -> None:

@@ -117,6 +117,8 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
     ``padding``, ``keep_exact``, ``isa``, ``disable``, ``backend`` and ``tuning``.
     """
 
+    _opwright_passed_over: tuple[str, ...] = ()
+
     def __init__(
         self,
         path_or_bytes: str | bytes | os.PathLike[str],
@@ -133,6 +135,8 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
             without_python_backends(make_options(**ours)),
         )
         self._opwright_open(providers, provider_options)
+        if self._opwright:
+            self._opwright.built.warn_of_faults()
 
     def _opwright_open(self, providers: Any, provider_options: Any) -> None:
         model, sess_options, kwargs, options = self._opwright_recipe
@@ -147,7 +151,7 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
         try:
             if not isinstance(model, str | bytes | os.PathLike):
                 raise _StandAside("it is neither a path nor bytes")
-            given = Given(sess_options, arguments)
+            given = Given(sess_options, arguments, self._opwright_passed_over)
             lowering = _Lowering(model, given, options)
             adopt_session(self, _session_of(lowering.built), model, given.copy(), lowering.metadata)
             self._opwright = lowering

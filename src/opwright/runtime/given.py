@@ -34,6 +34,8 @@ class Given:
     options: ort.SessionOptions | None
     arguments: Mapping[str, Any]
     """The others of ONNX Runtime's constructor."""
+    passed_over: tuple[str, ...] = ()
+    """Providers that may come before the CPU's."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.options, ort.SessionOptions | None):
@@ -49,7 +51,8 @@ class Given:
         """A reason, if the first that is available is not the CPU's."""
         listed = self.arguments.get("providers") or ()
         names = (entry[0] if isinstance(entry, tuple) else entry for entry in listed)
-        first = next((name for name in names if name in ort.get_available_providers()), CPU)
+        available = set(ort.get_available_providers()) - set(self.passed_over)
+        first = next((name for name in names if name in available), CPU)
         return None if first == CPU else f"{first} comes before the CPU's provider"
 
     def host_for(self, source: Source) -> Host:

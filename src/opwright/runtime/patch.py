@@ -63,6 +63,9 @@ def _become_ours(self: Any, *arguments: Any, **keywords: Any) -> None:
         return StockSession.__init__(self, *arguments, **keywords)  # type: ignore[no-any-return]
     if not isinstance(self, InferenceSession):
         self.__class__ = _with_ours(self.__class__)
+    # Libraries ask for the first available provider. In ONNX Runtime's plain build that is Azure's,
+    # which runs no node itself.
+    self._opwright_passed_over = ("AzureExecutionProvider",)
     InferenceSession.__init__(self, *arguments, **{**latest[0].options, **keywords})
 
 

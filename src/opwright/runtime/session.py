@@ -94,6 +94,7 @@ class Session:
         # A fork or a copy builds anew, whatever has become of the file and the registry.
         self._source, self._operators = read_source(model).private_copy(), store.snapshot()
         self._start()
+        self._built.warn_of_faults()
 
     def run(
         self,

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
-from opwright.bench.suites import chain, exported, load, minilm, neighbours, operators
+from opwright.bench.suites import chain, exported, load, minilm, neighbours, operators, search
 from opwright.bench.workload import Workload
 from opwright.output.tables import Table
 
-_SOURCES = (operators, chain, neighbours, minilm, exported, load)
+_SOURCES = (operators, chain, neighbours, search, minilm, exported, load)
 _NAMES_SHOWN = 14
 
 

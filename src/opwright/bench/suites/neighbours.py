@@ -25,7 +25,12 @@ from opwright.registry.backends import DOMAIN
 from opwright.runtime.session import Session
 
 _DIGITS_POINTS, _DIGITS_K = 1347, 5
-_SEARCHES = ((1000, 100_000, 128, 10), (1, 100_000, 128, 10))
+_SEARCHES = (
+    (1000, 100_000, 128, 10),
+    (1, 100_000, 128, 10),
+    (1, 100_000, 128, 10_000),
+    (1, 1_000_000, 128, 100_000),
+)
 
 Shape = tuple[int, int, int, int]
 """Queries, points, features and k."""

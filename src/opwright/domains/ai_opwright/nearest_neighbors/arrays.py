@@ -6,7 +6,7 @@ from opwright.dtypes import Array
 from opwright.registry.array_kernel import ArrayKernel
 from opwright.registry.tuning import Tuning
 
-_kernel = ArrayKernel("knn", "NearestNeighbors")
+_kernel = ArrayKernel("knn", "NearestNeighbors", mixed="MixedNearestNeighbors")
 
 
 def knn(
@@ -23,7 +23,8 @@ def knn(
     """The distances to each query's ``k`` nearest points, nearest first, and their indices.
 
     Exact, and the matrix of all distances never exists. Ties go to the lower index, and NaN sorts
-    last. The metrics are those of `cdist`.
+    last. The metrics are those of `cdist`, and inner_product, for which the largest come first.
+    To search the same points again and again, use an `Index`.
     """
     attributes = {**metric_attributes(metric, p), "k": whole_number("k", k)}
     distances, indices = _kernel(

@@ -24,9 +24,12 @@ def _shape_rule(context: ShapeContext) -> list[Shape]:
 def _decompose(
     g: Emitter, a: ir.Value, b: ir.Value, k: int, metric: str, p: float
 ) -> list[ir.Value]:
+    count = g.constant([k], "int64")
+    if metric == "inner_product":
+        return list(g.node("TopK", g.MatMul(a, g.Transpose(b)), count, outputs=2))
     order = {"p": p} if metric == "minkowski" else {}
     distances = g.CDist(a, b, domain="com.microsoft", metric=metric, **order)
-    return list(g.node("TopK", distances, g.constant([k], "int64"), outputs=2, largest=0))
+    return list(g.node("TopK", distances, count, outputs=2, largest=0))
 
 
 register_operator(

@@ -7,7 +7,7 @@ from opwright.registry.node_types import native_dtypes
 from opwright.registry.tuning import Tuning
 
 DTYPES = native_dtypes("CDist")
-_kernel = ArrayKernel("cdist", "CDist")
+_kernel = ArrayKernel("cdist", "CDist", mixed="MixedCDist")
 
 
 def metric_attributes(metric: str, p: float | None) -> dict[str, int | float | str]:
@@ -29,10 +29,12 @@ def cdist(
     isa: str | None = None,
     tuning: Tuning | None = None,
 ) -> Array:
-    """The distance from each row of ``a`` [M, N] to each row of ``b`` [K, N], as [M, K].
+    """Distances between rows, squared by default: the operator's sqeuclidean, unlike SciPy's cdist.
 
-    Accurate however far the points lie from the origin. The metrics are sqeuclidean, euclidean,
-    cityblock (or manhattan), cosine, and minkowski with ``p``, which defaults to 2.
+    From each row of ``a`` [M, N] to each row of ``b`` [K, N], as [M, K], and accurate however far
+    the points lie from the origin. The metrics are sqeuclidean, euclidean, cityblock (or
+    manhattan), chebyshev, cosine, minkowski with ``p``, which defaults to 2, and nan_sqeuclidean,
+    which skips NaN. float16 and bfloat16 rows are read as they are, and give float32.
     """
     result: Array = _kernel(
         {"a": a, "b": b}, metric_attributes(metric, p), out, threads, isa, tuning

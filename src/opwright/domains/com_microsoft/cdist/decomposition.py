@@ -34,13 +34,15 @@ def decompose(
 
     if metric in ("cityblock", "manhattan") or (metric == "minkowski" and p == 1):
         return over_features(g.Abs(difference))
+    if metric == "chebyshev" or (metric == "minkowski" and math.isinf(p)):
+        return over_features(g.Abs(difference), "ReduceMax")
     if metric == "minkowski":
-        if math.isinf(p):
-            return over_features(g.Abs(difference), "ReduceMax")
         sizes = g.Abs(difference)
         shares, largest = _scaled(g, sizes, sizes, 2)
         root = g.Pow(over_features(g.Pow(shares, p)), 1 / p)
         return g.Mul(root, g.with_axes("Squeeze", largest, [2]))
+    if metric == "nan_sqeuclidean":
+        difference = g.Where(g.IsNaN(difference), 0, difference)
     squares = over_features(g.Mul(difference, difference))
     if metric == "cosine":
         return g.Mul(squares, 0.5)

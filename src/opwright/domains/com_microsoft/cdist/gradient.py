@@ -15,6 +15,11 @@ from opwright.rewrite.backward import Backward
 def gradient(
     g: Backward, dy: ir.Value, a: ir.Value, b: ir.Value, metric: str, p: float
 ) -> list[ir.Value]:
+    if metric == "nan_sqeuclidean":
+        differences = g.Sub(g.Unsqueeze(a, [1]), g.Unsqueeze(b, [0]))
+        return _pulled(g, dy, g.Where(g.IsNaN(differences), 0, g.Mul(differences, 2)))
+    if metric == "chebyshev":
+        return _minkowski(g, dy, a, b, math.inf)
     if metric in ("cityblock", "manhattan") or (metric == "minkowski" and p != 2):
         return _minkowski(g, dy, a, b, p if metric == "minkowski" else 1)
     wide_a, wide_b, weights = (g.cast(value, "float64") for value in (a, b, dy))
@@ -40,6 +45,10 @@ def _minkowski(g: Backward, dy: ir.Value, a: ir.Value, b: ir.Value, p: float) ->
     elif p != 1:
         shares = g.Pow(g.Div(sizes, g.Unsqueeze(g.output, [2])), p - 1)
         slopes = g.Where(g.Equal(sizes, 0), 0, g.Mul(slopes, shares))
+    return _pulled(g, dy, slopes)
+
+
+def _pulled(g: Backward, dy: ir.Value, slopes: ir.Value) -> list[ir.Value]:
     pulls = g.Mul(slopes, g.Unsqueeze(dy, [2]))
     return [g.ReduceSum(pulls, [1], keepdims=0), g.Neg(g.ReduceSum(pulls, [0], keepdims=0))]
 

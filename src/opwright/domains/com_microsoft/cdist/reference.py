@@ -6,7 +6,16 @@ import numpy as np
 
 from opwright.dtypes import Array, epsilon
 
-METRICS = ("sqeuclidean", "euclidean", "cityblock", "manhattan", "cosine", "minkowski")
+METRICS = (
+    "sqeuclidean",
+    "euclidean",
+    "cityblock",
+    "manhattan",
+    "cosine",
+    "minkowski",
+    "chebyshev",
+    "nan_sqeuclidean",
+)
 _BLOCK_ELEMENTS = 1 << 18
 
 
@@ -18,6 +27,10 @@ def check_metric(metric: str) -> None:
 def _norm(differences: Array, metric: str, p: float) -> Any:
     if metric in ("cityblock", "manhattan"):
         return np.abs(differences).sum(axis=-1)
+    if metric == "nan_sqeuclidean":
+        return np.nansum(differences * differences, axis=-1)
+    if metric == "chebyshev":
+        return np.abs(differences).max(axis=-1)
     if metric == "minkowski":
         sizes = np.abs(differences)
         return (

@@ -1,5 +1,21 @@
 """The ways in which exporters spell pairwise distances."""
 
-from opwright.domains.com_microsoft.cdist.fusions import broadcast, expansions, scan, tails
+from opwright.domains.com_microsoft.cdist.fusions import (
+    broadcast,
+    cosine,
+    expansions,
+    missing_values,
+    scan,
+    svm,
+    tails,
+)
 
-FUSIONS = (broadcast.FUSION, scan.FUSION, *expansions.FUSIONS, *tails.FUSIONS)
+FUSIONS = (
+    broadcast.FUSION,
+    scan.FUSION,
+    *expansions.FUSIONS,
+    cosine.FUSION,
+    missing_values.FUSION,
+    svm.FUSION,
+    *tails.FUSIONS,
+)

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from opwright.domains.com_microsoft.cdist.arrays import DTYPES
+from opwright.dtypes import Array, epsilon
 from opwright.registry.values import dtype_name, shape_of, shape_text
-from opwright.rewrite.constants import last_dim
+from opwright.rewrite.constants import constant, last_dim
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Refusal
 
@@ -16,6 +18,27 @@ _HALVES = ("float16", "bfloat16")
 def require_matrix(points: ir.Value) -> None:
     if len(shape_of(points) or ()) != 2:
         raise Refusal(f"CDist takes matrices, but {points.name!r} has shape {shape_text(points)}")
+
+
+def stored(value: ir.Value) -> Array:
+    array = constant(value)
+    if array is None:
+        raise Refusal(f"{value.name!r} cannot be checked: it is computed, or a feed can set it")
+    return array
+
+
+def stored_matrix(value: ir.Value) -> Array:
+    require_matrix(value)
+    return stored(value)
+
+
+def require_stored(value: ir.Value, exact: Array, terms: int, meaning: str) -> None:
+    """That a constant is ``exact``, a sum of that many terms, to its type's precision."""
+    found, unit = stored(value), epsilon(dtype_name(value))
+    slack = 2 * unit + terms * min(unit, epsilon("float32")) / 2
+    fits = found.shape in (exact.shape, (1, *exact.shape))
+    if not (fits and np.allclose(found.astype("float64"), exact, rtol=slack, atol=0)):
+        raise Refusal(f"{value.name!r} does not hold {meaning}")
 
 
 def emit_cdist(

@@ -7,7 +7,12 @@ import numpy as np
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import Var
 
-from opwright.domains.com_microsoft.cdist.fusions.emit import emit_cdist, require_matrix
+from opwright.domains.com_microsoft.cdist.fusions.emit import (
+    emit_cdist,
+    require_matrix,
+    stored,
+    stored_matrix,
+)
 from opwright.domains.com_microsoft.cdist.fusions.sums import (
     check_feature_sum,
     check_widening,
@@ -44,18 +49,6 @@ def _check_norms(match: Match, name: str) -> None:
         require_scalar(power, 2, 2, "a square")
     if match.get(f"{name}_wide") is not None:
         check_widening(match.producer(f"{name}_wide"))
-
-
-def _stored(value: ir.Value) -> Array:
-    array = constant(value)
-    if array is None:
-        raise Refusal(f"{value.name!r} cannot be checked: it is computed, or a feed can set it")
-    return array
-
-
-def _stored_matrix(value: ir.Value) -> Array:
-    require_matrix(value)
-    return _stored(value)
 
 
 def _checked_centres(g: Emitter, centres: Array, norms: Array, like: ir.Value) -> ir.Value:
@@ -98,10 +91,10 @@ def _from_kmeans(g: Emitter, match: Match) -> ir.Value:
         raise Refusal("the Gemm transposes the queries")
     if (zero := match.get("zero")) is not None:
         require_scalar(zero, 0, 2, "the expansion of a squared distance")
-    weights = _stored_matrix(match["weights"]).astype("float64")
+    weights = stored_matrix(match["weights"]).astype("float64")
     centres = weights if product.attributes.get_int("transB", 0) else weights.T
     centres = centres * (product.attributes.get_float("alpha", 1.0) / -2)
-    norms = _stored(match["stored_norms"])
+    norms = stored(match["stored_norms"])
     if norms.shape not in ((len(centres),), (1, len(centres))):
         shape = shape_text(match["stored_norms"])
         raise Refusal(f"the stored norms have shape {shape}, which is not one for each centre")
@@ -109,16 +102,16 @@ def _from_kmeans(g: Emitter, match: Match) -> ir.Value:
     return emit_cdist(g, match["x"], points, match.outputs[0], _SQUARED, broadcasts=False)
 
 
-def _torch(spelling: str, stored: str, op: Any) -> Any:
+def _torch(spelling: str, folded: str, op: Any) -> Any:
     """One product of [-2a, |a|², 1] and [b, 1, |b|²]. Exporters fold a side that is constant."""
-    if stored == "left":
+    if folded == "left":
         left = Var("a_stored")
     else:
-        scaled = Var("scaled") if stored == "scaled left" else op.Mul(Var("a"), Var("scale"))
+        scaled = Var("scaled") if folded == "scaled left" else op.Mul(Var("a"), Var("scale"))
         left = op.Concat(scaled, _norms(op, spelling, "a"), Var("a_ones"))
-    if stored == "transposed right":
+    if folded == "transposed right":
         return op.MatMul(left, Var("b_stored"))
-    if stored == "right":
+    if folded == "right":
         right = Var("b_stored")
     else:
         right = op.Concat(Var("b"), Var("b_ones"), _norms(op, spelling, "b"))
@@ -159,13 +152,13 @@ def _check_scale(match: Match) -> None:
     if (scale := match.get("scale")) is not None:
         require_scalar(scale, -2, 2, "the expansion of a squared distance")
     scaled = match.get("scaled")
-    if scaled is not None and not np.array_equal(_stored(scaled), -2 * _stored(match["a"])):
+    if scaled is not None and not np.array_equal(stored(scaled), -2 * stored(match["a"])):
         raise Refusal(f"{scaled.name!r} is not -2 times the points whose norms stand beside it")
 
 
 def _stored_side(g: Emitter, match: Match, name: str) -> ir.Value:
     value = match[f"{name}_stored"]
-    rows = _stored_matrix(value).astype("float64")
+    rows = stored_matrix(value).astype("float64")
     if not match.has("Transpose"):
         rows = rows.T
     ones, norms, scale = (-1, -2, -2) if name == "a" else (-2, -1, 1)
@@ -198,8 +191,8 @@ FUSIONS = (
     Fusion(
         "matmul_distance",
         [
-            partial(_torch, spelling, stored)
-            for stored in ("neither", "scaled left", "left", "right", "transposed right")
+            partial(_torch, spelling, folded)
+            for folded in ("neither", "scaled left", "left", "right", "transposed right")
             for spelling in _NORM_SPELLINGS
         ],
         _from_torch,

@@ -1,0 +1,49 @@
+// The packed path's sums without its panels: B is transposed in registers as it streams by.
+#pragma once
+
+#include "kernels/distance/terms.h"
+
+namespace ow::OW_ISA::distance {
+
+// The distances from one row to a vector's worth of rows of b.
+template <Term kTerm, class T>
+OW_INLINE Vec<T> in_feature_order(Terms<kTerm, T> terms, const T* one, Rows<T> b, int64_t first,
+                                  int64_t features, int64_t ahead, Vec<T> sum) {
+  using V = Vec<T>;
+  const T* rows[V::lanes];
+  locate_rows(b, first, rows);
+  const auto add = [&](int64_t n, int count) __attribute__((always_inline)) {
+    V square[V::lanes];
+    OW_UNROLL
+    for (int i = 0; i < V::lanes; ++i)
+      square[i] = count == V::lanes ? V::load(rows[i] + n) : V::load_partial(rows[i] + n, count);
+    prefetch_run<sizeof square>(rows[0], ahead + n * sizeof(V));
+    transpose(square);
+    OW_UNROLL
+    for (int i = 0; i < V::lanes; ++i) {
+      if (i < count) sum = terms.add(sum, V::broadcast(one[n + i]), square[i]);
+    }
+  };
+  int64_t n = 0;
+  for (; n + V::lanes <= features; n += V::lanes) add(n, V::lanes);
+  if (n < features) add(n, features % V::lanes);
+  return sum;
+}
+
+template <Term kTerm, class T>
+void ordered(const DistanceBlock<T>& block) {
+  using V = Vec<T>;
+  const int64_t ahead = prefetch_distance(block.b, block.features, V::lanes);
+  for (int64_t first = 0; first < block.b.count; first += V::lanes) {
+    const int count = at_most(block.b.count - first, V::lanes);
+    for (int64_t row = 0; row < block.a.count; ++row) {
+      T* out = block.out + row * block.out_stride + first;
+      const V sum = in_feature_order<kTerm, T>(
+          {block.twice_p}, block.a.data + row * block.a.stride, block.b, first, block.features,
+          ahead, block.resume ? V::load_partial(out, count) : V::zero());
+      finished(sum, block.finish).store_partial(out, count);
+    }
+  }
+}
+
+}  // namespace ow::OW_ISA::distance
