@@ -12,3 +12,14 @@ target_link_libraries(_core PRIVATE opwright)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
 
 install(TARGETS _core opwright LIBRARY DESTINATION opwright RUNTIME DESTINATION opwright ARCHIVE EXCLUDE_FROM_ALL)
+
+# For compile_kernel: the headers, and a line for each ISA with its name and its flags.
+set(isa_flags "")
+foreach(isa scalar ${OPWRIGHT_ISAS})
+  string(JOIN " " line ${isa} ${flags_${isa}} ${common_flags})
+  string(APPEND isa_flags "${line}\n")
+endforeach()
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/flags.txt "${isa_flags}")
+install(DIRECTORY ../simd ../compiled DESTINATION opwright/include)
+install(FILES ../runtime/dtype.h DESTINATION opwright/include/runtime)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/flags.txt DESTINATION opwright/include)

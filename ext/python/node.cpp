@@ -8,6 +8,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "nodes/compiled/entries.h"
 #include "ort/prepared.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
@@ -143,6 +144,18 @@ void bind_node(nb::module_& module) {
            "outputs"_a.none() = nb::none(),
            nb::sig("def run(self, inputs: tuple[object, ...], out: object = None, threads: int = "
                    "0, outputs: int | None = None) -> typing.Any"));
+
+  module.def(
+      "add_compiled_kernel",
+      [](uintptr_t address, const std::string& family, const std::string& dtype,
+         const std::string& isa, int outputs) {
+        return compiled::add_entry({reinterpret_cast<compiled::Entry>(address),
+                                    family,
+                                    {dtype_named(dtype), {resolve_target(isa).isa}},
+                                    outputs});
+      },
+      "address"_a, "family"_a, "dtype"_a, "isa"_a, "outputs"_a,
+      "The number by which a CompiledKernel node names the function at that address.");
 
   nb::class_<ort::PreparedHandle>(module, "PreparedHandle", "Lets ONNX Runtime find a Node by id.")
       .def(

@@ -52,7 +52,6 @@ std::string NodeType::hosted_name(const Signature& signature) const {
 }
 
 NodeRegistration::NodeRegistration(NodeType type) {
-  if (!type.family.empty()) UsageCounter::of(type.family);
   if (!type.narrow_inputs.empty()) {
     for (int ends = 1; ends < 4; ++ends) registered().push_back(twin(type, ends & 1, ends & 2));
   }
@@ -86,9 +85,10 @@ auto CheckedNode::labelled(const Action& action) const {
 CheckedNode::CheckedNode(const NodeType& type, const Attributes& attributes, std::string label)
     : type_(type),
       label_(label.empty() ? type.name : std::move(label)),
-      usage_(type.family.empty() ? nullptr : &UsageCounter::of(type.family)),
       absorbed_(type.inputs.size()) {
   node_ = labelled([&] { return type.create(attributes.completed(type.attributes)); });
+  family_ = node_->family().empty() ? type.family : node_->family();
+  usage_ = family_.empty() ? nullptr : &UsageCounter::of(family_);
   for (const Signature& signature : type.signatures) {
     if (node_->accepts(signature)) accepted_.push_back(&signature);
   }
@@ -135,7 +135,7 @@ const Signature& CheckedNode::signature(Inputs inputs) const {
 
 std::string CheckedNode::kernel_name(Inputs inputs) const {
   signature(inputs);
-  return usage_name(type_.family, node_->kernel(inputs));
+  return usage_name(family_, node_->kernel(inputs));
 }
 
 void CheckedNode::run(Inputs inputs, Outputs outputs, const Parallel& parallel) const {

@@ -42,6 +42,9 @@ class Node {
   // the node has kept its own copy, packed as it likes. They are absent from now on.
   virtual std::vector<size_t> absorb(Inputs /*constants*/) { return {}; }
 
+  // Of its kernels' usage names, where that is not its type's.
+  virtual std::string family() const { return {}; }
+
   // What would run on inputs of these types. Their shapes and data may be missing.
   virtual KernelId kernel(Inputs inputs) const = 0;
 
@@ -131,6 +134,7 @@ class CheckedNode {
 
   const NodeType& type_;
   std::string label_;
+  std::string family_;
   UsageCounter* usage_;
   std::unique_ptr<Node> node_;
   std::vector<const Signature*> accepted_;

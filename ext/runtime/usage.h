@@ -22,7 +22,7 @@ std::string usage_name(const std::string& family, KernelId kernel);
 
 class UsageCounter {
  public:
-  // Makes it on first use, which must be while the library loads.
+  // Makes it on first use.
   static UsageCounter& of(const std::string& family);
 
   void add(KernelId kernel) {

@@ -16,6 +16,7 @@ from opwright.machine import cpu_info, kernel_usage, library_path
 from opwright.registry.store import load_on_first_use as _load_on_first_use
 
 if TYPE_CHECKING:
+    from opwright.extending.compiled_kernel import compile_kernel
     from opwright.extending.register import register_backend, register_operator
     from opwright.graph.builder import GraphBuilder
     from opwright.graph.expand import expand
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from opwright.graph.optimize import optimize
     from opwright.graph.shape_report import infer_shapes, shape_table
     from opwright.measure.comparison import compare
+    from opwright.measure.tracing import trace
+    from opwright.measure.tradeoffs import tradeoffs
     from opwright.registry.inventory import operators
     from opwright.registry.lookup import schema
     from opwright.registry.selection import kernels
@@ -44,6 +47,7 @@ __all__ = [
     "bias_gelu",
     "cdist",
     "compare",
+    "compile_kernel",
     "cpu_info",
     "expand",
     "fuse",
@@ -65,6 +69,8 @@ __all__ = [
     "rms_norm",
     "schema",
     "shape_table",
+    "trace",
+    "tradeoffs",
     "tuning_parameters",
 ]
 
@@ -75,6 +81,9 @@ _LAZY = {
     "patch_onnxruntime": "runtime.patch",
     "Session": "runtime.session",
     "compare": "measure.comparison",
+    "compile_kernel": "extending.compiled_kernel",
+    "trace": "measure.tracing",
+    "tradeoffs": "measure.tradeoffs",
     "expand": "graph.expand",
     "fuse": "graph.fuse",
     "gradient": "graph.gradient",
@@ -102,6 +111,11 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'opwright' has no attribute {name!r}")
         globals()[name] = value = getattr(import_module(f"opwright.{_LAZY[name]}"), name)
         return value
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """``%load_ext opwright`` adds the cell magic ``%%kernel``."""
+    import_module("opwright.extending.magic").register(shell)
 
 
 def __dir__() -> list[str]:

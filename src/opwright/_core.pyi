@@ -166,6 +166,11 @@ class Node:
 
     def run(self, inputs: tuple[object, ...], out: object = None, threads: int = 0, outputs: int | None = None) -> Any: ...
 
+def add_compiled_kernel(address: int, family: str, dtype: str, isa: str, outputs: int) -> int:
+    """
+    The number by which a CompiledKernel node names the function at that address.
+    """
+
 class PreparedHandle:
     """Lets ONNX Runtime find a Node by id."""
 

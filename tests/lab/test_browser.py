@@ -1,4 +1,4 @@
-"""An explorer in JupyterLab, in a real browser, all on the loopback interface."""
+"""The explorers in JupyterLab, in a real browser, all on the loopback interface."""
 
 import json
 import os
@@ -10,13 +10,16 @@ import time
 
 import nbformat
 import pytest
+from support import transformers
+
+from opwright import lab
 
 playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
 CHROMIUM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")
 
 PATIENCE = 120  # seconds, for a loaded machine
-CELL = "from opwright import lab\nlab.accuracy_explorer('cdist')"
+MODEL = str(transformers.path_of("bert_sdpa_legacy_op17"))
 
 
 @pytest.fixture
@@ -61,7 +64,7 @@ def page():
     ]
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM, args=local_only)
-        page = browser.new_page(viewport={"width": 1400, "height": 1000})
+        page = browser.new_page(viewport={"width": 1400, "height": 9000})
         page.set_default_timeout(1000 * PATIENCE)
         yield page
         browser.close()
@@ -73,30 +76,58 @@ def run_all_cells(page):
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => {})")
 
 
-def pixels(picture):
-    return picture.evaluate("""async image => {
-        await image.decode();
-        const canvas = document.createElement('canvas');
-        [canvas.width, canvas.height] = [image.naturalWidth, image.naturalHeight];
-        canvas.getContext('2d').drawImage(image, 0, 0);
-        return canvas.toDataURL();
-    }""")
-
-
-def test_dragging_a_slider_changes_the_plot(jupyterlab, page, tmp_path):
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL)])
-    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-    nbformat.write(notebook, tmp_path / "explorer.ipynb")
-    page.goto(jupyterlab("explorer.ipynb"))
-    run_all_cells(page)
-
-    picture, sentence = page.locator("img.widget-image"), page.get_by_text("Largest error at this")
-    before, said = pixels(picture), sentence.inner_text()
-    track = page.locator(".noUi-base")
+def drag_the_slider(page, area):
+    track = area.locator(".noUi-base")
     end = {"x": track.bounding_box()["width"] - 2, "y": 1}
-    page.locator(".noUi-handle").drag_to(track, target_position=end)
+    area.locator(".noUi-handle").drag_to(track, target_position=end)
 
-    page.get_by_text(said).wait_for(state="detached")
-    assert page.locator(".widget-readout").inner_text() == "6.0"
-    assert float(sentence.inner_text().split()[-1].rstrip(".")) > 1  # ONNX Runtime's error
-    assert pixels(picture) != before
+
+def choosing(label, **option):
+    return lambda page, area: area.get_by_label(label, exact=True).select_option(**option)
+
+
+def typing(label, text):
+    def act(page, area):
+        area.get_by_label(label, exact=True).fill(text)
+        page.keyboard.press("Enter")
+
+    return act
+
+
+# For each explorer: its cell, what a user does, and some text that then appears.
+DRIVES = [
+    ("lab.accuracy_explorer('cdist')", drag_the_slider, "6.0"),
+    ("lab.latency_explorer()", choosing("operator", label="BiasGelu"), "bias_gelu.f32"),
+    ("lab.schema_explorer()", choosing("operator", label="BiasGelu"), "Gelu"),
+    ("lab.route_explorer()", choosing("ISA", label="scalar"), "rules out"),
+    ("lab.profile_explorer()", typing("model", MODEL), "Advice:"),
+    (f"lab.trace_explorer({MODEL!r})", choosing("value", index=3), "worst of"),
+    (f"lab.tradeoff_explorer({MODEL!r})", typing("budget", "0.5"), "Within a budget of 0.5"),
+    ("lab.explore(lambda n: f'{n * n} cells', n=[2, 7])", choosing("n", label="7"), "49 cells"),
+]
+
+
+def test_every_explorer_answers_its_controls(jupyterlab, page, tmp_path):
+    assert all(
+        any(name in cell for cell, *_ in DRIVES) for name in lab.__all__ if "explore" in name
+    )
+    sources = ["from opwright import lab", *(cell for cell, *_ in DRIVES)]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(notebook, tmp_path / "explorers.ipynb")
+    page.goto(jupyterlab("explorers.ipynb"))
+    run_all_cells(page)
+    page.get_by_text("4 cells").wait_for()
+
+    for index, (cell, act, text) in enumerate(DRIVES, 1):
+        area = page.locator(".jp-Cell-outputArea").nth(index)
+        results = area.locator(".widget-vbox .widget-vbox")
+        before = results.element_handle(), results.inner_html()
+        act(page, area)
+        page.wait_for_function(
+            "([part, was]) => part.innerHTML != was && part.childElementCount", arg=before
+        )
+        playwright.expect(area).to_contain_text(text, timeout=1000 * PATIENCE)
+        assert not area.get_by_role("alert").count(), cell
+        for picture in area.locator("img.widget-image").all():
+            assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 300

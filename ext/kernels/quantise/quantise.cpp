@@ -60,7 +60,9 @@ uint32_t quantise(const float* x, int64_t count, float scale, int32_t zero, uint
   for (; at + kStep <= count; at += kStep) step(x + at, codes + at);
   if (at < count) {
     float rest[kStep];
-    for (int i = 0; i < kStep; ++i) rest[i] = at + i < count ? x[at + i] : __builtin_nanf("");
+    for (float& value : rest) value = __builtin_nanf("");
+    // As a loop this becomes a masked load, which can fault at a page's end: see load_partial.
+    __builtin_memcpy(rest, x + at, (count - at) * sizeof(float));
     step(rest, codes + at);
   }
   return sum_lanes(sum);

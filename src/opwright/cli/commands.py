@@ -12,13 +12,13 @@ from typing import Any
 
 import opwright
 from opwright.bench import load_report, run, workloads
-from opwright.cli.inputs import input_files, read_inputs
 from opwright.cli.model_files import check_destination, files_of, save_model
 from opwright.cli.parser import UsageError
 from opwright.graph.optimize import lower_for_saving
 from opwright.measure import comparison
 from opwright.measure.demo import demo as demo_comparisons
 from opwright.measure.environment import describe_environment
+from opwright.measure.input_files import input_files, read_inputs
 from opwright.output.files import PathLike, check_writable
 from opwright.output.tables import cell_text
 
@@ -51,16 +51,59 @@ def info(options: Namespace) -> None:
     print(f"\n{opwright.kernels()}")
 
 
-def compare(options: Namespace) -> None:
+def _feeds(
+    options: Namespace, report: str | None = None
+) -> tuple[dict[str, Any] | None, list[str]]:
+    """With what to say of them. No file that is read may be written."""
     read = [
         *files_of(options.model),
         *([] if options.inputs is None else input_files(options.inputs)),
     ]
-    _check_outputs(options.plot, options.json, keep=read)
+    _check_outputs(options.plot, report, keep=read)
     notes: list[str] = []
+    return None if options.inputs is None else read_inputs(
+        options.inputs, options.model, notes
+    ), notes
+
+
+def _show(result: Any, notes: list[str], plot: str | None) -> None:
+    if plot:
+        _save_plot(result.plot(), plot)
+    print(*map(cell_text, notes), result, sep="\n")
+
+
+def trace(options: Namespace) -> None:
+    feeds, notes = _feeds(options)
+    shared = {"dims": dict(options.dim), "threads": options.threads, **_routing(options)}
+    result = opwright.trace(options.model, feeds, runtime=options.runtime, **shared)
+    if options.all:
+        print(result[:], end="\n\n")
+    _show(result, notes, options.plot)
+
+
+def tradeoffs(options: Namespace) -> None:
+    feeds, notes = _feeds(options)
+    result = opwright.tradeoffs(
+        options.model,
+        feeds,
+        options.threads,
+        error=options.error,
+        budget=options.budget,
+        dims=dict(options.dim),
+        memory=not options.no_memory,
+        repeat=options.repeat,
+        **{name: value for name, value in _routing(options).items() if value},
+    )
+    _show(result, notes, options.plot)
+    if options.budget is not None and result.best is None:
+        raise ValueError("no options meet the budget")
+
+
+def compare(options: Namespace) -> None:
+    feeds, notes = _feeds(options, options.json)
     result = comparison.compare(
         options.model,
-        None if options.inputs is None else read_inputs(options.inputs, options.model, notes),
+        feeds,
         dims=dict(options.dim),
         threads=options.threads,
         repeat=options.repeat,
@@ -80,7 +123,10 @@ def explain(options: Namespace) -> None:
     session = opwright.Session(options.model, **_routing(options))
     with warnings.catch_warnings(action="ignore"):  # the table's notes have them
         routes = session.explain()
-    print(routes, comparison.count_routes(routes), sep="\n\n")
+    if options.summary:
+        print(routes.summary())
+    else:
+        print(routes, comparison.count_routes(routes), sep="\n\n")
 
 
 def optimize(options: Namespace) -> None:
@@ -132,7 +178,7 @@ def prepare_script(options: Namespace) -> Callable[[], object]:
 
 def _routing(options: Namespace) -> dict[str, Any]:
     names = "isa", "precision", "disable", "padding", "backend", "keep_exact"
-    return {name: getattr(options, name) for name in names}
+    return {name: getattr(options, name) for name in names if name in options}
 
 
 def _check_outputs(

@@ -59,10 +59,15 @@ def _add_model(command: argparse.ArgumentParser) -> None:
 
 def _add_session_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    _add_isa(command)
     add("--precision", default="exact", help="or fp16, bf16 or int8, which trade accuracy")
-    add("--keep-exact", **_repeatable("NODE", "a node that --precision must leave alone"))
     add("--padding", default="keep", help="skip leaves padded tokens out, and zeroes their outputs")
+    _add_routing(command)
+
+
+def _add_routing(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    _add_isa(command)
+    add("--keep-exact", **_repeatable("NODE", "a node whose precision is never lowered"))
     add("--backend", metavar="NAME", help="a backend to try first")
     add("--disable", **_repeatable("NAME", "a backend, kernel or fusion to leave out"))
 
@@ -74,9 +79,8 @@ def _add_sampling(command: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="for the made-up inputs (default: 0)")
 
 
-def _add_compare(command: argparse.ArgumentParser) -> None:
+def _add_inputs(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    _add_model(command)
     add(
         "--inputs",
         metavar="FILE",
@@ -84,9 +88,33 @@ def _add_compare(command: argparse.ArgumentParser) -> None:
     )
     add("--dim", type=_dimension, **_repeatable("NAME=N", "a dimension of the made-up inputs"))
     _add_threads(command, None)
-    _add_sampling(command)
-    add("--json", metavar="FILE", help="save the result, with every sample")
     _add_plot(command)
+
+
+def _add_compare(command: argparse.ArgumentParser) -> None:
+    _add_model(command)
+    _add_inputs(command)
+    _add_sampling(command)
+    command.add_argument("--json", metavar="FILE", help="save the result, with every sample")
+
+
+def _add_trace(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    _add_model(command)
+    _add_inputs(command)
+    add("--runtime", default="opwright", help="or onnxruntime, to trace it without opwright")
+    add("--all", action="store_true", help="list every value, not only the worst")
+
+
+def _add_tradeoffs(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("model", metavar="MODEL.onnx")
+    _add_routing(command)
+    _add_inputs(command)
+    add("--error", metavar="MEASURE", help="cosine, labels or relative (default: by the output)")
+    add("--budget", type=float, metavar="X", help="find the fastest options within this error")
+    add("--repeat", type=int, metavar="N", help="samples (default: more for quicker work)")
+    add("--no-memory", action="store_true", help="skip measuring memory, which is slow")
 
 
 def _add_bench(command: argparse.ArgumentParser) -> None:
@@ -128,7 +156,11 @@ def make_parser() -> argparse.ArgumentParser:
     _add_plot(demo)
     command("info", "show this machine, this build and the kernels")
     _add_compare(command("compare", "time a model here and in ONNX Runtime, and compare answers"))
-    _add_model(command("explain", "show what runs each node of a model, and why"))
+    _add_tradeoffs(command("tradeoffs", "show the speed, memory and error of each precision"))
+    _add_trace(command("trace", "find the nodes that add the most error"))
+    explain = command("explain", "show what runs each node of a model, and why")
+    _add_model(explain)
+    explain.add_argument("--summary", action="store_true", help="group like nodes, on one screen")
     optimize = command("optimize", "rewrite a model for ONNX Runtime with opwright's library")
     _add_model(optimize)
     optimize.add_argument("destination", nargs="?", metavar="OUT.onnx", help="the same as -o")

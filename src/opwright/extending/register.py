@@ -23,7 +23,7 @@ from opwright.registry.shape_rule import ShapeContext, ShapeRule
 from opwright.rewrite.fusion import Fusion
 
 
-class _Registration(AbstractContextManager["_Registration"]):
+class Registration(AbstractContextManager["Registration"]):
     @abstractmethod
     def remove(self) -> None:
         """Undo the registration, as the end of a ``with`` block does."""
@@ -33,7 +33,7 @@ class _Registration(AbstractContextManager["_Registration"]):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class OperatorRegistration(_Registration):
+class OperatorRegistration(Registration):
     """Displays as the operator's schema."""
 
     domain: str
@@ -188,7 +188,7 @@ def _own_schema(
 
 
 @dataclasses.dataclass(frozen=True)
-class BackendRegistration(_Registration):
+class BackendRegistration(Registration):
     name: str
     domain: str
     op_type: str

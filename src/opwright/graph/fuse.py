@@ -23,6 +23,8 @@ from opwright.registry.backends import OnnxRuntimeBackend
 from opwright.registry.selection import make_options
 from opwright.registry.values import dtype_name, node_label, reads
 from opwright.rewrite.fusion import Fusion, Match, Refusal, Unrelated
+from opwright.rewrite.near_misses import near_miss
+from opwright.rewrite.patterns import Patterns
 from opwright.rewrite.private import readers
 
 Veto: TypeAlias = Callable[[Match, Sequence[ir.Node]], None]
@@ -129,8 +131,10 @@ def apply_fusions(
     model: ir.Model, fusions: Iterable[Fusion], veto: Veto | None, report: Report | None = None
 ) -> list[FusionRow]:
     """One pass in graph order. New nodes are visited too, so fusions build on one another."""
+    fusions = list(fusions)
     by_last_operator = _by_last_operator(fusions)
     report = report or Report()
+    _report_near_misses(model, filter(store.is_users, fusions), report)
     positions: dict[ir.Node, int] = {}
     waiting: defaultdict[ir.Node, dict[ir.Node, None]] = defaultdict(dict)
     for position, node in enumerate(model.graph.all_nodes()):
@@ -151,12 +155,24 @@ def apply_fusions(
                 continue
             except Refusal as refusal:
                 report.refused(fusion.name, match.nodes, str(refusal))
-                for shown in (n for n in match.nodes if n.op_type in fusion.explained):
+                own = match.nodes[:1] if store.is_users(fusion) else []
+                for shown in (*own, *(n for n in match.nodes if n.op_type in fusion.explained)):
                     note_near_miss(shown, fusion.name, str(refusal))
             else:
                 report.fused(fusion.name, match.nodes, new_nodes)
                 break
     return report.rows()
+
+
+def _report_near_misses(model: ir.Model, fusions: Iterable[Fusion], report: Report) -> None:
+    """Before any rewrite, which could hide them. Those that then fuse after all are dropped."""
+    for fusion in fusions:
+        if not isinstance(finder := fusion.finder, Patterns):
+            continue
+        for node in model.graph.all_nodes():
+            if (miss := near_miss(finder.variants, node)) and not any(finder.ending_at(node)):
+                report.refused(fusion.name, *miss)
+                note_near_miss(node, fusion.name, miss[1])
 
 
 def _by_last_operator(fusions: Iterable[Fusion]) -> defaultdict[str, list[Fusion]]:

@@ -6,6 +6,7 @@ from functools import reduce
 from itertools import takewhile
 
 import onnx
+import onnx.version_converter
 import onnx_ir as ir
 
 from opwright.dtypes import HALF_TYPES
@@ -19,6 +20,7 @@ from opwright.registry.values import dtype_name, reads, shape_of, shape_text
 from opwright.rewrite.backward import Backward
 
 _OLDEST_OPSET = 13  # Softmax meant something else before, and axes could not be computed
+_SCATTERS_ADD = 16  # the opset from which they can, as a Gather's gradient must
 _FLOATS = ("float32", "float64", *HALF_TYPES)
 
 
@@ -35,23 +37,17 @@ def gradient(
     ``of``. It returns ``grad_<name>`` for each name in ``wrt``, in that order.
 
     Args:
-        model: A ModelProto, a path or bytes, of opset 13 or later.
+        model: A ModelProto, a path or bytes. An opset too old for the rules is raised to 16.
         wrt: Names of inputs, initializers or values inside the graph.
         of: The name of a value; by default the model's only output.
         keep_outputs: Also return the model's own outputs, after the gradients.
     """
-    loaded = load(model)
-    graph = loaded.graph
-    opset = loaded.opset_imports.setdefault("", edit.new_emitter(loaded).opset)
-    if opset < _OLDEST_OPSET:
-        raise ValueError(
-            f"gradients need opset {_OLDEST_OPSET} or later, but the model has {opset}; "
-            "export it again, or use onnx.version_converter.convert_version"
-        )
-    shapes.infer(loaded, shapes.Trust(hints="ranks", outputs=False))
+    wrt = [wrt] if isinstance(wrt, str) else list(wrt)
+    loaded = _in_a_recent_opset(load(model), wrt)
+    graph, opset = loaded.graph, loaded.opset_imports[""]
     values = edit.values_by_name(graph)
     target = _float_value(values, "of", _only_output(graph) if of is None else of)
-    sources = [_float_value(values, "wrt", n) for n in ([wrt] if isinstance(wrt, str) else wrt)]
+    sources = [_float_value(values, "wrt", n) for n in wrt]
     if not sources:
         raise ValueError("wrt is empty; name the values to differentiate with respect to")
     kept = list(graph.outputs) if keep_outputs else []
@@ -72,6 +68,33 @@ def gradient(
         operator = store.find_operator(node.domain, node.op_type)
         loaded.opset_imports.setdefault(node.domain, operator.since if operator else 1)
     return to_proto(loaded)
+
+
+def _in_a_recent_opset(model: ir.Model, wrt: Sequence[str]) -> ir.Model:
+    """With its shapes inferred."""
+    trust = shapes.Trust(hints="ranks", outputs=False)
+    opset = model.opset_imports.setdefault("", edit.new_emitter(model).opset)
+    shapes.infer(model, trust)
+    sources = (value for name, value in edit.values_by_name(model.graph).items() if name in wrt)
+    dependents = _dependents(model.graph, sources)
+    gathers = (
+        n for n in model.graph if n.op_type.startswith("Gather") and n.outputs[0] in dependents
+    )
+    if opset >= _SCATTERS_ADD or (opset >= _OLDEST_OPSET and not any(gathers)):
+        return model
+    try:
+        raised = load(onnx.version_converter.convert_version(to_proto(model), _SCATTERS_ADD))
+    except (
+        RuntimeError,
+        onnx.version_converter.ConvertError,
+        onnx.shape_inference.InferenceError,
+    ) as error:
+        raise ValueError(
+            f"these gradients need opset {_SCATTERS_ADD}, and onnx cannot raise this model from "
+            f"{opset}; export it again ({' '.join(str(error).split())})"
+        ) from None
+    shapes.infer(raised, trust)
+    return raised
 
 
 def _only_output(graph: ir.Graph) -> str:

@@ -29,6 +29,7 @@ from opwright.registry.backends import (
     NativeBackend,
     PythonBackend,
 )
+from opwright.registry.compiled import CompiledBackend
 from opwright.registry.options import NARROW_VALUES, Options
 from opwright.registry.values import dtype_name, node_label
 from opwright.rewrite.constants import constant_tensor
@@ -204,7 +205,7 @@ def _only_onto_kernels(model: ir.Model, options: Options) -> Veto:
                 if not choice.is_ours:
                     raise Refusal(choice.reason)
         for node in match.nodes:
-            if isinstance(choose(model, node, options).backend, PythonBackend):
+            if isinstance(choose(model, node, options).backend, PythonBackend | CompiledBackend):
                 raise Refusal(f"{node_label(node)} has a backend of the user's")
 
     return veto
@@ -226,6 +227,7 @@ def _lower_native(
     model.opset_imports[DOMAIN] = 1
     parts = edit.origins(node)
     op_type = next((part for part in parts if part in _adapted_to(node.op_type)), node.op_type)
+    node.op_type = backend.op_type
     fused = f"fuses {', '.join(parts)}" if parts != [op_type] else None
     reason = "; ".join(filter(None, (fused, choice.reason, remark)))
     return Route(edit.users_name(node), op_type, "native", kernel, reason)

@@ -13,6 +13,7 @@ from opwright.graph.source import ModelLike
 from opwright.graph.triage import why_too_new
 from opwright.registry import store
 from opwright.registry.backends import PythonBackend
+from opwright.registry.compiled import CompiledBackend
 from opwright.registry.options import Options
 from opwright.registry.selection import make_options
 
@@ -46,6 +47,8 @@ def optimize(
 
 def lower_for_saving(model: ModelLike, **chosen: Any) -> Lowered:
     options = without_python_backends(make_options(**chosen))
+    # Nor does a compiled kernel travel in a file.
+    options = dataclasses.replace(options, disable=options.disable | {CompiledBackend.name})
     loaded = load(model)
     if reason := why_too_new(loaded.opset_imports.items()):
         raise ValueError(reason)

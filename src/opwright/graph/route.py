@@ -16,6 +16,7 @@ from opwright.registry.backends import (
     NativeBackend,
     PythonBackend,
 )
+from opwright.registry.compiled import CompiledBackend
 from opwright.registry.operator import Operator
 from opwright.registry.options import Options
 from opwright.registry.selection import registered_backends
@@ -132,6 +133,8 @@ def _fold_on_kernel(node: ir.Node, choice: Choice, options: Options) -> bool:
     if not all(map(constant_tensor, filter(None, node.inputs))) or not is_worth_storing(node):
         return False
     assert isinstance(choice.backend, NativeBackend)
+    if isinstance(choice.backend, CompiledBackend):  # which ONNX Runtime could not have folded
+        return False
     attributes = {**attribute_values(node), **choice.backend.target(options)}
     given = tuple(a if (a := constant(v)) is None else kernel_ready(a) for v in node.inputs)
     native = _core.Node(node.op_type, attributes, node_label(node))

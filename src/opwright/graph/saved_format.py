@@ -6,6 +6,7 @@ from opwright import _core
 from opwright.graph import edit
 from opwright.registry import store
 from opwright.registry.backends import DOMAIN, NativeBackend
+from opwright.registry.compiled import COMPILED
 from opwright.registry.node_types import hosted_name, node_types
 from opwright.registry.tuning import tuning_parameters
 from opwright.registry.values import dtype_name, input_of, is_used, node_label
@@ -21,6 +22,11 @@ def mark(model: ir.Model) -> None:
     """With the oldest format that has all that the model uses."""
     newest = 1
     for node in model.graph.all_nodes():
+        if node.op_identifier() == (DOMAIN, COMPILED, ""):
+            raise ValueError(
+                f"{node.name!r} runs on a compiled kernel, which a saved model cannot carry; "
+                "pass disable=['compiled'], or save it with opwright.optimize"
+            )
         if node.domain == DOMAIN:
             newest = max(newest, version := 1 if _is_in_format_1(node) else 2)
             node.op_type = hosted_name(node.op_type, list(map(dtype_name, node.inputs)))
@@ -43,7 +49,7 @@ def _undo_bfloat16(node: ir.Node) -> None:
         value.type = ir.TensorType(ir.DataType.FLOAT)
 
 
-def _unlink_ranges(model: ir.Model) -> None:
+def unlink_ranges(model: ir.Model) -> None:
     """Which node finds a quantiser's range was the last Session's choice too."""
     for node in model.graph.all_nodes():
         if node.op_identifier() != (DOMAIN, "QuantizedMatMul", "") or not (
@@ -70,11 +76,12 @@ def reopen(model: ir.Model, label: str) -> None:
         # Where two operators share a name, the one of our own domain comes last and wins.
         for operator in sorted(store.all_operators(), key=lambda o: o.domain == DOMAIN)
         if any(isinstance(backend, NativeBackend) for backend in operator.backends)
+        and operator.op_type in node_types()
         and not operator.is_onnxruntimes
         for declared in [node_types()[operator.op_type]]
         for signature in declared.signatures
     }
-    _unlink_ranges(model)
+    unlink_ranges(model)
     choices = (_NODE_KEY, "isa", "without", *(parameter.key for parameter in tuning_parameters()))
     for node in model.graph.all_nodes():
         if node.domain != DOMAIN:

@@ -39,8 +39,11 @@ def needs_analysis(model: onnx.ModelProto) -> bool:
     )
     if plain:  # no pattern of ours is, and looking into them takes longer than a forest loads
         fusions = (f for f in fusions if store.is_users(f) or isinstance(f.finder, Search))
-    # Normalising can turn any view into a Reshape.
-    return any(fusion.finder.could_match({*names, "Reshape"}) for fusion in fusions)
+    # Normalising can turn any view into a Reshape. A user is told of near misses too.
+    return any(
+        fusion.finder.could_match({*names, "Reshape"}) or (not plain and store.is_users(fusion))
+        for fusion in fusions
+    )
 
 
 def _fixes_an_open_size(graph: onnx.GraphProto) -> bool:

@@ -2,6 +2,7 @@
 
 from opwright.lab.accuracy import accuracy_explorer
 from opwright.lab.drawing import draw
+from opwright.lab.errors import trace_explorer, tradeoff_explorer
 from opwright.lab.explorer import Explorer, Progress, explore
 from opwright.lab.latency import latency_explorer
 from opwright.lab.minilm import fetch_minilm
@@ -28,4 +29,6 @@ __all__ = [
     "profile_explorer",
     "route_explorer",
     "schema_explorer",
+    "trace_explorer",
+    "tradeoff_explorer",
 ]

@@ -13,6 +13,7 @@ from matplotlib.path import Path
 from opwright.graph import shapes
 from opwright.graph.load import fix_names, load
 from opwright.graph.source import ModelLike
+from opwright.lab.folding import Repeats, fold_repeats, without_shape_arithmetic
 from opwright.lab.layout import Layout, lay_out
 from opwright.measure.stock import OURS
 from opwright.measure.timing import at_least
@@ -23,12 +24,14 @@ from opwright.rewrite.constants import constant_tensor, scalar
 # In inches.
 _ROW, _BOX, _MARGIN, _PANEL_GAP, _HEADING, _FOOTER = 0.54, 0.35, 0.15, 0.5, 0.35, 0.4
 _TITLE_LETTER, _DETAIL_LETTER, _NARROWEST = 0.088, 0.06, 6.5
+_LONG, _LONGEST_BLOCK_DRAWN = 40, 200
 _ONNX_DOMAINS = ("", "ai.onnx.ml")
 _STYLES = {  # fill, outline and text
     "input or output": ("white", NEUTRAL, "black"),
     "standard operator": ("#EEEEEE", "#AAAAAA", "black"),
     "custom operator": (COLOURS[OURS], COLOURS[OURS], "white"),
     "backward node": ("#D9F0D3", "#5AAE61", "black"),
+    "repeated block": ("#FFF7D6", "#C9A227", "black"),
     "highlighted": ("#FBE3D0", WARNING, "black"),
 }
 
@@ -59,18 +62,21 @@ def draw(
     models: ModelLike | Mapping[str, ModelLike],
     highlight: Iterable[str] = (),
     most_nodes: int = 60,
+    fold: bool = True,
 ) -> Figure:
     """A model's graph, or several side by side by title.
 
     Each node shows its constants and the shape of its result. ``highlight`` takes nodes' names.
-    Of a longer graph, the first ``most_nodes`` are drawn.
+    In a graph of more than 40 nodes, ``fold`` draws a repeated block once, and leaves out the
+    arithmetic on shapes. Of what is left, the first ``most_nodes`` are drawn,
+    after the first block.
     """
     at_least("most_nodes", most_nodes, 1)
     named = models if isinstance(models, Mapping) else {"": models}
     if not named:
         raise ValueError("there are no models to draw")
     marked = {highlight} if isinstance(highlight, str) else set(highlight)
-    panels = [_panel(title, model, marked, most_nodes) for title, model in named.items()]
+    panels = [_panel(title, model, marked, most_nodes, fold) for title, model in named.items()]
     needed = sum(panel.width for panel in panels) + _PANEL_GAP * (len(panels) - 1)
     width = max(needed + 2 * _MARGIN, _NARROWEST)
     height = _HEADING + _ROW * max(panel.layout.rows for panel in panels) + _FOOTER
@@ -92,15 +98,26 @@ def draw(
     return figure
 
 
-def _panel(title: str, source: ModelLike, marked: Collection[str], most_nodes: int) -> _Panel:
+def _panel(
+    title: str, source: ModelLike, marked: Collection[str], most_nodes: int, fold: bool
+) -> _Panel:
     model = load(source)
     fix_names(model)
     shapes.infer(model)
     graph = model.graph
     nodes = [node for node in graph if node.op_identifier() != ("", "Constant", "")]
     count = f"{len(nodes)} node{'s' * (len(nodes) != 1)}"
-    if len(nodes) > most_nodes:
-        count, nodes = f"the first {most_nodes} of {count}", nodes[:most_nodes]
+    items: Sequence[ir.Node | Repeats] = nodes
+    if fold and len(nodes) > _LONG:
+        items = fold_repeats(without_shape_arithmetic(graph, nodes))
+        if any(node.name in marked and node not in items for node in nodes):
+            items = nodes  # what is highlighted must show
+        elif blocks := [i for i, item in enumerate(items) if isinstance(item, Repeats)]:
+            most_nodes += blocks[0] * (blocks[0] <= _LONGEST_BLOCK_DRAWN)
+    if len(items) > most_nodes:
+        count, items = f"the first {most_nodes} of {count}", items[:most_nodes]
+    elif len(items) < len(nodes):
+        count += ", folded"
 
     boxes: list[_Box] = []
     edges: dict[tuple[int, int], None] = {}
@@ -114,7 +131,16 @@ def _panel(title: str, source: ModelLike, marked: Collection[str], most_nodes: i
     for value in graph.inputs:
         if value.uses() or not value.is_initializer():
             add(_value_box(value), (), [value])
-    for node in nodes:
+    for node in items:
+        if isinstance(node, Repeats):
+            title = f"{node.copies} more of that block"
+            box = _Box(title, f"{len(node.nodes) // node.copies} nodes each", "repeated block")
+            add(
+                box,
+                (v for n in node.nodes for v in n.inputs),
+                [v for n in node.nodes for v in n.outputs],
+            )
+            continue
         inner = (v for part in subgraphs(node) for n in part.all_nodes() for v in n.inputs)
         add(_node_box(node, marked), (*node.inputs, *inner), node.outputs)
     for value in graph.outputs:

@@ -65,7 +65,6 @@ def plot_tradeoff(
     draw_latency(speed, {name: timing for name, (timing, _) in results.items()})
     unit, _ = time_unit(max(timing.p90 for timing, _ in results.values()))
     speed.set_xlabel(f"time per run ({unit}): median and p90")
-    speed.set_xlim(0, speed.get_xlim()[1] * 1.2)
     errors = [size for _, size in results.values()]
     drawable = [size for size in errors if 0 < size < np.inf] or [1.0]
     low, high = min(drawable) / 10, max(drawable) * 3 * (10 * max(drawable) / min(drawable)) ** 0.25

@@ -1,20 +1,19 @@
 """Where a model's time goes: per node and route, in both runtimes."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import ipywidgets as widgets
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from opwright.graph.source import ModelLike, read_source
-from opwright.lab.explorer import Explorer, Progress, choice
+from opwright.lab.advice import advice, busy_warning, measured_peaks, with_peaks
+from opwright.lab.explorer import Explorer, choice
+from opwright.lab.model_controls import ModelControls
 from opwright.lab.plots import figure, set_title
 from opwright.machine import cpu_info
 from opwright.measure.comparison import prepare_feeds
@@ -22,7 +21,6 @@ from opwright.measure.profiles import NodeTime, our_node_times, stock_node_times
 from opwright.measure.stock import ONNXRUNTIME, OURS, PeerUnavailable, Run, open_stock, stock_run
 from opwright.measure.timing import Timing, at_least, measure
 from opwright.output.display import Page, duration, time_unit
-from opwright.output.files import PathLike
 from opwright.output.style import COLOURS, literal
 from opwright.output.tables import Table
 from opwright.runtime.session import Session
@@ -43,6 +41,7 @@ class ModelProfile(Page):
     timings: dict[str, Timing]
     """Of whole runs, without the trace."""
     notes: tuple[str, ...]
+    advice: tuple[str, ...] = ()
 
     def plot(self, by: str = "operator") -> Figure:
         """The slowest operators, or with ``by="node"`` the slowest nodes, of each runtime."""
@@ -62,6 +61,7 @@ class ModelProfile(Page):
         for runtime, rows in self.nodes.items():
             yield f"{runtime} takes {duration(self.timings[runtime].median)}. Its slowest nodes:"
             yield rows[:_ROWS_SHOWN]
+        yield from (f"Advice: {each}" for each in self.advice)
 
 
 def _draw_times(axes: Axes, rows: Table[NodeTime], by: str) -> None:
@@ -92,10 +92,10 @@ def profile(
     *,
     dims: Mapping[str, int] | None = None,
     threads: int | None = 1,
-    runs: int = 3,
+    runs: int = 5,
     **options: Any,
 ) -> ModelProfile:
-    """Each node's time and route, here and in ONNX Runtime, averaged over ``runs`` traced runs.
+    """Each node's time and route, here and in ONNX Runtime, as the median of ``runs`` traced runs.
 
     Without feeds, plausible ones are made up, with the sizes in ``dims``. The other options
     are those of `Session`, such as ``precision`` and ``padding``.
@@ -114,39 +114,29 @@ def profile(
         nodes[ONNXRUNTIME] = stock_node_times(source, session, ready, runs)
     except PeerUnavailable as error:
         notes.append(f"{error}.")
-    return ModelProfile(nodes, measure(calls, warmup=1, seconds=0.3).timings, tuple(notes))
+    timings, peaks = measure(calls, warmup=1, seconds=0.3).timings, measured_peaks()
+    isas = {OURS: session.isa, ONNXRUNTIME: cpu_info().isas[-1].removesuffix("_bf16")}
+    nodes = {
+        name: with_peaks(rows, isas[name], session.threads, peaks) for name, rows in nodes.items()
+    }
+    said = advice(nodes, timings, session.explain(), ready, options, session.threads)
+    return ModelProfile(nodes, timings, (*notes, *busy_warning(timings)), tuple(said))
 
 
 def profile_explorer(
-    path: PathLike | None = None, *, dims: Mapping[str, int] | None = None
+    path: ModelLike | None = None,
+    feeds: Mapping[str, Any] | None = None,
+    *,
+    dims: Mapping[str, int] | None = None,
 ) -> Explorer:
-    """`profile` for the model file whose path you type, on made-up inputs."""
-    latest: dict[tuple[Any, ...], ModelProfile] = {}
+    """`profile` for the model file whose path you type."""
+    chosen = ModelControls(path, feeds, dims)
 
-    def view(model: str, sizes: str, threads: int, by: str) -> Iterator[Any]:
-        if not model.strip():
-            yield "Type the path of an ONNX file."
-            return
-        file = Path(model.strip()).expanduser()
-        key = file, file.stat().st_mtime_ns, sizes, threads
-        if key not in latest:
-            yield Progress(0.1, f"Tracing {file.name} in both runtimes…")
-            latest.clear()
-            latest[key] = profile(file, dims=_parse_sizes(sizes), threads=threads)
-        yield from (latest[key].plot(by), *latest[key].notes, latest[key].nodes[OURS][:_ROWS_SHOWN])
+    def view(threads: int, by: str, **texts: str) -> Iterator[Any]:
+        yield from chosen.update("Tracing it in both runtimes…", profile, threads=threads)
+        if found := chosen.result:
+            yield from (found.plot(by), *found.notes, found.nodes[OURS][:_ROWS_SHOWN])
+            yield from (f"Advice: {each}" for each in found.advice)
 
-    given = " ".join(f"{name}={size}" for name, size in (dims or {}).items())
-    controls = {
-        "model": widgets.Text(os.fspath(path or ""), layout={"width": "95%"}),
-        "sizes": widgets.Text(given, placeholder="batch=8 tokens=128"),
-        "threads": choice(range(1, cpu_info().threads + 1)),
-        "by": choice(_GROUPINGS),
-    }
-    return Explorer("Time per node", view, controls)
-
-
-def _parse_sizes(text: str) -> dict[str, int]:
-    pairs = [word.rpartition("=") for word in text.replace(",", " ").split()]
-    if not all(name and size.isdecimal() for name, _, size in pairs):
-        raise ValueError(f"sizes are written like 'batch=8 tokens=128', not {text!r}")
-    return {name: int(size) for name, _, size in pairs}
+    controls = {"threads": choice(range(1, cpu_info().threads + 1)), "by": choice(_GROUPINGS)}
+    return Explorer("Time per node", view, {**chosen.widgets, **controls})

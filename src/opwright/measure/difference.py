@@ -1,5 +1,6 @@
 """How far apart two outputs are, whatever their kind."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from opwright.dtypes import Array
+
+_PIECE = 1 << 16  # elements, so that no wide copy of a whole tensor is made
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def gaps(first: Array, second: Array) -> Array:
 
 def difference(first: Any, second: Any) -> Difference:
     """Between tensors, or sequences and maps of them, such as a ZipMap's."""
-    left, right = dict(_leaves(first)), dict(_leaves(second))
+    left, right = dict(leaves(first)), dict(leaves(second))
     values = sum(leaf.size for leaf in left.values())
     if left.keys() != right.keys():
         return Difference(values, values, mismatch="their lengths or keys differ")
@@ -68,16 +71,36 @@ def difference(first: Any, second: Any) -> Difference:
     return Difference(values, changed, largest, non_finite)
 
 
-def _leaves(value: Any, place: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Array]]:
+def leaves(value: Any, place: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Array]]:
     if isinstance(value, Mapping):
         keys = tuple(sorted(value))
         yield (*place, keys), np.array([value[key] for key in keys])
     elif isinstance(value, list | tuple):
         for index, item in enumerate(value):
-            yield from _leaves(item, (*place, index))
+            yield from leaves(item, (*place, index))
     elif value is not None:
         yield place, np.asarray(value)
 
 
 def largest_gap(first: Array, second: Array) -> float:
     return float(gaps(first, second).max(initial=0))
+
+
+def relative_error(found: Array, exact: Array) -> float:
+    """The difference's length over that of ``exact``. For whole numbers, the share that differ."""
+    if found.shape != exact.shape:
+        return math.inf
+    if found.dtype.kind in "biuOSU":
+        return float(np.mean(found != exact)) if found.size else 0.0
+    apart = size = 0.0
+    flat, truth = found.reshape(-1), exact.reshape(-1)
+    for start in range(0, flat.size, _PIECE):
+        piece = truth[start : start + _PIECE].astype("float64")
+        apart = math.hypot(apart, _length(gaps(flat[start : start + _PIECE], piece)))
+        size = math.hypot(size, _length(piece[np.isfinite(piece)]))
+    return apart / size if size else apart
+
+
+def _length(values: Array) -> float:
+    largest = float(np.abs(values).max(initial=0))
+    return largest * float(np.linalg.norm(values / largest)) if 0 < largest < math.inf else largest

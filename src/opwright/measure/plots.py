@@ -17,22 +17,23 @@ def draw_latency(axes: Axes, timings: Mapping[str, Timing]) -> None:
     unit, length = time_unit(longest)
     for position, (name, timing) in enumerate(timings.items()):
         median, p90 = timing.median / length, timing.p90 / length
-        axes.barh(position, median, 0.6, color=colour_of(name))
-        spread = np.linspace(-0.2, 0.2, len(timing.samples))
+        axes.barh(position, median, 0.44, color=colour_of(name))
+        spread = np.linspace(-0.16, 0.16, len(timing.samples))
         samples = np.divide(timing.samples, length)
         axes.scatter(samples, position + spread, s=5, color="black", alpha=0.35, linewidths=0)
         axes.plot([median, p90], [position] * 2, color="black", marker="|", markevery=[1])
         axes.annotate(
             f"median {duration(timing.median)}",
-            (p90, position),
-            xytext=(6, 0),
+            (median, position - 0.22),  # above the bar's end, clear of the samples
+            xytext=(0, 1),
             textcoords="offset points",
-            va="center",
-            bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
+            ha="right" if median > 0.4 * longest / length else "left",
+            va="bottom",
+            size=8.5,
         )
     axes.set_yticks(range(len(timings)), [literal(name, 30) for name in timings])
-    axes.set_ylim(len(timings) - 0.5, -0.5)
-    axes.set_xlim(0, 1.3 * longest / length)
+    axes.set_ylim(len(timings) - 0.6, -0.7)
+    axes.set_xlim(0, 1.1 * longest / length)
     axes.set_xlabel(f"time per run ({unit}): bar to the median, whisker to p90")
     tidy_axes(axes)
 

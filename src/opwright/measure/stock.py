@@ -60,7 +60,7 @@ def stock_run(session: ort.InferenceSession, feeds: Mapping[str, Any]) -> Run:
     run: Run = partial(session.run, None, feeds)
     try:
         if any(a.type == _BFLOAT16_TENSOR for a in (*session.get_inputs(), *session.get_outputs())):
-            values = {name: _to_ort_value(array) for name, array in feeds.items()}
+            values = {name: to_ort_value(array) for name, array in feeds.items()}
             run = partial(_run_on_ort_values, session, values)
         run()
     except ORT_ERRORS as error:
@@ -75,7 +75,7 @@ def _run_on_ort_values(session: ort.InferenceSession, values: dict[str, ort.OrtV
     return list(map(array_of, session.run_with_ort_values(None, values)))
 
 
-def _to_ort_value(array: Any) -> ort.OrtValue:
+def to_ort_value(array: Any) -> ort.OrtValue:
     if array.dtype != BFLOAT16:
         return ort.OrtValue.ortvalue_from_numpy(array)
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(

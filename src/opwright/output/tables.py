@@ -72,6 +72,11 @@ class Table(Sequence[Row]):
         ]
         return "\n".join([*lines, *map(cell_text, self.notes)])
 
+    def _folded_html(self, label: str) -> str:
+        """The rows, hidden until the label is clicked."""
+        rows = Table(self.row_type, self.rows)._repr_html_()
+        return f"<details><summary>{html_text(label)}</summary>{rows}</details>"
+
     def _repr_html_(self) -> str:
         def line(tag: str, values: Iterable[object]) -> str:
             cells = (f'<{tag} style="text-align:left">{html_text(v)}</{tag}>' for v in values)

@@ -106,6 +106,11 @@ class Patterns:
         """In a graph that has only these operators."""
         return any(needed <= op_types for needed in self._operator_sets)
 
+    @cached_property
+    def variants(self) -> list[Any]:
+        """Every spelling, with its operands in every order."""
+        return [v for graphs in self.by_last_operator.values() for g in graphs for v in g.commute()]
+
     def check(self) -> None:
         """Raise now whatever a broken pattern would raise in a later search."""
         for op_type in self.by_last_operator:

@@ -15,7 +15,7 @@ import onnxruntime as ort
 
 from opwright import _core
 from opwright.graph import edit
-from opwright.graph.explanation import AT_LOAD, Route
+from opwright.graph.explanation import AT_LOAD, Explanation, Route
 from opwright.graph.load import UnrepresentableModel, from_proto, unique_names
 from opwright.graph.lower import Lowered, lower, runs_directly
 from opwright.graph.outline import OWN_BYTES
@@ -25,7 +25,6 @@ from opwright.graph.shapes import MalformedNode, contradict
 from opwright.graph.source import Source
 from opwright.graph.triage import needs_analysis, why_too_new
 from opwright.graph.weights import locate_weights
-from opwright.output.tables import Table
 from opwright.registry.backends import DOMAIN, PythonBackend
 from opwright.registry.options import Options
 from opwright.registry.shape_rule import Dim
@@ -71,13 +70,13 @@ class Built:
     def kind(self) -> str:
         return {HostedPlan: "hosted", StagedPlan: "staged"}.get(type(self.plan), "direct")
 
-    def explain(self) -> Table[Route]:
+    def explain(self) -> Explanation:
         for warning in self.warnings:
             warnings.warn(warning, stacklevel=3)
         native = any(row.route == "native" for row in self.routes)
         plan = _PLAN_NOTES[self.kind] if native else "Plan: ONNX Runtime runs the whole graph."
         notes = [plan, *self.notes, *(f"Warning: {warning}." for warning in self.warnings)]
-        return Table(Route, self.routes, notes)
+        return Explanation(self.routes, notes)
 
 
 def build(source: Source, options: Options, settings: Settings, *, trusting: bool) -> Built:

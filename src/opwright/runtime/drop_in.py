@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from opwright.graph.explanation import Route
+from opwright.graph.explanation import Explanation, Route
 from opwright.graph.host import ORT_ERRORS, StockSession
 from opwright.graph.optimize import without_python_backends
 from opwright.graph.source import read_source
-from opwright.output.tables import Table
 from opwright.registry import store
 from opwright.registry.node_types import family_of
 from opwright.registry.selection import make_options
@@ -165,7 +164,7 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
         if failed:
             warnings.warn(untouched_note(reason), RuntimeWarning, stacklevel=3)
 
-    def explain(self) -> Table[Route]:
+    def explain(self) -> Explanation:
         """A row per node: what runs it, and why."""
         if self._opwright:
             return self._opwright.built.explain()
@@ -173,7 +172,7 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
         with suppress(OSError, ValueError):
             proto = read_source(self._opwright_recipe[0]).sketch()[0]
             routes = untouched_routes(proto, self._opwright_reason)
-        return Table(Route, routes, [untouched_note(self._opwright_reason)])
+        return Explanation(routes, [untouched_note(self._opwright_reason)])
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
         self._opwright_open(providers, provider_options)

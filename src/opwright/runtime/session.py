@@ -11,10 +11,9 @@ from typing import Any, TypeAlias
 import onnxruntime as ort
 
 from opwright.arguments import thread_count
-from opwright.graph.explanation import Route
+from opwright.graph.explanation import Explanation
 from opwright.graph.host import CPU
 from opwright.graph.source import ModelLike, read_source
-from opwright.output.tables import Table
 from opwright.registry import store
 from opwright.registry.selection import make_options
 from opwright.registry.tuning import Tuning
@@ -122,8 +121,8 @@ class Session:
     def get_overridable_initializers(self) -> list[NodeArg]:
         return list(self._interface.overridable)
 
-    def explain(self) -> Table[Route]:
-        """A row per node: what runs it, and why."""
+    def explain(self) -> Explanation:
+        """A row per node: what runs it, and why. Its ``summary()`` fits on one screen."""
         return self._built.explain()
 
     def get_providers(self) -> list[str]:

@@ -18,7 +18,7 @@ from opwright.rewrite.constants import constant_tensor
 from opwright.runtime.plan import Plan
 
 
-class _PythonNode:
+class PythonNode:
     def __init__(self, node: ir.Node, backend: PythonBackend, kernel: str) -> None:
         operator = store.find_operator(node.domain, node.op_type)
         attributes = operator.attributes_of(node) if operator else attribute_values(node)
@@ -76,7 +76,7 @@ class _Stage:
     outputs: list[str]
 
 
-def _reads(node: ir.Node) -> Iterator[ir.Value]:
+def own_reads(node: ir.Node) -> Iterator[ir.Value]:
     """Including what its subgraphs take from the node's own graph."""
     return (value for value in reads(node) if value.graph is node.graph)
 
@@ -94,12 +94,12 @@ class StagedPlan:
         for nodes in _cut(graph, lowered):
             members = set(nodes)
             needed = dict.fromkeys(
-                v for n in nodes for v in _reads(n) if v.producer() not in members
+                v for n in nodes for v in own_reads(n) if v.producer() not in members
             )
             plan: Plan
             if nodes[0] in lowered.python_nodes:
                 inputs, outputs = list(needed), list(nodes[0].outputs)
-                plan = _PythonNode(nodes[0], *lowered.python_nodes[nodes[0]])
+                plan = PythonNode(nodes[0], *lowered.python_nodes[nodes[0]])
             else:
                 inputs = [value for value in needed if constant_tensor(value) is None]
                 outputs = [v for n in nodes for v in n.outputs if _leaves(v, members)]
@@ -137,7 +137,7 @@ def _cut(graph: ir.Graph, lowered: Lowered) -> list[list[ir.Node]]:
     for node in graph:
         if is_constant_node(node):
             continue
-        level = max((depth.get(value.producer(), 0) for value in _reads(node)), default=0)
+        level = max((depth.get(value.producer(), 0) for value in own_reads(node)), default=0)
         levels[level].append(node)
         depth[node] = level + (node in lowered.python_nodes)
     parts = []

@@ -9,6 +9,8 @@ from opwright.extending.register import register_operator, register_recent
 from opwright.registry.operator import GradientRule
 from opwright.rewrite.backward import Backward
 
+_END = np.iinfo(np.int64).max
+
 
 def _reshaped(
     g: Backward, dy: ir.Value, x: ir.Value, *how: object, **attributes: object
@@ -48,6 +50,44 @@ def _slice(g: Backward, dy: ir.Value, x: ir.Value, *how: ir.Value | None) -> ir.
     return g.reshape_like(g.ScatterElements(zeros, *(g.Reshape(v, [-1]) for v in (places, dy))), x)
 
 
+def _gather(
+    g: Backward, dy: ir.Value, x: ir.Value, indices: ir.Value, axis: int = 0
+) -> list[ir.Value | None]:
+    """As [before the axis, the axis, after it], so that no rank need be known."""
+    shape = g.shape(x)
+    onwards = g.slice(shape, axis, _END, 0)
+    before, after = (
+        g.ReduceProd(g.Concat([1], part, axis=0), keepdims=1)
+        for part in (g.slice(shape, 0, axis, 0), g.slice(onwards, 1, _END, 0))
+    )
+    taken = g.Concat(before, g.Reshape(g.size(indices), [1]), after, axis=0)
+    zeros = g.Expand(
+        g.constant_like(0, dy), g.Concat(before, g.slice(onwards, 0, 1, 0), after, axis=0)
+    )
+    places = g.Expand(g.Unsqueeze(g.Reshape(indices, [-1]), [1]), taken)
+    summed = g.ScatterElements(
+        zeros, places, g.Reshape(dy, taken, allowzero=1), axis=1, reduction="add"
+    )
+    return [g.reshape_like(summed, x), None]
+
+
+def _gather_elements(
+    g: Backward, dy: ir.Value, x: ir.Value, indices: ir.Value, axis: int = 0
+) -> list[ir.Value | None]:
+    return [g.ScatterElements(g.zeros_like(x), indices, dy, axis=axis, reduction="add"), None]
+
+
+def _gather_nd(
+    g: Backward, dy: ir.Value, x: ir.Value, indices: ir.Value, batch_dims: int = 0
+) -> list[ir.Value | None]:
+    """The same node, on each element's number, says where its gradient goes."""
+    size = g.Reshape(g.size(x), [1])
+    places = g.GatherND(g.reshape_like(g.count_to(size), x), indices, batch_dims=batch_dims)
+    flat = (g.Reshape(value, [-1]) for value in (places, dy))
+    summed = g.ScatterElements(g.Expand(g.constant_like(0, dy), size), *flat, reduction="add")
+    return [g.reshape_like(summed, x), None]
+
+
 _RULES: dict[str, GradientRule] = {
     "Concat": _concat,
     "Expand": lambda g, dy, x, shape: g.unbroadcast(dy, x),
@@ -60,5 +100,8 @@ _RULES: dict[str, GradientRule] = {
 
 for _op_type, _rule in _RULES.items():
     register_operator(_op_type, gradient=_rule)
+register_recent("Gather", gradient=_gather)
+register_recent("GatherElements", gradient=_gather_elements)
+register_recent("GatherND", gradient=_gather_nd)
 register_recent("Slice", gradient=_slice)
 register_recent("Split", gradient=_split)

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx.reference import ReferenceEvaluator
 
 from opwright.domains.com_microsoft.cdist.arrays import DTYPES
 from opwright.dtypes import Array, epsilon
-from opwright.registry.values import dtype_name, shape_of, shape_text
+from opwright.registry.values import dtype_name, made_by, shape_of, shape_text
 from opwright.rewrite.constants import constant, last_dim
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Refusal
 
+_PREPARING = ("Cast", "IsNaN", "Mul", "ReduceSum", "Reshape", "Where")
 _HALVES = ("float16", "bfloat16")
 
 
@@ -20,8 +22,23 @@ def require_matrix(points: ir.Value) -> None:
         raise Refusal(f"CDist takes matrices, but {points.name!r} has shape {shape_text(points)}")
 
 
+def _worked_out(value: ir.Value | None, depth: int = 6) -> Array | None:
+    """Also behind the nodes that loading leaves unfolded where their results are large."""
+    node = made_by(value, *_PREPARING)
+    if (array := constant(value)) is not None or node is None or depth == 0:
+        return array
+    inputs = [_worked_out(each, depth - 1) for each in node.inputs]
+    if any(each is None for each in inputs):
+        return None
+    proto = ir.serde.serialize_node(node)
+    result: Array = ReferenceEvaluator(proto).run(
+        None, dict(zip(proto.input, inputs, strict=True))
+    )[0]
+    return result
+
+
 def stored(value: ir.Value) -> Array:
-    array = constant(value)
+    array = _worked_out(value)
     if array is None:
         raise Refusal(f"{value.name!r} cannot be checked: it is computed, or a feed can set it")
     return array

@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from opwright.dtypes import BFLOAT16, Array
-from opwright.graph.source import read_source
+from opwright.graph.source import ModelLike, read_source
 from opwright.runtime.interface import Interface, NodeArg
 
 _STORED_BFLOAT16 = np.dtype("V2")  # NumPy's files keep the bits, but not the type's name
@@ -27,7 +27,7 @@ def input_files(path: str) -> list[Path]:
     return sorted(files, key=lambda file: int(file.stem.removeprefix("input_")))
 
 
-def read_inputs(path: str, model: str, notes: list[str] | None = None) -> dict[str, Any]:
+def read_inputs(path: str, model: ModelLike, notes: list[str] | None = None) -> dict[str, Any]:
     """Arrays are named after the inputs, or ``in_<name>``. Each conversion adds to ``notes``."""
     interface = Interface(read_source(model).outline())
     args = {arg.name: arg for arg in (*interface.inputs, *interface.overridable)}
