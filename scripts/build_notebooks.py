@@ -18,7 +18,6 @@ from PIL import Image, ImageOps
 
 ROOT = Path(__file__).resolve().parent.parent
 GALLERY = ROOT / "gallery"
-README_PICTURE = GALLERY / "01_city_neighbours.ipynb", ROOT / "docs/images/city_neighbours.png"
 THUMBNAIL_SIZE = (480, 240)
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
@@ -47,8 +46,6 @@ def execute(path: Path) -> None:
     ).execute()
     notebook.metadata = nbformat.from_dict(METADATA)
     for cell in notebook.cells:
-        if "needs-minilm" in cell.metadata.get("tags", ()) and not cell.outputs:
-            sys.exit(f"{path.name} was not saved: it needs MiniLM, and so the network")
         for output in cell.get("outputs", ()):
             data = output.get("data", {})
             # Without its kernel a widget would show an error in place of its picture.
@@ -101,8 +98,6 @@ def write_index() -> None:
         small = ImageOps.pad(main_picture(path), THUMBNAIL_SIZE, Image.Resampling.LANCZOS, "white")
         (folder / f"{path.stem}.png").write_bytes(compact(small))
     (GALLERY / "README.md").write_text(index_page(), "utf-8")
-    source, target = README_PICTURE
-    target.write_bytes(compact(main_picture(source)))
 
 
 def main() -> None:

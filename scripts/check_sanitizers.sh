@@ -9,6 +9,10 @@ if [[ $(uname -m) == x86_64 ]] && ! grep -q avx512bw /proc/cpuinfo; then isas=(-
 build address -DOPWRIGHT_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_RELEASE=-O1 "${isas[@]}"
 run_tests address
 
-TARGET=test_runtime build thread -DOPWRIGHT_SANITIZE=thread -DOPWRIGHT_ISAS= -DCMAKE_CXX_FLAGS_RELEASE=-O1
+# The pool needs no kernel.
+mkdir -p "$BUILDS/thread/tests"
+"${CXX:-c++}" -std=c++20 -O1 -g1 -fsanitize=thread -Iext -o "$BUILDS/thread/tests/test_runtime" \
+  ext/runtime/{buffer,cgroups,dtype,machine,parallel,pool,shared_buffer,system_posix,tensor}.cpp \
+  ext/tests/test_runtime.cpp
 # ThreadSanitizer cannot start under the address randomisation of newer kernels.
 run_tests thread setarch "$(uname -m)" --addr-no-randomize

@@ -1,6 +1,8 @@
 // A yes or no for each lane, and the maxima that are built on it.
 #pragma once
 
+#include <utility>
+
 #include "simd/lanewise.h"
 
 namespace ow::OW_ISA {
@@ -12,8 +14,9 @@ struct Mask {
 
   // The first n lanes, for 0 <= n <= lanes.
   OW_INLINE static Mask first(int n) {
-    Bits index{};
-    for (int i = 0; i < Vec<T>::lanes; ++i) index[i] = i;
+    const Bits index = []<int... Lane>(std::integer_sequence<int, Lane...>) {
+      return Bits{Lane...};
+    }(std::make_integer_sequence<int, Vec<T>::lanes>());
     return {__builtin_bit_cast(Bits, index < Bits{} + static_cast<uint32_t>(n))};
   }
   OW_INLINE friend Mask operator&(Mask a, Mask b) { return {a.raw & b.raw}; }

@@ -4,6 +4,7 @@ foreach(source ${tests})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE opwright)
+  target_compile_options(${name} PRIVATE -O1) # more takes longer to compile than it saves
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 

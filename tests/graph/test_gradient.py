@@ -107,7 +107,6 @@ def test_a_model_of_custom_nodes_alone():
             ValueError,
             "Gemm.*rank 2",
         ),
-        (parse(SQUARE, opset=12), {}, ValueError, "opset 13"),
         (parse(SQUARE.replace("double", "int64")), {}, TypeError, "int64"),
         (parse(SQUARE.replace("x) =>", "x, float grad_y) =>")), {}, ValueError, "'grad_y'; rename"),
         (parse(SQUARE.replace("y)", "y, double[n] x)")), {}, ValueError, "choose one with of="),

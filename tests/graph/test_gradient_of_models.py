@@ -62,7 +62,7 @@ def test_minilm_whose_opset_is_11():
         pytest.skip(minilm.problem)
     model, feeds = onnx.load(minilm.model), minilm.tokenize(["the cat saw the dog", "no"])
     assert model.opset_import[0].version == 11
-    slope, difference = slope_and_difference(model, feeds, word_table(model), 2e-4)
+    slope, difference = slope_and_difference(model, feeds, word_table(model), 5e-5)
     assert slope == pytest.approx(difference, rel=2e-3) and slope > 0
 
 

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed"
 
 PATIENCE = 120  # seconds, for a loaded machine
 MODEL = str(transformers.path_of("bert_sdpa_legacy_op17"))
+SMALL = str(Path(MODEL).parents[1] / "models/skl_knn_classifier_latlon_cdist_float32.onnx")
 
 
 @pytest.fixture
@@ -82,8 +84,8 @@ def drag_the_slider(page, area):
     area.locator(".noUi-handle").drag_to(track, target_position=end)
 
 
-def choosing(label, **option):
-    return lambda page, area: area.get_by_label(label, exact=True).select_option(**option)
+def choosing(name, **option):
+    return lambda page, area: area.get_by_label(name, exact=True).select_option(**option)
 
 
 def typing(label, text):
@@ -99,7 +101,7 @@ DRIVES = [
     ("lab.accuracy_explorer('cdist')", drag_the_slider, "6.0"),
     ("lab.latency_explorer()", choosing("operator", label="BiasGelu"), "bias_gelu.f32"),
     ("lab.schema_explorer()", choosing("operator", label="BiasGelu"), "Gelu"),
-    ("lab.route_explorer()", choosing("ISA", label="scalar"), "rules out"),
+    (f"lab.route_explorer({SMALL!r})", choosing("ISA", label="scalar"), "nodes are"),
     ("lab.profile_explorer()", typing("model", MODEL), "Advice:"),
     (f"lab.trace_explorer({MODEL!r})", choosing("value", index=3), "worst of"),
     (f"lab.tradeoff_explorer({MODEL!r})", typing("budget", "0.5"), "Within a budget of 0.5"),

@@ -31,6 +31,8 @@ def test_a_notebook_is_saved_with_outputs_that_read_without_a_kernel(path):
     assert any("image/png" in data for data in shown)
     text = path.read_text("utf-8")
     assert not re.search(r"widget-view|did not work|stderr|nbval.(ignore|skip)", text, re.I)
+    in_view = (cell for cell in code if not cell.metadata.get("jupyter", {}).get("source_hidden"))
+    assert not any(re.search(r"^ *(assert|if minilm)\b", cell.source, re.M) for cell in in_view)
     prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
     assert all((path.parent / link).exists() for link in re.findall(r"\]\(([^)#]+)", prose))
 
@@ -80,4 +82,6 @@ def test_without_a_network_minilm_says_so(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     minilm = lab.fetch_minilm()
     assert not minilm and "is there a network?" in repr(minilm)
+    with pytest.raises(Exception, match="is there a network"):
+        lab.fetch_minilm(required=True)
     assert masked(repr(minilm)) == masked("MiniLM is ready.")

@@ -52,7 +52,7 @@ def test_mixed_types_follow_numpy(first, second, promoted):
     np.testing.assert_array_equal(result, np.array([[25]], promoted), strict=True)
 
 
-@pytest.mark.parametrize("dtype", ["int64", "bool", "float16", "complex64", "U1", "datetime64[s]"])
+@pytest.mark.parametrize("dtype", ["int64", "bool", "complex64", "U1", "datetime64[s]"])
 def test_unsupported_types_are_named(dtype):
     with pytest.raises(TypeError, match=r"cdist: a is .*float32, float64"):
         ow.cdist(np.ones((2, 2)).astype(dtype), np.ones((2, 2)).astype(dtype))

@@ -349,6 +349,14 @@ def test_the_patch_reaches_earlier_imports_and_subclasses_until_it_is_undone():
         ow.patch_onnxruntime(threads=2)
 
 
+def test_the_patch_looks_past_the_provider_that_libraries_pick_for_being_first():
+    with ow.patch_onnxruntime():
+        session = ort.InferenceSession(DATA, providers=ort.get_available_providers()[:1])
+    with kernels_run() as calls:
+        assert_close(session.run(None, FEEDS), [np.abs(X @ W)])
+    assert calls == {f"gemm.f32.{BEST}": 1}
+
+
 def test_the_command_runs_a_script_as_python_would(tmp_path):
     (tmp_path / "m.onnx").write_bytes(DATA)
     (tmp_path / "beside.py").write_text("")

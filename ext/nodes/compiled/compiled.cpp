@@ -138,6 +138,8 @@ class CompiledKernel final : public Node {
   RowSchedule schedule_;
 };
 
+std::string numbered(char letter, int digit) { return {letter, static_cast<char>('0' + digit)}; }
+
 NodeType compiled_type() {
   NodeType type{
       .name = "CompiledKernel",
@@ -147,9 +149,8 @@ NodeType compiled_type() {
       .signatures = {},
       .attributes = {AttributeSpec::required("kernel", int64_t{0}, "a loaded kernel's number")},
       .create = create<CompiledKernel>};
-  for (int i = 0; i < kMostInputs; ++i) type.inputs.push_back({"X" + std::to_string(i), "", i > 0});
-  for (int i = 0; i < kMostOutputs; ++i)
-    type.outputs.push_back({"Y" + std::to_string(i), "", i > 0});
+  for (int i = 0; i < kMostInputs; ++i) type.inputs.push_back({numbered('X', i), "", i > 0});
+  for (int i = 0; i < kMostOutputs; ++i) type.outputs.push_back({numbered('Y', i), "", i > 0});
   for (DType dtype : {DType::f32, DType::f64}) {
     type.signatures.push_back({std::vector(kMostInputs, dtype), std::vector(kMostOutputs, dtype)});
     for (const TuningParameter& parameter : parameters(dtype)) type.tuning.push_back(parameter);

@@ -133,8 +133,8 @@ def _panel(
             add(_value_box(value), (), [value])
     for node in items:
         if isinstance(node, Repeats):
-            title = f"{node.copies} more of that block"
-            box = _Box(title, f"{len(node.nodes) // node.copies} nodes each", "repeated block")
+            more = f"{node.copies} more of that block"
+            box = _Box(more, f"{len(node.nodes) // node.copies} nodes each", "repeated block")
             add(
                 box,
                 (v for n in node.nodes for v in n.inputs),

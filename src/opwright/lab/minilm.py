@@ -35,9 +35,14 @@ class MiniLM:
         return f"MiniLM is ready ({REPOSITORY})."
 
 
-def fetch_minilm() -> MiniLM:
-    """The sentence encoder's model and tokenizer files, from Hugging Face or its local cache."""
+def fetch_minilm(*, required: bool = False) -> MiniLM:
+    """The sentence encoder's model and tokenizer files, from Hugging Face or its local cache.
+
+    Without them the result is false, or if ``required``, the error says why.
+    """
     try:
         return MiniLM(download(), download("tokenizer.json"))
     except Unavailable as reason:
+        if required:
+            raise
         return MiniLM(problem=str(reason))

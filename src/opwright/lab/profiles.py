@@ -92,7 +92,7 @@ def profile(
     *,
     dims: Mapping[str, int] | None = None,
     threads: int | None = 1,
-    runs: int = 5,
+    runs: int = 3,
     **options: Any,
 ) -> ModelProfile:
     """Each node's time and route, here and in ONNX Runtime, as the median of ``runs`` traced runs.

@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from opwright.graph.explanation import WOULD_SKIP
 from opwright.graph.padding.packing import pack_region
 from opwright.graph.padding.pooling import Pooling, pooling_of
 from opwright.graph.padding.region import NoRegion, find_region
@@ -39,7 +40,7 @@ def skip_padding(model: ir.Model, inference: Inference, options: Options) -> lis
     if why and not asked:
         return [
             f"Padding: padded tokens are computed, since {why}. "
-            "padding='skip' would leave them out, which is faster on padded batches."
+            f"{WOULD_SKIP}, which is faster on padded batches."
         ]
     pack_region(model, region, pooled, asked=asked)
     if reached:
