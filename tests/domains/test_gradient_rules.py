@@ -70,6 +70,11 @@ CASES = [
     case("Expand", (3, 1), build=lambda g, x: g.Expand(x, [2, 1, 4])),
     case("Slice", M, build=lambda g, x: g.Slice(x, [-1, 1], [-9, 3], [1, 0], [-2, 1])),
     case("Split", M, build=lambda g, x: g.Split(x, [1, 2, 1], axis=-1, outputs=3)[1]),
+    case("Gather", M, build=lambda g, x: g.Gather(x, np.array([[3, -1], [0, 3]]), axis=1)),
+    case(
+        "GatherElements", M, build=lambda g, x: g.GatherElements(x, np.array([[2, 0, -1, 1]] * 2))
+    ),
+    case("GatherND", M, build=lambda g, x: g.GatherND(x, np.array([[2, 0], [-1, 0], [1, 3]]))),
     case("Concat", M, (3, 1), (3, 2), axis=-1),
     *(case("BiasGelu", shape, (4,)) for shape in ((4,), M, (2, 1, *M), (0, 4))),
     *(case("CDist", M, (2, 4), metric=m) for m in ("sqeuclidean", "euclidean", "cosine")),

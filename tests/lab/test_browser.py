@@ -124,7 +124,7 @@ def test_every_explorer_answers_its_controls(jupyterlab, page, tmp_path):
     for index, (cell, act, text) in enumerate(DRIVES, 1):
         area = page.locator(".jp-Cell-outputArea").nth(index)
         results = area.locator(".widget-vbox .widget-vbox")
-        before = results.element_handle(), results.inner_html()
+        before = [results.element_handle(), results.inner_html()]
         act(page, area)
         page.wait_for_function(
             "([part, was]) => part.innerHTML != was && part.childElementCount", arg=before

@@ -70,7 +70,7 @@ def test_an_exported_models_labels_fit_their_boxes(name):
 
 
 def test_a_long_graph_is_cut_and_says_so():
-    figure = lab.draw({"long": chain(70)}, most_nodes=5)
+    figure = lab.draw({"long": chain(70)}, most_nodes=5, fold=False)
     assert texts(figure)[0] == "long: the first 5 of 70 nodes"
     assert texts(figure).count("Neg") == 5
 

@@ -47,7 +47,7 @@ def test_a_staged_plan_says_what_stands_in_for_python():
     with ow.register_backend("numpy", "Gemm", ["float32"], np.matmul):
         profile = lab.profile(one_node("Gemm", "float32", [8, 8], [8, 8]))
     assert [row.route for row in profile.nodes["opwright"]] == ["onnxruntime"]
-    assert "written in Python" in profile.notes[-1]
+    assert any("written in Python" in note for note in profile.notes)
 
 
 @pytest.mark.parametrize("op_type", ["CDist", "Add"])

@@ -179,7 +179,8 @@ def compile_kernel(
     """
     operator = _own_operator(text("op_type", op_type), domain)
     assert operator.schema is not None
-    names = [np.dtype(d).name for d in (dtypes if isinstance(dtypes, list | tuple) else [dtypes])]
+    listed: Any = dtypes if isinstance(dtypes, list | tuple) else [dtypes]
+    names = [np.dtype(dtype).name for dtype in listed]
     takes = operator.schema.types_of(operator.schema.inputs[0])
     if not names or not all(name in ELEMENT_TYPES and name in takes for name in names):
         fitting = " or ".join(name for name in ELEMENT_TYPES if name in takes) or "neither type"

@@ -119,5 +119,5 @@ def _on_hosted(rows: Table[NodeTime], routes: Explanation) -> Iterator[str]:
             reason = f": {reasons[slowest.node]}" if slowest.node in reasons else ""
             yield f"{op_type} takes {share:.0%} of the time, in ONNX Runtime{reason}."
     small = [row for row in hosted if row.seconds < 2e-5 * row.calls]
-    if (share := sum(row.share for row in small)) > 3 * _WORTH_SAYING:
-        yield f"Small nodes take {share:.0%} of the time, mostly in being called: run more at once."
+    if (total := sum(row.share for row in small)) > 3 * _WORTH_SAYING:
+        yield f"Small nodes take {total:.0%} of the time, mostly in being called: run more at once."

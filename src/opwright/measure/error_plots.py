@@ -44,7 +44,7 @@ def plot_trace(trace: Any, chosen: Any) -> Figure:
         _draw_values(panels["values"], panels["errors"], chosen)
     axes.set(yscale="log", ylim=(low / 1.6, high * 1.6), ylabel="relative error (0 at the bottom)")
     axes.set_xlabel("the model's values, in the order of their computation")
-    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.locator_params("x", integer=True)
     worst = (
         f", the worst is {trace.worst.op_type} node {literal(trace.worst.node, 55)}" if rows else ""
     )
@@ -62,7 +62,7 @@ def _draw_values(spread: Axes, errors: Axes, row: Any) -> None:
     exact, found = exact[usual], found[usual]
     width = max(np.ptp(found), 1e-6 * np.abs(found).max(), 1e-30) if found.size else 1
     start = found.min() if found.size else 0
-    spread.hist(found, np.linspace(start, start + width, 41), color=COLOURS[OURS])
+    spread.hist(found, 40, range=(start, start + width), color=COLOURS[OURS])
     spread.set(xlabel="value", ylabel=f"of {len(found)} sampled")
     spread.set_title(literal(row.value, 52), loc="left", size=10)
     errors.scatter(exact, found - exact, s=6, color=COLOURS[OURS])

@@ -145,7 +145,8 @@ def _multiply_adds(arguments: Mapping[str, Any]) -> int:
     if "Gemm" not in name and "MatMul" not in name:
         return 0
     ends = (arguments.get(f"{end}_type_shape") for end in ("input", "output"))
-    a, y = (next(iter(listed[0].values())) if listed else [] for listed in ends)
+    shapes: list[list[int]] = [next(iter(end[0].values())) if end else [] for end in ends]
+    a, y = shapes
     if not a or not math.prod(y):
         return 0
     # Where A is transposed, or has all its rows, this is the length of a sum.

@@ -21,6 +21,8 @@ from opwright.rewrite.constants import constant_tensor
 from opwright.runtime.interface import array_of
 from opwright.runtime.staged import own_reads
 
+_FAILURES: tuple[type[Exception], ...] = (*ORT_ERRORS, ValueError)
+
 
 def is_float(value: Any) -> bool:
     return isinstance(value, np.ndarray) and (value.dtype.kind == "f" or value.dtype == BFLOAT16)
@@ -30,7 +32,7 @@ class Values:
     """What a graph has computed and will still read. Weights are read afresh for each node."""
 
     def __init__(self, graph: ir.Graph, feeds: Mapping[str, Any]) -> None:
-        self.held = {v: feeds[v.name] for v in graph.inputs if v.name in feeds}
+        self.held = {v: feeds[v.name] for v in graph.inputs if v.name and v.name in feeds}
         self._readers = Counter(value for node in graph for value in set(own_reads(node)))
         self._readers.update(graph.outputs)
 
@@ -99,7 +101,7 @@ class HostedSteps:
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
         try:
             results = iter(_run(self._session(graph, nested), feeds))
-        except (*ORT_ERRORS, ValueError) as error:
+        except _FAILURES as error:
             raise ValueError(f"{node_label(node)} fails: {plain_message(error)}") from None
         return [next(results) if name else None for name in proto.output]
 

@@ -220,7 +220,7 @@ def tradeoffs(
     rows = (
         Tradeoff(
             name,
-            stock and stock.median / timing.median,
+            stock.median / timing.median if stock else None,
             errors[name],
             peaks.get(name),
             timing,

@@ -41,11 +41,11 @@ def _contest(name: str, dtype: str, settings: Settings) -> AbstractContextManage
 
 
 def _exported(name: str) -> Path:
-    require("huggingface_hub", "lab")
-    if not all(map(find_spec, ("torch", "transformers"))):
-        raise Unavailable("exporting it needs PyTorch (pip install torch transformers)")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opwright")
     if not (cache / name).exists():
+        require("huggingface_hub", "lab")
+        if not all(map(find_spec, ("torch", "transformers"))):
+            raise Unavailable("exporting it needs PyTorch (pip install torch transformers)")
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as work:
             # In a process of its own, since PyTorch's threads would disturb the timing.

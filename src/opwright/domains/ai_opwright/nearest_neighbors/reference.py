@@ -9,7 +9,7 @@ def reference(
 ) -> tuple[Array, Array]:
     if metric == "inner_product":
         wide = np.longdouble if a.dtype == np.float64 else np.float64
-        values = a.astype(wide) @ b.astype(wide).T
+        values: Array = np.matmul(a, b.T, dtype=wide)
     else:
         values = cdist.reference(a, b, metric, p)
     ranked = -values if metric == "inner_product" else values

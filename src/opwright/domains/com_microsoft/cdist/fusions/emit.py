@@ -31,10 +31,8 @@ def _worked_out(value: ir.Value | None, depth: int = 6) -> Array | None:
     if any(each is None for each in inputs):
         return None
     proto = ir.serde.serialize_node(node)
-    result: Array = ReferenceEvaluator(proto).run(
-        None, dict(zip(proto.input, inputs, strict=True))
-    )[0]
-    return result
+    results: Any = ReferenceEvaluator(proto).run(None, dict(zip(proto.input, inputs, strict=True)))
+    return np.asarray(results[0])
 
 
 def stored(value: ir.Value) -> Array:
@@ -51,7 +49,7 @@ def stored_matrix(value: ir.Value) -> Array:
 
 def require_stored(value: ir.Value, exact: Array, terms: int, meaning: str) -> None:
     """That a constant is ``exact``, a sum of that many terms, to its type's precision."""
-    found, unit = stored(value), epsilon(dtype_name(value))
+    found, unit = stored(value), epsilon(dtype_name(value) or "float32")
     slack = 2 * unit + terms * min(unit, epsilon("float32")) / 2
     fits = found.shape in (exact.shape, (1, *exact.shape))
     if not (fits and np.allclose(found.astype("float64"), exact, rtol=slack, atol=0)):
