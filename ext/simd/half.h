@@ -199,5 +199,9 @@ OW_INLINE void store_narrow(Stored* p, Vec<Wide<Stored>> x, int n) {
     x.store_partial(p, n);
   }
 }
+template <class Stored>
+OW_INLINE void store_up_to(Stored* p, Vec<Wide<Stored>> x, int n) {
+  n >= Vec<Wide<Stored>>::lanes ? store_narrow(p, x) : store_narrow(p, x, n);
+}
 
 }  // namespace ow::OW_ISA

@@ -9,13 +9,14 @@ namespace {
 template <class Stored>
 constexpr bool kInPairs = false;
 template <>
-constexpr bool kInPairs<BFloat16> = kGeluGroup == 2;
+constexpr bool kInPairs<BFloat16> = true;
 
 template <class Stored>
 OW_INLINE Vec<Wide<Stored>> load_part(const Stored* p, int part) {
   if constexpr (kInPairs<Stored>) {
-    const Vec<float> pairs = load_pairs(p, 2 * Vec<float>::lanes);
-    return part == 0 ? even_of_pairs(pairs) : odd_of_pairs(pairs);
+    constexpr int kTwo = 2 * Vec<float>::lanes;
+    const Vec<float> pairs = load_pairs(p + part / 2 * kTwo, kTwo);
+    return part % 2 == 0 ? even_of_pairs(pairs) : odd_of_pairs(pairs);
   } else {
     return load_wide(p + part * Vec<Wide<Stored>>::lanes);
   }
@@ -61,8 +62,11 @@ void activate(const void* input, const void* bias_data, void* output, int64_t wi
   };
   const auto put = [&](const Group<T, N>& result) OW_INLINE_LAMBDA {
     if constexpr (kInPairs<Stored>) {
-      const Vec<float> pairs = round_into_pairs(result[0], result[1]);
-      __builtin_memcpy(static_cast<void*>(y), &pairs, sizeof pairs);
+      OW_UNROLLED
+      for (int i = 0; i < N; i += 2) {
+        const Vec<float> pairs = round_into_pairs(result[i], result[i + 1]);
+        __builtin_memcpy(static_cast<void*>(y + i * kLanes), &pairs, sizeof pairs);
+      }
     } else {
       OW_UNROLLED
       for (int i = 0; i < N; ++i) store_narrow(y + i * kLanes, result[i]);

@@ -104,7 +104,7 @@ OW_INLINE Group<double, N> gelu(const Group<double, N>& z) {
 }
 
 // How many vectors go through GELU together.
-inline constexpr int kGeluGroup = 2;
+inline constexpr int kGeluGroup = Vec<float>::lanes == 16 ? 4 : 2;
 
 // put(gelu(next())), `count` times. Where GELU has halves, each runs over a batch in a loop of its
 // own: the whole chain is too long for the processor to overlap with the next, and its constants

@@ -7,16 +7,17 @@
 
 namespace ow::gemm::OW_ISA {
 
-// The arithmetic wraps around, so it is exact wherever the true result fits in 32 bits.
-template <bool kZeros, class Put>
-OW_INLINE void correct_row(const Dequantising& by, const Dequantising::Row& row, const float* sums,
-                           int columns, const Put& put) {
-  const Ints zero = Ints::broadcast(row.zero), sum = Ints::broadcast(row.sum);
-  const int32_t *column_sums = by.sums, *column_zeros = by.zeros;
-  for (int at = 0; at < columns; at += kLanes) {
-    Ints exact = Ints::of(bits_of(Words::load(sums + at))) - zero * Ints::load(column_sums + at);
-    if constexpr (kZeros) exact = exact - sum * Ints::load(column_zeros + at);
-    put(at, exact);
+// All of this arithmetic wraps around, so it is exact wherever the true result fits in 32 bits.
+OW_INLINE Ints load_sums(const float* sums) { return Ints::of(bits_of(Words::load(sums))); }
+
+inline void subtract_zeros(const Dequantising& by, float* sums, int64_t stride, int rows,
+                           int columns) {
+  const int32_t* zeros = by.zeros;
+  for (int row = 0; row < rows; ++row, sums += stride) {
+    const Ints sum = Ints::broadcast(by.rows[row].sum);
+    for (int at = 0; at < columns; at += kLanes) {
+      from_bits<float>((load_sums(sums + at) - sum * Ints::load(zeros + at)).bits()).store(sums + at);
+    }
   }
 }
 
@@ -31,52 +32,64 @@ inline void add_extras(const Dequantising& by, float* sums, int64_t stride, int 
   }
 }
 
+inline void write_integers(const Epilogue& epilogue, float* sums, int64_t stride, int rows,
+                           int columns) {
+  const int32_t* column_sums = epilogue.integers.sums;
+  float* y = static_cast<float*>(epilogue.y);
+  for (int row = 0; row < rows; ++row, sums += stride, y += epilogue.y_stride) {
+    const Ints zero = Ints::broadcast(epilogue.integers.rows[row].zero);
+    const auto exact = [&](int at) OW_INLINE_LAMBDA {
+      return from_bits<float>((load_sums(sums + at) - zero * Ints::load(column_sums + at)).bits());
+    };
+    int at = 0;
+    for (; at + kLanes <= columns; at += kLanes) exact(at).store(y + at);
+    if (at < columns) exact(at).store_partial(y + at, columns - at);
+  }
+}
+
+template <Activation kActivation>
+void write_floats(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
+  const Dequantising& by = epilogue.integers;
+  const int32_t* column_sums = by.sums;
+  const float *scales = by.scales, *bias = static_cast<const float*>(epilogue.c);
+  const float* residual = static_cast<const float*>(epilogue.residual);
+  float* y = static_cast<float*>(epilogue.y);
+  const int64_t y_stride = epilogue.y_stride;
+  const bool watched = by.extremes;
+  ExtremesOf seen;
+  for (int row = 0; row < rows; ++row, sums += stride, y += y_stride) {
+    const Ints zero = Ints::broadcast(by.rows[row].zero);
+    const Words scale = Words::broadcast(by.rows[row].scale);
+    activate_row<kActivation>(
+        columns, epilogue.slope,
+        [&](int at, int n) OW_INLINE_LAMBDA {
+          const Ints exact = load_sums(sums + at) - zero * Ints::load(column_sums + at);
+          const Words value = to_floats(exact) * (scale * Words::load(scales + at));
+          return bias ? value + load_up_to(bias + at, n) : value;
+        },
+        [&](Words value, int at, int n) OW_INLINE_LAMBDA {
+          if (residual) value = value + load_up_to(residual + row * y_stride + at, n);
+          store_up_to(y + at, value, n);
+          if (!watched) return;
+          seen.meet(n == kLanes ? value : select(Mask<float>::first(n), value, Words::zero()));
+        });
+  }
+  if (watched) seen.merge_into(*by.extremes);
+}
+
 inline void finish_integers(const Epilogue& epilogue, float* sums, int64_t stride, int rows,
                             int columns) {
-  constexpr int kRows = 8, kStrip = kStripPanels * kPanelColumns;  // stay in the first-level cache
+  constexpr Finish kByActivation[kActivations] = {
+      write_floats<Activation::none>, write_floats<Activation::gelu>,
+      write_floats<Activation::relu>, write_floats<Activation::gelu_tanh>,
+      write_floats<Activation::silu>};
   const Dequantising& by = epilogue.integers;
-  const float* scales = by.scales;
-  const bool plain =
-      epilogue.activation == Activation::none && !epilogue.residual && columns % kLanes == 0;
-  const float* bias = static_cast<const float*>(epilogue.c);
   if (by.extras) add_extras(by, sums, stride, rows, columns);
-  alignas(64) float floats[kRows * kStrip];
-  ExtremesOf seen;
-  Epilogue part = epilogue;
-  for (int first = 0; first < rows; first += kRows) {
-    const int count = at_most(rows - first, kRows);
-    const int64_t offset = first * epilogue.y_stride;
-    float* y = static_cast<float*>(part.y = static_cast<float*>(epilogue.y) + offset);
-    for (int r = 0; r < count; ++r) {
-      const Dequantising::Row row = by.rows[first + r];
-      const auto each = [&](const auto& put) OW_INLINE_LAMBDA {
-        const float* own = sums + (first + r) * stride;
-        by.zeros ? correct_row<true>(by, row, own, columns, put)
-                 : correct_row<false>(by, row, own, columns, put);
-      };
-      const auto scaled = [&](int at, Ints exact) OW_INLINE_LAMBDA {
-        return to_floats(exact) * (Words::broadcast(row.scale) * Words::load(scales + at));
-      };
-      float* out = y + r * epilogue.y_stride;
-      if (epilogue.result == DType::i32) {
-        each([&](int at, Ints exact) OW_INLINE_LAMBDA {
-          from_bits<float>(exact.bits()).store_partial(out + at, at_most(columns - at, kLanes));
-        });
-      } else if (plain && bias) {
-        each([&](int at, Ints exact) OW_INLINE_LAMBDA {
-          (scaled(at, exact) + Words::load(bias + at)).store(out + at);
-        });
-      } else {
-        out = plain ? out : floats + r * kStrip;
-        each([&](int at, Ints exact) OW_INLINE_LAMBDA { scaled(at, exact).store(out + at); });
-      }
-    }
-    if (epilogue.residual) part.residual = static_cast<const float*>(epilogue.residual) + offset;
-    if (epilogue.result == DType::f32 && !plain)
-      finish<float>(part, floats, kStrip, count, columns);
-    for (int r = 0; by.extremes && r < count; ++r) seen.meet(y + r * epilogue.y_stride, columns);
-  }
-  if (by.extremes) seen.merge_into(*by.extremes);
+  if (by.zeros) subtract_zeros(by, sums, stride, rows, columns);
+  const Finish write = epilogue.result == DType::i32
+                           ? write_integers
+                           : kByActivation[static_cast<int>(epilogue.activation)];
+  write(epilogue, sums, stride, rows, columns);
 }
 
 }  // namespace ow::gemm::OW_ISA

@@ -5,10 +5,31 @@
 
 namespace ow::gemm::OW_ISA {
 
-template <class Stored, class Result, Activation kActivation>
-void finish_strip(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
+// write(activated(read(at, n)), at, n) along a row, of which n lanes are left at `at`.
+template <Activation kActivation, class Read, class Write>
+OW_INLINE void activate_row(int columns, float slope, const Read& read, const Write& write) {
   using T = float;
   constexpr int N = kGeluGroup;
+  int ahead = 0, at = 0;
+  const auto next = [&]() OW_INLINE_LAMBDA {
+    auto values = OW_EACH(read(ahead + i * kLanes, kLanes));
+    ahead += N * kLanes;
+    return values;
+  };
+  const auto put = [&](const Group<T, N>& values) OW_INLINE_LAMBDA {
+    OW_UNROLLED
+    for (int i = 0; i < N; ++i, at += kLanes) write(values[i], at, kLanes);
+  };
+  activate_each<kActivation>(columns / (N * kLanes), slope, next, put);
+  OW_NOT_UNROLLED
+  for (; at < columns; at += kLanes) {
+    const int n = at_most(columns - at, kLanes);
+    write(activated<kActivation>(Group<T, 1>{read(at, n)}, slope)[0], at, n);
+  }
+}
+
+template <class Stored, class Result, Activation kActivation>
+void finish_strip(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
   const Words alpha = Words::broadcast(epilogue.alpha), beta = Words::broadcast(epilogue.beta);
   const Stored* c = static_cast<const Stored*>(epilogue.c);
   const Stored* residual = static_cast<const Stored*>(epilogue.residual);
@@ -17,33 +38,17 @@ void finish_strip(const Epilogue& epilogue, float* sums, int64_t stride, int row
   const bool c_varies = c && epilogue.c_column_stride != 0;
   const int64_t c_stride = c ? epilogue.c_row_stride : 0, y_stride = epilogue.y_stride;
   for (int row = 0; row < rows; ++row, sums += stride, c += c_stride, y += y_stride) {
-    const auto plus_residual = [&](Words value, int at, int n) OW_INLINE_LAMBDA {
-      return residual ? value + load_up_to(residual + row * y_stride + at, n) : value;
-    };
     Words constant = Words::broadcast(-0.0f);  // changes no sum, not even a zero
     if (c && !c_varies) constant = beta * Words::broadcast(sum_lanes(load_wide(c, 1)));
     const auto scaled = [&](int at, int n) OW_INLINE_LAMBDA {
       return mul_add(alpha, Words::load(sums + at),
                      c_varies ? beta * load_up_to(c + at, n) : constant);
     };
-    int read = 0, at = 0;
-    const auto next = [&]() OW_INLINE_LAMBDA {
-      auto values = OW_EACH(scaled(read + i * kLanes, kLanes));
-      read += N * kLanes;
-      return values;
-    };
-    const auto put = [&](const Group<T, N>& values) OW_INLINE_LAMBDA {
-      OW_UNROLLED
-      for (int i = 0; i < N; ++i, at += kLanes)
-        store_narrow(y + at, plus_residual(values[i], at, kLanes));
-    };
-    activate_each<kActivation>(columns / (N * kLanes), slope, next, put);
-    OW_NOT_UNROLLED
-    for (; at < columns; at += kLanes) {
-      const int n = at_most(columns - at, kLanes);
-      auto value = activated<kActivation>(Group<T, 1>{scaled(at, n)}, slope);
-      store_narrow(y + at, plus_residual(value[0], at, n), n);
-    }
+    activate_row<kActivation>(
+        columns, slope, scaled, [&](Words value, int at, int n) OW_INLINE_LAMBDA {
+          if (residual) value = value + load_up_to(residual + row * y_stride + at, n);
+          store_up_to(y + at, value, n);
+        });
   }
 }
 

@@ -29,12 +29,13 @@ void pack_codes(const Operand& a, int rows, int depth, float* packed) {
   constexpr int kChunk = kChunkWords * Form::kDepth;
   const uint8_t* __restrict codes = static_cast<const uint8_t*>(a.data);
   const int64_t stride = a.line_stride;
-  for (int at = 0; at < depth; at += kChunk) {
-    for (int row = 0; row < rows; ++row, packed += kChunkWords) {
+  for (int row = 0; row < rows; ++row, codes += stride) {
+    float* out = packed + row * kChunkWords;
+    for (int at = 0; at < depth; at += kChunk, out += rows * kChunkWords) {
+      read_ahead(codes + at);
       typename Form::Stored chunk[kChunk];
-      for (int i = 0; i < kChunk; ++i)
-        chunk[i] = codes[row * stride + at + i] - 128 * kSignedCodes<Form>;
-      __builtin_memcpy(packed, chunk, sizeof chunk);
+      for (int i = 0; i < kChunk; ++i) chunk[i] = codes[at + i] - 128 * kSignedCodes<Form>;
+      __builtin_memcpy(out, chunk, sizeof chunk);
     }
   }
 }

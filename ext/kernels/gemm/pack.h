@@ -12,16 +12,22 @@ void pack_rows(const Operand& a, int rows, int depth, float* packed) {
   const int64_t line_stride = a.line_stride, depth_stride = a.depth_stride;
   if (depth_stride == 1) {
     constexpr int kChunkDepth = kChunkWords * Form::kDepth;
-    int k = 0;
-    for (; k + kChunkDepth <= depth; k += kChunkDepth) {
-      for (int row = 0; row < rows; ++row, packed += kChunkWords) {
-        const Stored* p = source + row * line_stride + k;
+    const int chunks = depth / kChunkDepth;
+    const int64_t ahead = rows_ahead(depth * sizeof(Stored), line_stride * sizeof(Stored));
+    // Row by row, since A comes from far away and the packed tile fits the first-level cache.
+    for (int row = 0; row < rows; ++row) {
+      const Stored* p = source + row * line_stride;
+      float* out = packed + row * kChunkWords;
+      for (int i = 0; i < chunks; ++i, p += kChunkDepth, out += rows * kChunkWords) {
+        read_ahead<kChunkDepth * sizeof(Stored)>(p, ahead);
         OW_UNROLLED
         for (int v = 0; v < kChunkWords / kLanes; ++v) {
-          Form::along(p + v * kVectorDepth, kVectorDepth).store(packed + v * kLanes);
+          Form::along(p + v * kVectorDepth, kVectorDepth).store(out + v * kLanes);
         }
       }
     }
+    int k = chunks * kChunkDepth;
+    packed += chunks * rows * kChunkWords;
     for (; k < depth; k += kVectorDepth, packed += kLanes) {
       for (int row = 0; row < rows; ++row) {
         Form::along(source + row * line_stride + k, depth - k).store(packed + row * kChunkWords);

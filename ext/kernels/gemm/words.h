@@ -3,6 +3,7 @@
 
 #include "kernels/gemm/gemm.h"
 #include "simd/pairs.h"
+#include "simd/prefetch.h"
 
 namespace ow::gemm::OW_ISA {
 

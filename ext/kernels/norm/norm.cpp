@@ -2,6 +2,7 @@
 
 #include "simd/half.h"
 #include "simd/mask.h"
+#include "simd/prefetch.h"
 
 namespace ow::norm::OW_ISA {
 namespace {
@@ -87,7 +88,12 @@ void normalise_sum(const Row& row, const Stored* second, const Stored* third) {
     put(y, bias ? value + load_up_to(bias + at, n) : value);
   };
   int64_t at = 0;
-  for (; at + V::lanes <= width; at += V::lanes) write(at, V::lanes);
+  for (; at + V::lanes <= width; at += V::lanes) {
+    read_ahead(x + at), read_ahead(y + at);
+    if constexpr (kAddends > 1) read_ahead(second + at);
+    if (sum) read_ahead(sum + at);
+    write(at, V::lanes);
+  }
   if (at < width) write(at, width - at);
 }
 

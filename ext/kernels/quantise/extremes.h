@@ -4,6 +4,7 @@
 #include "simd/group.h"
 #include "simd/half.h"
 #include "simd/mask.h"
+#include "simd/prefetch.h"
 
 namespace ow::OW_ISA {
 
@@ -12,16 +13,21 @@ class ExtremesOf {
   static constexpr int kChains = 2;
 
  public:
+  OW_INLINE void meet(V values, int chain = 0) {
+    least_[chain] = lesser(values, least_[chain]);
+    greatest_[chain] = greater(values, greatest_[chain]);
+  }
+
   // also(values) sees each vector too.
   template <class Also>
   OW_INLINE void meet(const float* x, int64_t count, const Also& also) {
     const auto take = [&](int chain, V values) OW_INLINE_LAMBDA {
-      least_[chain] = lesser(values, least_[chain]);
-      greatest_[chain] = greater(values, greatest_[chain]);
+      meet(values, chain);
       also(values);
     };
     int64_t at = 0;
     for (; at + kChains * V::lanes <= count; at += kChains * V::lanes) {
+      read_ahead<kChains * sizeof(V)>(x + at);
       OW_UNROLLED
       for (int i = 0; i < kChains; ++i) take(i, V::load(x + at + i * V::lanes));
     }

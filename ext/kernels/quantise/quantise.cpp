@@ -30,6 +30,13 @@ OW_INLINE void store_bytes(const Ints (&parts)[4], uint8_t* out) {
   _mm256_storeu_si256(
       reinterpret_cast<__m256i*>(out),
       _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+#elif defined(OW_TARGET_AVX512)
+  const auto raw = [&](int i)
+                       OW_INLINE_LAMBDA { return __builtin_bit_cast(__m512i, parts[i].raw); };
+  const __m512i mixed =
+      _mm512_packus_epi16(_mm512_packs_epi32(raw(0), raw(1)), _mm512_packs_epi32(raw(2), raw(3)));
+  const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  _mm512_storeu_si512(out, _mm512_permutexvar_epi32(order, mixed));
 #else
   typedef uint8_t Bytes __attribute__((vector_size(V::lanes)));
   OW_UNROLLED
@@ -57,7 +64,10 @@ uint32_t quantise(const float* x, int64_t count, float scale, int32_t zero, uint
     store_bytes(parts, to);
   };
   int64_t at = 0;
-  for (; at + kStep <= count; at += kStep) step(x + at, codes + at);
+  for (; at + kStep <= count; at += kStep) {
+    read_ahead<kStep * sizeof(float)>(x + at);
+    step(x + at, codes + at);
+  }
   if (at < count) {
     float rest[kStep];
     for (float& value : rest) value = __builtin_nanf("");

@@ -64,9 +64,9 @@ Finish finish_for(const GemmKernels& kernels, const Epilogue& epilogue) {
   throw TypeError(std::string("no product has a result of ") + long_name(result));
 }
 
-Epilogue from(Epilogue epilogue, int64_t row, int64_t column) {
+void move_by(Epilogue& epilogue, int64_t row, int64_t column) {
   const int64_t size = size_of(epilogue.dtype);
-  epilogue = further_on(epilogue, row * epilogue.y_stride + column);
+  skip_results(epilogue, row * epilogue.y_stride + column);
   if (epilogue.c) {
     epilogue.c = static_cast<const char*>(epilogue.c) +
                  (row * epilogue.c_row_stride + column * epilogue.c_column_stride) * size;
@@ -77,7 +77,20 @@ Epilogue from(Epilogue epilogue, int64_t row, int64_t column) {
     if (by.extras) by.first_extras += column;
     by.codes += row * by.code_stride, by.first_column += column;
   }
-  return epilogue;
+}
+
+// Fetches where a tile's results will go, and its residual, while the tile computes.
+void fetch_results(const Epilogue& epilogue, int64_t row, int64_t column, int rows, int columns) {
+  const auto fetch = [&](const void* data, int64_t size) __attribute__((always_inline)) {
+    const int64_t stride = epilogue.y_stride * size;
+    const char* line = static_cast<const char*>(data) + row * stride + column * size;
+    for (int r = 0; r < rows; ++r, line += stride) {
+      for (int64_t at = 0; at < columns * size; at += 64) __builtin_prefetch(line + at, 0, 2);
+    }
+  };
+  asm volatile("");  // or GCC takes the function for one with no effect, and drops its calls
+  fetch(epilogue.y, size_of(epilogue.result));
+  if (epilogue.residual) fetch(epilogue.residual, size_of(epilogue.dtype));
 }
 
 }  // namespace
@@ -288,8 +301,8 @@ Blocks::Source Blocks::repacked(const Pass& pass, Range columns) const {
 
 void Blocks::multiply(const Pass& pass, const Source& source, Range columns) const {
   const bool last = pass.last();
-  const Epilogue epilogue =
-      last ? from(pass.product.epilogue, pass.rows.first, columns.first) : Epilogue{};
+  Epilogue epilogue = pass.product.epilogue;
+  move_by(epilogue, pass.rows.first, columns.first);
   const bool to_y = last && writes_y(epilogue) && columns.count % source.width == 0;
   float* sums = pass.sums + (one_pass_ ? 0 : columns.first - pass.columns.first);
   const int span = pass.tiles == 1 ? columns.count : source.span;
@@ -312,12 +325,19 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
       tile.a = pass.packed_rows + row * row_words_;
       tile.earlier = pass.depth.first > 0 ? sums + row * pass.sums_stride + column : nullptr;
       tile.out = out + row * tile.out_stride + column;
-      source.tiles->of_rows[pass.height_of(t) - 1](tile);
+      const int height = pass.height_of(t);
+      const bool finishes = last && !to_y && column + tile.columns == columns.count;
+      // Once a tile is finished, the epilogue has moved on to the next one's rows.
+      if (last && !to_y) fetch_results(epilogue, finishes ? 0 : row, column, height, tile.columns);
+      // Sums that are finished at once can all take the same few lines.
+      if (finishes && one_pass_ && column == 0) tile.out = sums;
+      source.tiles->of_rows[height - 1](tile);
+      if (finishes) {
+        finish_(epilogue, tile.out - column, pass.sums_stride, height, columns.count);
+        move_by(epilogue, height, 0);
+      }
       if (t < source.prefetching_tiles) tile.ahead.first += source.ahead_tile_bytes;
     }
-  }
-  if (last && !to_y) {
-    finish_(epilogue, sums, pass.sums_stride, pass.rows.count, columns.count);
   }
 }
 

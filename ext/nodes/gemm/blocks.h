@@ -33,12 +33,11 @@ inline Operand from(const Operand& all, int64_t line, int64_t k) {
           all.depth_stride};
 }
 
-// The epilogue whose result and residual start that many elements later.
-inline Epilogue further_on(Epilogue epilogue, int64_t elements) {
+// Makes the result and the residual start that many elements later.
+inline void skip_results(Epilogue& epilogue, int64_t elements) {
   const int64_t bytes = elements * size_of(epilogue.dtype);
   epilogue.y = static_cast<char*>(epilogue.y) + elements * size_of(epilogue.result);
   if (epilogue.residual) epilogue.residual = static_cast<const char*>(epilogue.residual) + bytes;
-  return epilogue;
 }
 
 // Whether B is so narrow that a panel would be mostly padding, whatever the number of rows.

@@ -12,7 +12,7 @@ Product item_of(Product product, const Batch& batch, int64_t index) {
   const auto advance = [](const void*& data, int64_t elements, DType dtype) {
     if (data) data = static_cast<const char*>(data) + elements * size_of(dtype);
   };
-  epilogue = further_on(epilogue, index * product.rows * product.columns);
+  skip_results(epilogue, index * product.rows * product.columns);
   int64_t a = 0, b = 0, c = 0;
   for (size_t axis = batch.shape.rank(); index > 0; index /= batch.shape[axis]) {
     const int64_t at = index % batch.shape[--axis];

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace ow {
 namespace {
@@ -10,7 +11,8 @@ constexpr int64_t kTaskElements = 1 << 15;
 
 int32_t zero_point(float below, float scale) {
   const float zero = below / scale;
-  return zero > 0 ? static_cast<int32_t>(std::nearbyint(std::min(zero, 255.0f))) : 0;
+  constexpr float kRounder = 0x1p23f;  // cheaper than a call of nearbyint
+  return zero > 0 ? static_cast<int32_t>(std::min(zero, 255.0f) + kRounder - kRounder) : 0;
 }
 
 // The same, but safe from overflow and underflow.
@@ -50,11 +52,15 @@ void RowCoder::quantise(const float* x, const Scaling* scaling, const CodedRows&
                         const Parallel& parallel) const {
   const int64_t depth = rows.depth, stride = rows.stride();
   in_parts(rows.count, depth, parallel, [&](Range part) {
+    // A scaling is a long chain of scalar steps, so the next row's starts before it is needed.
+    const auto scaling_at = [&](int64_t row) {
+      return scaling ? *scaling : scaling_of_row(kernels_.of_row(x + row * depth, depth));
+    };
+    Scaling next = scaling_at(part.first);
     for (int64_t row = part.first; row < part.end(); ++row) {
-      const float* values = x + row * depth;
-      const Scaling own = scaling ? *scaling : scaling_of_row(kernels_.of_row(values, depth));
+      const Scaling own = std::exchange(next, row + 1 < part.end() ? scaling_at(row + 1) : next);
       const uint32_t sum =
-          kernels_.quantise(values, depth, own.scale, own.zero, rows.codes + row * stride);
+          kernels_.quantise(x + row * depth, depth, own.scale, own.zero, rows.codes + row * stride);
       rows.facts[row] = facts_of(own, sum, depth);
     }
   });
