@@ -54,13 +54,13 @@ Buffer take(size_t bytes) {
 
 }  // namespace
 
-Buffer::Buffer(size_t bytes) : bytes_(bytes) {
+Buffer::Buffer(size_t bytes, bool lasting) : bytes_(bytes), lasting_(lasting) {
   require_memory(bytes);
-  data_ = system::allocate(bytes);
+  data_ = system::allocate(bytes, lasting);
   if (!data_) throw std::bad_alloc();
 }
 
-Buffer::~Buffer() { system::release(data_, bytes_); }
+Buffer::~Buffer() { system::release(data_, bytes_, lasting_); }
 
 CachedBuffer::CachedBuffer(size_t bytes) : buffer_(take(bytes)) {}
 

@@ -10,11 +10,13 @@ namespace ow {
 class Buffer {
  public:
   Buffer() = default;
-  explicit Buffer(size_t bytes);  // throws ValueError above the machine's memory
+  // Throws ValueError above the machine's memory. Packed weights are `lasting`.
+  explicit Buffer(size_t bytes, bool lasting = false);
   Buffer(Buffer&& other) noexcept { *this = std::move(other); }
   Buffer& operator=(Buffer&& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(bytes_, other.bytes_);
+    std::swap(lasting_, other.lasting_);
     return *this;
   }
   ~Buffer();
@@ -25,6 +27,7 @@ class Buffer {
  private:
   void* data_ = nullptr;
   size_t bytes_ = 0;
+  bool lasting_ = false;
 };
 
 inline constexpr size_t kBufferCacheBytes = size_t{256} << 20;

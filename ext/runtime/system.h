@@ -10,8 +10,9 @@ inline constexpr size_t kAlignment = 64;
 inline constexpr size_t kLargeBytes = size_t{2} << 20;
 
 // Aligned, or null. From kLargeBytes on it is mapped, so that releasing really returns the memory.
-void* allocate(size_t bytes);
-void release(void* data, size_t bytes);
+// Smaller blocks that are `lasting` lie side by side, so that they can share huge pages.
+void* allocate(size_t bytes, bool lasting);
+void release(void* data, size_t bytes, bool lasting);
 
 double physical_memory();
 int allowed_cpus();

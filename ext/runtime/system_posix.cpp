@@ -14,12 +14,16 @@
 
 #include <cstdint>
 #include <cstdlib>
+#include <mutex>
 #include <thread>
+#include <utility>
 
 #include "runtime/system.h"
 
 namespace ow::system {
 namespace {
+
+constexpr size_t kReserveBytes = size_t{64} << 20, kLeastReserved = size_t{128} << 10;
 
 constexpr size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
 
@@ -51,16 +55,49 @@ bool macos_says([[maybe_unused]] const char* name) {
 #endif
 }
 
+size_t whole_pages(size_t bytes) { return round_up(bytes, sysconf(_SC_PAGESIZE)); }
+
+// The unused end of one mapping. Each block that is cut from it is unmapped on its own.
+struct Reserve {
+  std::mutex mutex;
+  char* start = nullptr;
+  size_t bytes = 0;
+};
+
+// Never destroyed: nodes may be made while the process exits.
+Reserve* const reserve = [] {
+  const auto unlock = [] { reserve->mutex.unlock(); };
+  around_fork([] { reserve->mutex.lock(); }, unlock, unlock);
+  return new Reserve;
+}();
+
+bool suits_reserve(size_t bytes) { return bytes >= kLeastReserved && bytes <= kReserveBytes / 4; }
+
+void* cut_from_reserve(size_t bytes) {
+  const std::lock_guard lock(reserve->mutex);
+  if (reserve->bytes < bytes) {
+    void* fresh = map_large(kReserveBytes);
+    if (!fresh) return nullptr;
+    if (reserve->bytes > 0) munmap(reserve->start, reserve->bytes);
+    reserve->start = static_cast<char*>(fresh);
+    reserve->bytes = kReserveBytes;
+  }
+  reserve->bytes -= bytes;
+  return std::exchange(reserve->start, reserve->start + bytes);
+}
+
 }  // namespace
 
-void* allocate(size_t bytes) {
+void* allocate(size_t bytes, bool lasting) {
+  if (lasting && suits_reserve(bytes)) return cut_from_reserve(whole_pages(bytes));
   if (bytes >= kLargeBytes) return map_large(bytes);
   return std::aligned_alloc(kAlignment, round_up(bytes + 1, kAlignment));
 }
 
-void release(void* data, size_t bytes) {
-  if (bytes < kLargeBytes) return std::free(data);
-  munmap(data, round_up(bytes, kLargeBytes));
+void release(void* data, size_t bytes, bool lasting) {
+  const bool reserved = lasting && suits_reserve(bytes);
+  if (!reserved && bytes < kLargeBytes) return std::free(data);
+  munmap(data, reserved ? whole_pages(bytes) : round_up(bytes, kLargeBytes));
 }
 
 double physical_memory() {

@@ -20,12 +20,12 @@ namespace {
 
 }  // namespace
 
-void* allocate(size_t bytes) {
+void* allocate(size_t bytes, bool) {
   if (bytes < kLargeBytes) return _aligned_malloc(bytes + 1, kAlignment);
   return VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
 }
 
-void release(void* data, size_t bytes) {
+void release(void* data, size_t bytes, bool) {
   if (bytes < kLargeBytes) return _aligned_free(data);
   VirtualFree(data, 0, MEM_RELEASE);
 }

@@ -33,6 +33,12 @@ OW_INLINE Vec<float> load_pairs(const Stored* p, int n) {
     __builtin_memcpy(&pairs, p, sizeof pairs);
     return pairs;
   }
+#if defined(OW_TARGET_AVX512_BF16) && !defined(OW_EMULATE_AVX512)
+  if (!Half<Stored> && n >= 2 * kLanes) {
+    return __builtin_bit_cast(Vec<float>,
+                              _mm512_cvtne2ps_pbh(load_wide(p + kLanes).raw, load_wide(p).raw));
+  }
+#endif
   const Halves low = load_as_bf16(p, n);
   const Halves high = n > kLanes ? load_as_bf16(p + kLanes, n - kLanes) : Halves{};
 #ifdef OW_TARGET_AVX512_BF16
@@ -47,8 +53,20 @@ OW_INLINE Vec<float> make_pairs(Halves even, Halves odd) {
   return from_bits<float>(bits_of(widen(even, BFloat16{})) >> 16 | bits_of(widen(odd, BFloat16{})));
 }
 
-// Rounds both to nearest. A NaN must be one that came from a bfloat16, or the CPU's default one:
-// their lower halves are zero, so they survive the rounding without a test.
+// Rounds both to nearest.
+OW_INLINE Vec<float> make_pairs(Vec<float> even, Vec<float> odd) {
+#if defined(OW_TARGET_AVX512_BF16) && !defined(OW_EMULATE_AVX512)
+  const FloatBits order =
+      FloatBits{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001 + (16 << 16);
+  return {_mm512_castsi512_ps(_mm512_permutexvar_epi16(
+      __m512i(order), __builtin_bit_cast(__m512i, _mm512_cvtne2ps_pbh(odd.raw, even.raw))))};
+#else
+  return make_pairs(narrow(even, BFloat16{}), narrow(odd, BFloat16{}));
+#endif
+}
+
+// The same, and it keeps denormals. A NaN must be one that came from a bfloat16, or the CPU's
+// default one: their lower halves are zero, so they survive the rounding without a test.
 OW_INLINE Vec<float> round_into_pairs(Vec<float> even, Vec<float> odd) {
   const FloatBits low = bits_of(even), high = bits_of(odd);
   return from_bits<float>((low + 0x7fff + (low >> 16 & 1)) >> 16 |

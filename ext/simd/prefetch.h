@@ -14,7 +14,7 @@ template <int kBytes = 64>
 OW_INLINE void read_ahead(const void* place, int64_t distance = kReadAhead) {
   for (int line = 0; line < kBytes; line += 64) {
     __builtin_prefetch(
-        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + distance + line), 0, 2);
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + distance + line));
   }
 }
 

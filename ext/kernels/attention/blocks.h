@@ -38,7 +38,7 @@ class Blocks {
           key_words(round_up(words, kLanes)),
           width(round_up(value_size, kPanelColumns)) {
       const int rows = (kCacheBytes / 2 / sizeof(float)) / (key_words + width + 1);
-      queries = rows < kQueryStep ? kQueryStep : at_most(rows / kQueryStep * kQueryStep, 512);
+      queries = rows < kQueryStep ? kQueryStep : at_most(rows / kQueryStep * kQueryStep, 768);
       blocks = rows < 2 * kKeys ? 1 : at_most(rows / kKeys, kMostBlocks);
     }
     size_t block_floats() const {

@@ -47,6 +47,7 @@ inline constexpr int kMostRows = kLanes == 16 ? 8 : kTileRows;
 template <class Form, int N>
 class Scores {
   using T = float;
+  static constexpr int kKeysAtOnce = kLanes == 16 ? 2 : Form::kDepth;  // in an exp
 
  public:
   Scores(float* space, const Block& block) : data_(space), block_(block) {}
@@ -119,19 +120,18 @@ class Scores {
     top = OW_EACH(greater(top[i], other[i]));
 
     auto sum = OW_EACH(V::zero());
-    const auto weights = [&](int key) OW_INLINE_LAMBDA {
-      auto result = quick_exp(OW_EACH(V::load(row(key) + i * kLanes) - top[i]));
-      sum = OW_EACH(sum[i] + result[i]);
-      return result;
-    };
-    for (int key = 0; key < keys; key += Form::kDepth) {
-      auto words = weights(key);
-      if constexpr (Form::kDepth == 2) {
-        auto odd = weights(key + 1);
-        words = OW_EACH(make_pairs(narrow(words[i], BFloat16{}), narrow(odd[i], BFloat16{})));
-      }
+    for (int key = 0; key < keys; key += kKeysAtOnce) {
+      auto weights = quick_exp(Group<T, kKeysAtOnce * N>::of([&](int i) OW_INLINE_LAMBDA {
+        return V::load(row(key + i / N) + i % N * kLanes) - top[i % N];
+      }));
       OW_UNROLLED
-      for (int v = 0; v < N; ++v) words[v].store(row(key / Form::kDepth) + v * kLanes);
+      for (int k = 0; k < kKeysAtOnce; ++k) sum = OW_EACH(sum[i] + weights[k * N + i]);
+      OW_UNROLLED
+      for (int i = 0; i < kKeysAtOnce / Form::kDepth * N; ++i) {
+        V words = weights[i];
+        if constexpr (Form::kDepth == 2) words = make_pairs(words, weights[N + i]);
+        words.store(row(key / Form::kDepth + i / N) + i % N * kLanes);
+      }
     }
     auto factor = quick_exp(OW_EACH(before[i] - top[i]));
     OW_UNROLLED

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/distance/terms.h"
+#include "simd/prefetch.h"
 
 namespace ow::OW_ISA::distance {
 
@@ -9,6 +10,8 @@ namespace ow::OW_ISA::distance {
 inline constexpr int kChains = 8;
 template <class T>
 inline constexpr int kGroup = Vec<T>::lanes > kChains ? Vec<T>::lanes : kChains;
+
+inline constexpr int64_t kStreamedBytes = 64 << 10;  // fewer are probably in a cache
 
 // Adds the terms between `one` and kChains rows to their lane-wise sums. Unless `ahead` is 0, it
 // prefetches as much as it reads, that many bytes further on.
@@ -35,6 +38,23 @@ OW_INLINE void add_rows(Terms<kTerm, T> terms, const T* one, const T* const* row
   }
 }
 
+// The same sums for one row, read as one stream.
+template <Term kTerm, class T>
+OW_INLINE Vec<T> sums_of_row(Terms<kTerm, T> terms, const T* one, const T* row, int64_t features) {
+  using V = Vec<T>;
+  V sum = V::zero();
+  int64_t n = 0;
+  for (; n + V::lanes <= features; n += V::lanes) {
+    read_ahead(row + n);
+    sum = terms.add(sum, V::load(one + n), V::load(row + n));
+  }
+  if (const int rest = features - n) {
+    read_ahead(row + n);
+    sum = terms.add(sum, V::load_partial(one + n, rest), V::load_partial(row + n, rest));
+  }
+  return sum;
+}
+
 template <class T>
 OW_INLINE Vec<T> load_strided(const T* source, int64_t step, int count) {
   if (step == 1) return Vec<T>::load_partial(source, count);
@@ -53,7 +73,7 @@ OW_INLINE void store_strided(Vec<T> value, T* target, int64_t step, int count) {
 
 // The distances from each of `few` to the first kGroup of `many`, whose results lie `many_step`
 // apart.
-template <Term kTerm, class T>
+template <Term kTerm, bool kRowByRow = false, class T>
 OW_INLINE void group(const DistanceBlock<T>& block, Rows<T> few, int64_t few_step, Rows<T> many,
                      int64_t many_step, T* results, int64_t ahead) {
   using V = Vec<T>;
@@ -62,10 +82,15 @@ OW_INLINE void group(const DistanceBlock<T>& block, Rows<T> few, int64_t few_ste
   locate_rows(many, 0, rows);
   for (int64_t row = 0; row < few.count; ++row) {
     V sums[kGroup<T>] = {};
-    OW_UNROLL
-    for (int i = 0; i < kGroup<T>; i += kChains) {
-      add_rows(terms, few.data + row * few.stride, rows + i, block.features, row ? 0 : ahead,
-               sums + i);
+    const T* one = few.data + row * few.stride;
+    if (kRowByRow && row == 0) {
+      OW_UNROLL
+      for (int i = 0; i < kGroup<T>; ++i)
+        sums[i] = sums_of_row(terms, one, rows[i], block.features);
+    } else {
+      OW_UNROLL
+      for (int i = 0; i < kGroup<T>; i += kChains)
+        add_rows(terms, one, rows + i, block.features, row ? 0 : ahead, sums + i);
     }
     OW_UNROLL
     for (int i = 0; i < kGroup<T>; i += V::lanes) {
@@ -88,16 +113,30 @@ void direct(const DistanceBlock<T>& block) {
   const int64_t many_step = swapped ? block.out_stride : 1;
   const int64_t ahead = prefetch_distance(many, block.features, kGroup<T>);
 
-  // Memory serves several distant streams faster than one. So where the rows are long enough to
-  // repay scattering the results, a group takes one from each of kGroup runs of rows.
+  // With a whole line in each vector, one chain keeps up with memory, which then serves one stream
+  // with a long prefetch fastest.
+  if constexpr (sizeof(Vec<T>) == kCacheLine && kTerm != Term::power) {
+    const int64_t row_bytes = block.features * sizeof(T);
+    if (ahead && row_bytes >= 128 && row_bytes * many.count >= kStreamedBytes) {
+      for (int64_t first = 0; first < many.count; first += kGroup<T>) {
+        group<kTerm, true>(block, few, few_step,
+                           {many.data + first * many.stride, many.count - first, many.stride},
+                           many_step, block.out + first * many_step, 0);
+      }
+      return;
+    }
+  }
+
+  // Otherwise it serves several distant streams faster than one. So where the rows are long enough
+  // to repay scattering the results, a group takes one from each of kGroup runs of rows.
   int64_t run = block.features * sizeof(T) >= 128 ? many.count / kGroup<T> : 0;
   if (run > 1) run = (run - 1) | 1;  // odd, so that the runs fall in different cache sets
   for (int64_t first = 0; first < many.count;) {
     const bool spread = first < run;
     const int64_t gap = spread ? run : 1;
-    group<kTerm, T>(block, few, few_step,
-                    {many.data + first * many.stride, many.count - first, gap * many.stride},
-                    gap * many_step, block.out + first * many_step, spread ? 0 : ahead);
+    group<kTerm>(block, few, few_step,
+                 {many.data + first * many.stride, many.count - first, gap * many.stride},
+                 gap * many_step, block.out + first * many_step, spread ? 0 : ahead);
     first = !spread ? first + kGroup<T> : first + 1 < run ? first + 1 : run * kGroup<T>;
   }
 }

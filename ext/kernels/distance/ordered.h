@@ -17,10 +17,11 @@ OW_INLINE Vec<T> in_feature_order(Terms<kTerm, T> terms, const T* one, Rows<T> b
     OW_UNROLL
     for (int i = 0; i < V::lanes; ++i)
       square[i] = count == V::lanes ? V::load(rows[i] + n) : V::load_partial(rows[i] + n, count);
-    prefetch_run<sizeof square>(rows[0], ahead + n * sizeof(V));
     transpose(square);
     OW_UNROLL
     for (int i = 0; i < V::lanes; ++i) {
+      // One line at a time, since a burst of prefetches would hold up the sums.
+      if (i * sizeof(V) % kCacheLine == 0) prefetch_run<1>(rows[0], ahead + (n + i) * sizeof(V));
       if (i < count) sum = terms.add(sum, V::broadcast(one[n + i]), square[i]);
     }
   };

@@ -6,7 +6,7 @@
 namespace ow::OW_ISA::distance {
 
 // The sums, one row of the panel, a feature of A and a difference must all fit in registers.
-inline constexpr int kTileRows = kRegisters == 32 ? 4 : 6;
+inline constexpr int kTileRows = kRegisters == 32 && Vec<float>::lanes < 16 ? 4 : 6;
 inline constexpr int kTileVectors = kRegisters == 32 ? 4 : 2;
 template <class T>
 inline constexpr int kTileColumns = kTileVectors * Vec<T>::lanes;
@@ -48,6 +48,7 @@ void pack(Rows<T> b, int64_t features, T* panel) {
 template <Term kTerm, int kRows, int kVectors, class T>
 struct Tile {
   using V = Vec<T>;
+  static constexpr int kAtOnce = kRows > 4 ? 2 : kVectors;  // differences that have registers
   V sums[kRows][kVectors];
 
   // Calls action(sum, its place in out, whether it ends its row).
@@ -78,13 +79,17 @@ struct Tile {
               in_order(kFirst ? feature * points[v] : mul_add(feature, points[v], sums[r][v]));
         continue;
       }
-      V differences[kVectors];
       OW_UNROLL
-      for (int v = 0; v < kVectors; ++v) differences[v] = in_order(feature - points[v]);
-      OW_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] =
-            in_order(kFirst ? terms.of(differences[v]) : terms.add(sums[r][v], differences[v]));
+      for (int first = 0; first < kVectors; first += kAtOnce) {
+        const int end = at_most(first + kAtOnce, kVectors);
+        V differences[kVectors];
+        OW_UNROLL
+        for (int v = first; v < end; ++v) differences[v] = in_order(feature - points[v]);
+        OW_UNROLL
+        for (int v = first; v < end; ++v) {
+          sums[r][v] =
+              in_order(kFirst ? terms.of(differences[v]) : terms.add(sums[r][v], differences[v]));
+        }
       }
     }
     offset = opaque(offset + sizeof(T));

@@ -7,17 +7,13 @@
 
 namespace ow::gemm::OW_ISA {
 
-// All of this arithmetic wraps around, so it is exact wherever the true result fits in 32 bits.
-OW_INLINE Ints load_sums(const float* sums) { return Ints::of(bits_of(Words::load(sums))); }
-
 inline void subtract_zeros(const Dequantising& by, float* sums, int64_t stride, int rows,
                            int columns) {
   const int32_t* zeros = by.zeros;
   for (int row = 0; row < rows; ++row, sums += stride) {
-    const Ints sum = Ints::broadcast(by.rows[row].sum);
-    for (int at = 0; at < columns; at += kLanes) {
-      from_bits<float>((load_sums(sums + at) - sum * Ints::load(zeros + at)).bits()).store(sums + at);
-    }
+    const int32_t sum = by.rows[row].sum;
+    for (int at = 0; at < columns; at += kLanes)
+      less_zero(Words::load(sums + at), sum, zeros + at).store(sums + at);
   }
 }
 
@@ -37,13 +33,9 @@ inline void write_integers(const Epilogue& epilogue, float* sums, int64_t stride
   const int32_t* column_sums = epilogue.integers.sums;
   float* y = static_cast<float*>(epilogue.y);
   for (int row = 0; row < rows; ++row, sums += stride, y += epilogue.y_stride) {
-    const Ints zero = Ints::broadcast(epilogue.integers.rows[row].zero);
-    const auto exact = [&](int at) OW_INLINE_LAMBDA {
-      return from_bits<float>((load_sums(sums + at) - zero * Ints::load(column_sums + at)).bits());
-    };
-    int at = 0;
-    for (; at + kLanes <= columns; at += kLanes) exact(at).store(y + at);
-    if (at < columns) exact(at).store_partial(y + at, columns - at);
+    const int32_t zero = epilogue.integers.rows[row].zero;
+    for (int at = 0; at < columns; at += kLanes)
+      store_up_to(y + at, less_zero(Words::load(sums + at), zero, column_sums + at), columns - at);
   }
 }
 
@@ -58,13 +50,12 @@ void write_floats(const Epilogue& epilogue, float* sums, int64_t stride, int row
   const bool watched = by.extremes;
   ExtremesOf seen;
   for (int row = 0; row < rows; ++row, sums += stride, y += y_stride) {
-    const Ints zero = Ints::broadcast(by.rows[row].zero);
-    const Words scale = Words::broadcast(by.rows[row].scale);
+    const RowFacts facts = by.rows[row];
     activate_row<kActivation>(
         columns, epilogue.slope,
         [&](int at, int n) OW_INLINE_LAMBDA {
-          const Ints exact = load_sums(sums + at) - zero * Ints::load(column_sums + at);
-          const Words value = to_floats(exact) * (scale * Words::load(scales + at));
+          const Words exact = less_zero(Words::load(sums + at), facts.zero, column_sums + at);
+          const Words value = scaled_sums(exact, facts.scale, scales + at);
           return bias ? value + load_up_to(bias + at, n) : value;
         },
         [&](Words value, int at, int n) OW_INLINE_LAMBDA {

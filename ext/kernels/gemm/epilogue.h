@@ -44,11 +44,12 @@ void finish_strip(const Epilogue& epilogue, float* sums, int64_t stride, int row
       return mul_add(alpha, Words::load(sums + at),
                      c_varies ? beta * load_up_to(c + at, n) : constant);
     };
-    activate_row<kActivation>(
-        columns, slope, scaled, [&](Words value, int at, int n) OW_INLINE_LAMBDA {
-          if (residual) value = value + load_up_to(residual + row * y_stride + at, n);
-          store_up_to(y + at, value, n);
-        });
+    activate_row<kActivation>(columns, slope, scaled,
+                              [&](Words value, int at, int n) OW_INLINE_LAMBDA {
+                                if (residual)
+                                  value = value + load_up_to(residual + row * y_stride + at, n);
+                                store_up_to(y + at, value, n);
+                              });
   }
 }
 

@@ -41,6 +41,13 @@ struct Walk {
   int64_t panel_bytes;
 };
 
+// What turns a row of A's codes back into its numbers.
+struct RowFacts {
+  float scale;
+  int32_t zero;
+  int32_t sum;  // of its codes, each less the zero
+};
+
 // A few rows of packed A times some panels of B.
 struct Tile {
   const float* a;
@@ -53,6 +60,11 @@ struct Tile {
   int64_t earlier_stride;
   float* out;
   int64_t out_stride;
+
+  // With these, a tile of integers does a plain Dequantising itself.
+  const RowFacts* rows = nullptr;
+  const int32_t* column_sums = nullptr;
+  const float* scales = nullptr;  // null for a result of integers
 };
 
 struct Tiles {
@@ -101,16 +113,11 @@ struct MethodTable {
 // For integer sums. They become (A - its zero) * (B - its zero), and then, unless the result is
 // int32, floats times both scales. Each array has a whole vector's room after its end.
 struct Dequantising {
-  struct Row {
-    float scale;
-    int32_t zero;
-    int32_t sum;  // of its codes, each less the zero
-  };
   // A weight that the panels leave out.
   struct Extra {
     int32_t column, depth, weight;
   };
-  const Row* rows;  // null for a product of floats
+  const RowFacts* rows;  // null for a product of floats
   const float* scales;
   const int32_t* zeros;  // null if they are all 0
   const int32_t* sums;   // of each column's codes

@@ -11,6 +11,7 @@ namespace ow::gemm::OW_ISA {
 template <class SlotForm>
 struct CodePanel {
   using Form = SlotForm;
+  static constexpr bool kIntegers = true;
   static constexpr int kParts = 1;
   static constexpr int kRowBytes = kPanelColumns * Form::kDepth;
 

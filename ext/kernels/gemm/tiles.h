@@ -122,6 +122,20 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
       sum = Form::add(sum, Words::load(earlier + column + r * tile.earlier_stride + at));
     });
   }
+  if constexpr (requires { Panel::kIntegers; }) {
+    const RowFacts* rows = tile.rows;
+    const int32_t* column_sums = tile.column_sums;
+    if (rows) {
+      each_sum([&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
+        sum = pinned(less_zero(sum, rows[r].zero, column_sums + column + at));
+      });
+    }
+    if (const float* scales = tile.scales) {
+      each_sum([&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
+        sum = pinned(scaled_sums(sum, rows[r].scale, scales + column + at));
+      });
+    }
+  }
   if (const float* bias = tile.bias) {
     each_sum([&](Words& sum, int, int at)
                  OW_INLINE_LAMBDA { sum = sum + Words::load(bias + column + at); });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/gemm/gemm.h"
+#include "simd/integer.h"
 #include "simd/pairs.h"
 #include "simd/prefetch.h"
 
@@ -54,6 +55,15 @@ struct Pairs {
   OW_INLINE static Words multiply_add(Words a, Words b, Words sum) { return dot_pairs(a, b, sum); }
 #endif
 };
+
+// For words that hold integer sums. They wrap around, so the result is exact if it fits in 32 bits.
+OW_INLINE Words less_zero(Words sums, int32_t zero, const int32_t* factors) {
+  const Ints exact = Ints::of(bits_of(sums)) - Ints::broadcast(zero) * Ints::load(factors);
+  return from_bits<float>(exact.bits());
+}
+OW_INLINE Words scaled_sums(Words sums, float scale, const float* scales) {
+  return to_floats(Ints::of(bits_of(sums))) * (Words::broadcast(scale) * Words::load(scales));
+}
 
 OW_INLINE int at_most(int64_t value, int limit) { return value < limit ? value : limit; }
 

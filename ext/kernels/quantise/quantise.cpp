@@ -78,8 +78,15 @@ uint32_t quantise(const float* x, int64_t count, float scale, int32_t zero, uint
   return sum_lanes(sum);
 }
 
+uint32_t copy(const uint8_t* __restrict given, int64_t count, uint8_t flip,
+              uint8_t* __restrict codes) {
+  uint32_t sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += codes[i] = given[i] ^ flip;
+  return sum;
+}
+
 }  // namespace
 
-constinit const QuantiseKernels quantise_kernels{widen, of_row, quantise};
+constinit const QuantiseKernels quantise_kernels{widen, of_row, quantise, copy};
 
 }  // namespace ow::OW_ISA

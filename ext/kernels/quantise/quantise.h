@@ -20,6 +20,8 @@ struct QuantiseKernels {
   // codes = clamp(round(x / scale) + zero), and 0 for NaN. Returns their sum, which may wrap.
   // It may write on to the next multiple of kCodeRoom.
   uint32_t (*quantise)(const float* x, int64_t count, float scale, int32_t zero, uint8_t* codes);
+  // codes = given ^ flip. Returns their sum likewise.
+  uint32_t (*copy)(const uint8_t* given, int64_t count, uint8_t flip, uint8_t* codes);
 };
 
 inline constexpr int kCodeRoom = 64;

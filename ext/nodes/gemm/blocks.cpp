@@ -219,9 +219,10 @@ void Blocks::sweep(const Pass& pass) const {
 
 // Whether tiles can do all of the epilogue by themselves.
 bool Blocks::writes_y(const Epilogue& e) const {
-  return route_ != Route::dots && !e.integers.rows && e.result == DType::f32 &&
-         e.activation == Activation::none && !e.residual && e.alpha == 1 &&
-         (!e.c || (e.beta == 1 && e.c_row_stride == 0 && e.c_column_stride == 1));
+  const Dequantising& by = e.integers;
+  const bool plain = by.rows ? !by.zeros && !by.extras && !by.extremes : e.result == DType::f32;
+  return route_ != Route::dots && plain && e.activation == Activation::none && !e.residual &&
+         e.alpha == 1 && (!e.c || (e.beta == 1 && e.c_row_stride == 0 && e.c_column_stride == 1));
 }
 
 void Blocks::pack_rows(const Pass& pass) const {
@@ -325,6 +326,10 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
       tile.a = pass.packed_rows + row * row_words_;
       tile.earlier = pass.depth.first > 0 ? sums + row * pass.sums_stride + column : nullptr;
       tile.out = out + row * tile.out_stride + column;
+      if (const Dequantising& by = epilogue.integers; to_y && by.rows) {
+        tile.rows = by.rows + row, tile.column_sums = by.sums + column;
+        if (epilogue.result == DType::f32) tile.scales = by.scales + column;
+      }
       const int height = pass.height_of(t);
       const bool finishes = last && !to_y && column + tile.columns == columns.count;
       // Once a tile is finished, the epilogue has moved on to the next one's rows.

@@ -14,7 +14,7 @@ constexpr int64_t kWeightsPerExtra = 800;
 
 }  // namespace
 
-IntegerWeights::IntegerWeights(Target target, const Tensor& b)
+IntegerWeights::IntegerWeights(Target target, const Tensor& b, bool lasting)
     : shape_(b.shape), method_(&integer_method_for(target)), sums_(padded_columns(b.shape[1])) {
   const int64_t depth = shape_[0], columns = shape_[1];
   std::vector<int8_t> weights(depth * columns);
@@ -29,10 +29,12 @@ IntegerWeights::IntegerWeights(Target target, const Tensor& b)
   if (method_ == kernels.integers && kernels.small_integers && set_extras_aside(weights))
     method_ = kernels.small_integers;
   panel_bytes_ = panel_bytes(kernels, method_->kept, depth);
-  own_ = Buffer(std::max<int64_t>(1, divide_up(columns, kernels.panel_columns) * panel_bytes_));
+  own_ = Buffer(std::max<int64_t>(1, divide_up(columns, kernels.panel_columns) * panel_bytes_),
+                lasting);
   *static_cast<char*>(own_.data()) = 0;
   method_->kept.pack({weights.data(), DType::i8, 1, columns}, columns, depth,
                      static_cast<char*>(own_.data()), panel_bytes_);
+  if (lasting) packed_ = share_equal(std::move(own_));
 }
 
 // Takes the second weight out of each pair that could saturate, unless too many could.

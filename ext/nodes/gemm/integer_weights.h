@@ -19,8 +19,8 @@ inline int64_t padded_columns(int64_t columns) {
 // Unsigned weights become 128 less.
 class IntegerWeights {
  public:
-  IntegerWeights(Target target, const Tensor& b);
-  void share_with_equals() { packed_ = share_equal(std::move(own_)); }
+  // Those that are `lasting` share their memory with equal ones.
+  IntegerWeights(Target target, const Tensor& b, bool lasting = false);
 
   const Method& method() const { return *method_; }
   Panels panels() const {

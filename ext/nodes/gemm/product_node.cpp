@@ -106,7 +106,7 @@ std::vector<size_t> ProductNode::absorb(Inputs constants) {
   const PanelFormat& format = widens_weights_ ? method.transient : method.kept;
   const int64_t bytes = panel_bytes(kernels_, format, depth);
   const int64_t width = kernels_.panel_columns, strip = kStripPanels * width;
-  Buffer buffer(divide_up(columns, width) * bytes);
+  Buffer buffer(divide_up(columns, width) * bytes, /*lasting=*/true);
   for (int64_t at = 0; at < columns; at += strip) {
     format.pack(from(b, at, 0), std::min(strip, columns - at), depth,
                 static_cast<char*>(buffer.data()) + at / width * bytes, bytes);

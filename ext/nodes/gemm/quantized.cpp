@@ -27,7 +27,7 @@ struct Places {
   Places(int64_t rows, int64_t depth, int64_t columns) {
     const size_t per_column = padded_columns(columns) * sizeof(float);
     facts = rows * CodedRows::stride_for(depth);
-    scales = facts + divide_up(rows * sizeof(Dequantising::Row), 64) * 64;
+    scales = facts + divide_up(rows * sizeof(RowFacts), 64) * 64;
     zeros = scales + per_column;
     end = zeros + per_column;
   }
@@ -52,7 +52,7 @@ class IntegerProduct final : public Node {
   std::vector<size_t> absorb(Inputs constants) override {
     const Tensor& b = constants[kB];
     if (!b.present() || b.shape.rank() != 2) return {};
-    packed_.emplace(target_, b).share_with_equals();
+    packed_.emplace(target_, b, /*lasting=*/true);
     kept_ = {b.dtype, b.shape, nullptr};
     return {kB};
   }
@@ -91,7 +91,7 @@ class IntegerProduct final : public Node {
     const Places at = places(inputs);
     const int64_t columns = b.shape[1];
     const CodedRows rows{y.shape.elements() / columns, b.shape[0],
-                         reinterpret_cast<Dequantising::Row*>(space + at.facts),
+                         reinterpret_cast<RowFacts*>(space + at.facts),
                          reinterpret_cast<uint8_t*>(space)};
     code_rows(inputs, rows, call.parallel);
     std::optional<IntegerWeights> transient;

@@ -37,7 +37,7 @@ void RowCoder::in_parts(int64_t rows, int64_t width, const Parallel& parallel,
                     [&](int64_t part) { body(share(rows, 1, parts, part)); });
 }
 
-gemm::Dequantising::Row RowCoder::facts_of(Scaling scaling, uint32_t sum, int64_t depth) const {
+gemm::RowFacts RowCoder::facts_of(Scaling scaling, uint32_t sum, int64_t depth) const {
   return {scaling.scale, scaling.zero - shift_, static_cast<int32_t>(sum - scaling.zero * depth)};
 }
 
@@ -73,10 +73,8 @@ void RowCoder::copy(const void* codes, DType dtype, Scaling scaling, const Coded
   scaling.zero += flip;
   in_parts(rows.count, depth, parallel, [&](Range part) {
     for (int64_t row = part.first; row < part.end(); ++row) {
-      const uint8_t* __restrict from = static_cast<const uint8_t*>(codes) + row * depth;
-      uint8_t* __restrict to = rows.codes + row * stride;
-      uint32_t sum = 0;
-      for (int64_t i = 0; i < depth; ++i) sum += to[i] = from[i] ^ flip;
+      const uint32_t sum = kernels_.copy(static_cast<const uint8_t*>(codes) + row * depth, depth,
+                                         flip, rows.codes + row * stride);
       rows.facts[row] = facts_of(scaling, sum, depth);
     }
   });

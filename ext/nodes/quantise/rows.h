@@ -9,7 +9,7 @@ namespace ow {
 
 struct CodedRows {
   int64_t count, depth;
-  gemm::Dequantising::Row* facts;
+  gemm::RowFacts* facts;
   uint8_t* codes;
 
   static int64_t stride_for(int64_t depth) { return divide_up(depth, kCodeRoom) * kCodeRoom; }
@@ -42,7 +42,7 @@ class RowCoder {
  private:
   template <class Body>
   void in_parts(int64_t rows, int64_t width, const Parallel& parallel, const Body& body) const;
-  gemm::Dequantising::Row facts_of(Scaling scaling, uint32_t sum, int64_t depth) const;
+  gemm::RowFacts facts_of(Scaling scaling, uint32_t sum, int64_t depth) const;
 
   const QuantiseKernels& kernels_;
   int32_t shift_;
