@@ -101,7 +101,7 @@ DRIVES = [
     ("lab.accuracy_explorer('cdist')", drag_the_slider, "6.0"),
     ("lab.latency_explorer()", choosing("operator", label="BiasGelu"), "bias_gelu.f32"),
     ("lab.schema_explorer()", choosing("operator", label="BiasGelu"), "Gelu"),
-    (f"lab.route_explorer({SMALL!r})", choosing("ISA", label="scalar"), "nodes are"),
+    (f"lab.route_explorer({SMALL!r})", choosing("ISA", label="scalar"), "knn.f32.scalar"),
     ("lab.profile_explorer()", typing("model", MODEL), "Advice:"),
     (f"lab.trace_explorer({MODEL!r})", choosing("value", index=3), "worst of"),
     (f"lab.tradeoff_explorer({MODEL!r})", typing("budget", "0.5"), "Within a budget of 0.5"),
