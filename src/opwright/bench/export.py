@@ -1,4 +1,4 @@
-"""Writes a pretrained model as ONNX, with an input and PyTorch's answer to it in float64."""
+"""Writes a pretrained model as ONNX, with an input and PyTorch's answers in float64 and bfloat16."""
 
 import sys
 from importlib import import_module
@@ -23,7 +23,10 @@ def export(name: str, folder: Path) -> None:
     with torch.no_grad():
         given, path = torch.from_numpy(x), folder / "model.onnx"
         torch.onnx.export(model, (given,), path, input_names=["x"], opset_version=17, dynamo=False)
-        np.savez(folder / "example.npz", x=x, y=model.double()(given.double())[0].numpy())
+        with torch.autocast("cpu", torch.bfloat16):
+            rounded = model(given)[0].float().numpy()
+        y = model.double()(given.double())[0].numpy()
+        np.savez(folder / "example.npz", x=x, y=y, rounded=rounded)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from opwright.bench.settings import Settings
-from opwright.bench.suites.transformers import Transformer, contest
+from opwright.bench.suites.transformers import Transformer, contest, lowest_cosine
 from opwright.bench.workload import Contest, Workload
 from opwright.measure.optional import Unavailable, require
 
@@ -29,13 +29,14 @@ def workloads() -> Iterator[Workload]:
 def _contest(name: str, dtype: str, settings: Settings) -> AbstractContextManager[Contest]:
     folder = _exported(name)
     with np.load(folder / "example.npz") as example:
-        x, y = example["x"], example["y"]
+        x, y, rounded = example["x"], example["y"], example["rounded"]
     model = Transformer(
         path=folder / "model.onnx",
         family=_MODELS[name],
         feeds={"x": x},
         exact=lambda: y,
         memory="peak",
+        least_cosine=lowest_cosine(rounded, y),
     )
     return contest(model, dtype, settings)
 

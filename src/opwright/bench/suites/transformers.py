@@ -48,6 +48,8 @@ class Transformer:
     """A file that every runtime takes in the model's place."""
     memory: str | None = None
     """Whether to measure what is "kept" after a run, or its "peak"."""
+    least_cosine: float = LEAST_COSINE
+    """Of any token to float32's, in a half type. What rounding costs depends on the model."""
 
 
 @contextmanager
@@ -162,10 +164,11 @@ def _judge(
         remarks.append(f"the mean cosine distance of pooled tokens from float32 is {distance:.1e}")
         mismatches = [] if distance <= limit else [f"{remarks[0]}, over {limit:g}"]
     else:
-        tolerance = f"every token's cosine to float32 at least {LEAST_COSINE}"
+        least = model.least_cosine
+        tolerance = f"every token's cosine to float32 at least {least:g}"
         lowest = lowest_cosine(ours, _open_stock(model.path, model.feeds, settings)()[0][live])
         remarks.append(f"the lowest cosine of a token to float32 is {lowest:.6f}")
-        mismatches = [] if lowest >= LEAST_COSINE else [f"{remarks[0]}, under {LEAST_COSINE}"]
+        mismatches = [] if lowest >= least else [f"{remarks[0]}, under {least:g}"]
     exact = model.exact()[0][live[0]]
     return Accuracy(
         truth=f"the model in float64, on 1 of {len(live)} sequences",
