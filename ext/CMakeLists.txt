@@ -38,6 +38,10 @@ endif()
 file(GLOB_RECURSE baseline_sources CONFIGURE_DEPENDS runtime/*.cpp nodes/*.cpp ort/*.cpp)
 add_library(opwright SHARED ${baseline_sources})
 target_link_libraries(opwright PUBLIC opwright_options)
+# Compiled apart, these files spend most of their time on the same standard headers. GCC takes the
+# files of a batch for headers, and so warns of their private types.
+set_target_properties(opwright PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+target_compile_options(opwright PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 if(WIN32)
   set_target_properties(opwright PROPERTIES PREFIX "" WINDOWS_EXPORT_ALL_SYMBOLS ON)
   target_compile_definitions(opwright_options INTERFACE NOMINMAX _USE_MATH_DEFINES _CRT_SECURE_NO_WARNINGS)

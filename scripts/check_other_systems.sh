@@ -11,7 +11,7 @@ quick=-DCMAKE_CXX_FLAGS_RELEASE=-O1
 triple=x86_64-w64-mingw32
 runtime=$(dirname "$("$triple-g++-posix" -print-libgcc-file-name)")
 clang=(--target="$triple" -nostdinc++ -isystem "$runtime/include/c++" -isystem "$runtime/include/c++/$triple")
-linking=(-fuse-ld=lld -L"$runtime" -pthread)
+linking=(-Wno-unused-command-line-argument -fuse-ld=lld -L"$runtime" -pthread)
 build windows "$quick" -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 \
   -DCMAKE_CXX_COMPILER=clang++ "-DCMAKE_CXX_FLAGS=${clang[*]} -femulated-tls" \
   "-DCMAKE_EXE_LINKER_FLAGS=${linking[*]}" "-DCMAKE_SHARED_LINKER_FLAGS=${linking[*]}"

@@ -267,7 +267,7 @@ NodeType attention_type() {
   return type;
 }
 
-const NodeRegistration registration(attention_type());
+const NodeRegistration attention_node(attention_type());
 
 }  // namespace
 }  // namespace ow::attention

@@ -158,7 +158,7 @@ NodeType compiled_type() {
   return type;
 }
 
-const NodeRegistration registration(compiled_type());
+const NodeRegistration compiled_node(compiled_type());
 
 }  // namespace
 }  // namespace ow::compiled

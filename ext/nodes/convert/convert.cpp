@@ -36,7 +36,7 @@ class Convert final : public Node {
   RowSchedule schedule_;
 };
 
-const NodeRegistration registration({
+const NodeRegistration convert_node({
     .name = "Convert",
     .family = "",
     .inputs = {{"X"}},

@@ -68,7 +68,7 @@ NodeType cdist_type() {
   return type;
 }
 
-const NodeRegistration registration(cdist_type()), for_arrays(mixed_twin(cdist_type()));
+const NodeRegistration cdist_node(cdist_type()), cdist_for_arrays(mixed_twin(cdist_type()));
 
 }  // namespace
 }  // namespace ow

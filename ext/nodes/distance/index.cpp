@@ -9,7 +9,7 @@
 namespace ow {
 namespace {
 
-constexpr int64_t kTaskElements = 1 << 20;
+constexpr int64_t kCodedPerTask = 1 << 20;
 constexpr int kLongestRest = 15;
 
 }  // namespace
@@ -40,7 +40,7 @@ PointIndex PointIndex::extended(Points more, const Parallel& parallel, int64_t e
   all.count += more.count;
   grown.luck_ = std::make_shared<Luck>();
   const int64_t rows_per_task =
-      divide_up(kTaskElements / all.features + 1, Coder::kStep) * Coder::kStep;
+      divide_up(kCodedPerTask / all.features + 1, Coder::kStep) * Coder::kStep;
   const auto in_parts = [&](Range rows, const auto& action) {
     const int64_t tasks = divide_up(rows.count, rows_per_task);
     parallel.for_each(tasks, tasks > 1 ? parallel.workers() : 1, [&](int64_t task) {

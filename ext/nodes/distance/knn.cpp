@@ -81,7 +81,7 @@ NodeType knn_type() {
   return type;
 }
 
-const NodeRegistration registration(knn_type()), for_arrays(mixed_twin(knn_type()));
+const NodeRegistration knn_node(knn_type()), knn_for_arrays(mixed_twin(knn_type()));
 
 }  // namespace
 }  // namespace ow

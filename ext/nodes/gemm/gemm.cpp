@@ -41,7 +41,7 @@ class Gemm final : public ProductNode {
   }
 };
 
-const NodeRegistration registration(ProductNode::type(
+const NodeRegistration gemm_node(ProductNode::type(
     "Gemm", {{"alpha", 1.0}, {"beta", 1.0}, {"transA", int64_t{0}}, {"transB", int64_t{0}}},
     create<Gemm>));
 

@@ -41,7 +41,7 @@ class MatMul final : public ProductNode {
   }
 };
 
-const NodeRegistration registration(ProductNode::type("MatMul", {}, create<MatMul>));
+const NodeRegistration matmul_node(ProductNode::type("MatMul", {}, create<MatMul>));
 
 }  // namespace
 }  // namespace ow::gemm

@@ -1,4 +1,4 @@
-"""Writes a pretrained model as ONNX, with an input and PyTorch's answers in float64 and bfloat16."""
+"""Writes a pretrained model as ONNX, with an input and what PyTorch makes of it."""
 
 import sys
 from importlib import import_module
