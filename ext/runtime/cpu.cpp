@@ -7,10 +7,9 @@
 #endif
 
 namespace ow {
-
-#if defined(__x86_64__)
 namespace {
 
+#if defined(__x86_64__)
 struct Registers {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
 };
@@ -23,7 +22,10 @@ Registers cpuid(unsigned leaf, unsigned subleaf) {
 
 constexpr bool has_all(unsigned word, unsigned bits) { return (word & bits) == bits; }
 
-}  // namespace
+bool is_zen_3_or_4() {
+  const unsigned version = cpuid(1, 0).eax, family = (version >> 8 & 0xf) + (version >> 20 & 0xff);
+  return cpuid(0, 0).ebx == signature_AMD_ebx && family == 0x19;
+}
 
 Cpu detect_cpu() {
   constexpr unsigned kYmmState = 0x06, kZmmState = 0xe6;
@@ -35,6 +37,7 @@ Cpu detect_cpu() {
   const Registers extended = cpuid(7, 0), further = extended.eax >= 1 ? cpuid(7, 1) : Registers();
   if (!has_all(saved_state, kYmmState) || !has_all(extended.ebx, bit_AVX2)) return cpu;
   cpu.isas.push_back(Isa::avx2);
+  cpu.streams_unaided = is_zen_3_or_4();
   if (has_all(further.eax, kAvxVnni)) cpu.features.add(Feature::avx_vnni);
 #ifdef OW_EMULATE_AVX512
   cpu.isas.push_back(Isa::avx512);
@@ -60,5 +63,12 @@ Cpu detect_cpu() {
   return cpu;
 }
 #endif
+
+}  // namespace
+
+const Cpu& this_cpu() {
+  static const Cpu cpu = detect_cpu();
+  return cpu;
+}
 
 }  // namespace ow

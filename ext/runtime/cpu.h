@@ -8,8 +8,11 @@ namespace ow {
 struct Cpu {
   std::vector<Isa> isas{Isa::scalar};
   Features features;
+  // Whether software prefetches slow down one long stream from memory, as they do by a quarter on
+  // Zen 4.
+  bool streams_unaided = false;
 };
 
-Cpu detect_cpu();
+const Cpu& this_cpu();
 
 }  // namespace ow

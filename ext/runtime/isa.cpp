@@ -19,11 +19,6 @@ const FeatureFacts kFacts[] = {{"avx512_bf16", {Isa::avx512}},
                                {"avx_vnni", {Isa::avx2, Isa::avx512}},
                                {"neon_dot", {Isa::neon}}};
 
-const Cpu& this_cpu() {
-  static const Cpu cpu = detect_cpu();
-  return cpu;
-}
-
 std::string listed(std::span<const Target> targets) {
   std::string names;
   for (Target target : targets) names += std::string(names.empty() ? "" : ", ") + name_of(target);

@@ -18,6 +18,12 @@ OW_INLINE void read_ahead(const void* place, int64_t distance = kReadAhead) {
   }
 }
 
+// For one line that is so far ahead that the first-level cache would lose it again.
+OW_INLINE void read_far_ahead(const void* place, int64_t distance) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + distance),
+                     0, 2);
+}
+
 // The distance for a walk that takes only some bytes of each row.
 OW_INLINE int64_t rows_ahead(int64_t taken, int64_t stride) {
   return (kReadAhead / (taken + 64) + 1) * stride;

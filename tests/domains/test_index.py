@@ -108,7 +108,19 @@ def test_hard_data_against_a_full_scan(kind, seed, metric, dtype, features, k, i
     points, queries = rows[3:], rows[[0, 1, 2, 500, -1]]
     index = ow.Index(points, metric, isa=isa)
     assert index.nbytes > points.nbytes
-    assert_same(index.search(queries, k), full_scan(index, queries, k))
+    for some in (queries, queries[:1], queries[3:]):
+        assert_same(index.search(some, k), full_scan(index, some, k))
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("scale", [1, 1e-22, 1e18])
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine", "cityblock"])
+def test_points_that_only_the_order_of_their_sums_tells_apart(metric, scale, isa):
+    """One query screens points by sums in another order, which must not lose a winner."""
+    rng = np.random.default_rng(0)
+    points = rng.permuted(np.tile(normal(200) * np.float32(scale), (9000, 1)), axis=1)
+    index, query = ow.Index(points, metric, isa=isa), np.full((1, 200), scale, "f4")
+    assert_same(index.search(query, 20), full_scan(index, query, 20))
 
 
 @pytest.mark.parametrize("metric", [*CODED, "cityblock"])

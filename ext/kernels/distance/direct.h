@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/distance/terms.h"
-#include "simd/prefetch.h"
 
 namespace ow::OW_ISA::distance {
 
@@ -27,7 +26,7 @@ OW_INLINE void add_rows(Terms<kTerm, T> terms, const T* one, const T* const* row
   };
   for (; ahead && n + V::lanes <= features; n += V::lanes, ahead += kChains * sizeof(V)) {
     add_vector();
-    prefetch_run<kChains * sizeof(V)>(rows[0], ahead);
+    read_ahead<kChains * sizeof(V)>(rows[0], ahead);
   }
   for (; n + V::lanes <= features; n += V::lanes) add_vector();
   if (const int rest = features - n) {
@@ -40,16 +39,17 @@ OW_INLINE void add_rows(Terms<kTerm, T> terms, const T* one, const T* const* row
 
 // The same sums for one row, read as one stream.
 template <Term kTerm, class T>
-OW_INLINE Vec<T> sums_of_row(Terms<kTerm, T> terms, const T* one, const T* row, int64_t features) {
+OW_INLINE Vec<T> sums_of_row(Terms<kTerm, T> terms, const T* one, const T* row, int64_t features,
+                             bool prefetch) {
   using V = Vec<T>;
   V sum = V::zero();
   int64_t n = 0;
   for (; n + V::lanes <= features; n += V::lanes) {
-    read_ahead(row + n);
+    if (prefetch) read_ahead(row + n);
     sum = terms.add(sum, V::load(one + n), V::load(row + n));
   }
   if (const int rest = features - n) {
-    read_ahead(row + n);
+    if (prefetch) read_ahead(row + n);
     sum = terms.add(sum, V::load_partial(one + n, rest), V::load_partial(row + n, rest));
   }
   return sum;
@@ -86,7 +86,7 @@ OW_INLINE void group(const DistanceBlock<T>& block, Rows<T> few, int64_t few_ste
     if (kRowByRow && row == 0) {
       OW_UNROLL
       for (int i = 0; i < kGroup<T>; ++i)
-        sums[i] = sums_of_row(terms, one, rows[i], block.features);
+        sums[i] = sums_of_row(terms, one, rows[i], block.features, block.prefetches_streams);
     } else {
       OW_UNROLL
       for (int i = 0; i < kGroup<T>; i += kChains)
@@ -114,7 +114,7 @@ void direct(const DistanceBlock<T>& block) {
   const int64_t ahead = prefetch_distance(many, block.features, kGroup<T>);
 
   // With a whole line in each vector, one chain keeps up with memory, which then serves one stream
-  // with a long prefetch fastest.
+  // fastest.
   if constexpr (sizeof(Vec<T>) == kCacheLine && kTerm != Term::power) {
     const int64_t row_bytes = block.features * sizeof(T);
     if (ahead && row_bytes >= 128 && row_bytes * many.count >= kStreamedBytes) {

@@ -35,6 +35,9 @@ struct DistanceBlock {
   bool resume;  // out holds the sums over the earlier features
   Finish finish;
   int twice_p;  // for Term::power
+  bool prefetches_streams = true;
+  // If given, one for each row of a. A result that cannot be below it may come out as infinity.
+  const T* unwanted = nullptr;
 };
 
 // A row has length 1 once multiplied by the one and then the other. Their product may overflow.

@@ -13,7 +13,7 @@ OW_INLINE T sum_of_squares(const T* row, int64_t features, T factor) {
   const auto add = [&](V& sum, V x) { sum = mul_add(x * scale, x * scale, sum); };
   int64_t n = 0;
   for (; n + 4 * V::lanes <= features; n += 4 * V::lanes) {
-    prefetch_run<sizeof sums>(row + n, 2048);
+    read_ahead<sizeof sums>(row + n, 2048);
     OW_UNROLL
     for (int i = 0; i < 4; ++i) add(sums[i], V::load(row + n + i * V::lanes));
   }

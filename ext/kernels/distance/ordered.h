@@ -1,7 +1,9 @@
 // The packed path's sums without its panels: B is transposed in registers as it streams by.
 #pragma once
 
-#include "kernels/distance/terms.h"
+#include <limits>
+
+#include "kernels/distance/direct.h"
 
 namespace ow::OW_ISA::distance {
 
@@ -21,7 +23,7 @@ OW_INLINE Vec<T> in_feature_order(Terms<kTerm, T> terms, const T* one, Rows<T> b
     OW_UNROLL
     for (int i = 0; i < V::lanes; ++i) {
       // One line at a time, since a burst of prefetches would hold up the sums.
-      if (i * sizeof(V) % kCacheLine == 0) prefetch_run<1>(rows[0], ahead + (n + i) * sizeof(V));
+      if (i * sizeof(V) % kCacheLine == 0) read_far_ahead(rows[0], ahead + (n + i) * sizeof(V));
       if (i < count) sum = terms.add(sum, V::broadcast(one[n + i]), square[i]);
     }
   };
@@ -29,6 +31,29 @@ OW_INLINE Vec<T> in_feature_order(Terms<kTerm, T> terms, const T* one, Rows<T> b
   for (; n + V::lanes <= features; n += V::lanes) add(n, V::lanes);
   if (n < features) add(n, features % V::lanes);
   return sum;
+}
+
+// Whether a vector's worth of rows of b are all too far to be wanted. Their sums are taken in the
+// order that memory serves fastest. No term is negative, so each order of n terms is within n
+// roundings of the true sum, and n underflows.
+template <Term kTerm, class T>
+OW_INLINE bool all_unwanted(const DistanceBlock<T>& block, int64_t row, int64_t first) {
+  using V = Vec<T>;
+  using Limits = std::numeric_limits<T>;
+  constexpr T kEpsilon = Limits::epsilon(), kLeast = Limits::min(), kMost = Limits::max();
+  const T roundings = 2 * (block.features + 2);
+  const T limit = block.unwanted[row] * (1 + roundings * kEpsilon) + roundings * kLeast;
+  if (!(limit <= kMost)) return false;
+  const T* rows[V::lanes];
+  locate_rows(block.b, first, rows);
+  V sums[V::lanes];
+  OW_UNROLL
+  for (int i = 0; i < V::lanes; ++i) {
+    sums[i] = sums_of_row<kTerm, T>({}, block.a.data + row * block.a.stride, rows[i],
+                                    block.features, block.prefetches_streams);
+  }
+  const V rough = fold_each(sums, [](V x, V y) { return Terms<kTerm, T>::merge(x, y); });
+  return !below_or_nan(finished(rough, block.finish), V::broadcast(limit));
 }
 
 template <Term kTerm, class T>
@@ -39,6 +64,12 @@ void ordered(const DistanceBlock<T>& block) {
     const int count = at_most(block.b.count - first, V::lanes);
     for (int64_t row = 0; row < block.a.count; ++row) {
       T* out = block.out + row * block.out_stride + first;
+      if constexpr (V::lanes > 1 && (kTerm == Term::square || kTerm == Term::absolute)) {
+        if (block.unwanted && all_unwanted<kTerm>(block, row, first)) {
+          V::broadcast(__builtin_inf()).store_partial(out, count);
+          continue;
+        }
+      }
       const V sum = in_feature_order<kTerm, T>(
           {block.twice_p}, block.a.data + row * block.a.stride, block.b, first, block.features,
           ahead, block.resume ? V::load_partial(out, count) : V::zero());

@@ -30,7 +30,7 @@ void pack(Rows<T> b, int64_t features, T* panel) {
           square[i] =
               in_order(count == V::lanes ? V::load(source) : V::load_partial(source, count));
         }
-        prefetch_run<sizeof square>(rows[0], ahead + (n * kWidth + column * V::lanes) * sizeof(T));
+        read_ahead<sizeof square>(rows[0], ahead + (n * kWidth + column * V::lanes) * sizeof(T));
         transpose(square);
         OW_UNROLL
         for (int i = 0; i < V::lanes; ++i) {

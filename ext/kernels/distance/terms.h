@@ -3,6 +3,7 @@
 
 #include "kernels/distance/distance.h"
 #include "simd/mask.h"
+#include "simd/prefetch.h"
 
 #define OW_UNROLL _Pragma("GCC unroll 16")
 
@@ -18,16 +19,6 @@ OW_INLINE Value opaque(Value value) {
 }
 
 inline constexpr int kCacheLine = 64;
-
-// The address may lie outside any buffer, which a prefetch allows and a pointer does not.
-template <int kBytes>
-OW_INLINE void prefetch_run(const void* base, int64_t offset) {
-  OW_UNROLL
-  for (int line = 0; line < kBytes; line += kCacheLine) {
-    __builtin_prefetch(
-        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset + line));
-  }
-}
 
 // The hardware does not see that adjacent rows, read side by side, are one stream. This is how many
 // bytes ahead to fetch it, for a loop that takes `group` rows at once; 0 where they have gaps.

@@ -3,6 +3,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "runtime/cpu.h"
+
 namespace ow {
 namespace {
 
@@ -12,6 +14,7 @@ constexpr int64_t kMostDirectDepth = 8192;  // where nothing is copied
 constexpr int64_t kStripBytes = 16 << 10;
 constexpr int64_t kLargestStep = 16;  // of row_step(), on any ISA
 constexpr int64_t kMostOrderedRows = 2;
+constexpr int64_t kLeastScreenedFeatures = 32;
 
 template <class T>
 constexpr DType kComputed = std::is_same_v<T, float> ? DType::f32 : DType::f64;
@@ -182,6 +185,11 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
   DistanceBlock<T> block;
   block.out_stride = reader ? width_ : b_.count;
   block.twice_p = metric_.twice_p;
+  block.prefetches_streams = !this_cpu().streams_unaided;
+  T unwanted[kMostOrderedRows];
+  const bool screens = reader && plan_.in_order && !packs_ && depth_ == features_ &&
+                       features_ >= kLeastScreenedFeatures;
+  if (screens) block.unwanted = unwanted;
   for (int64_t column = columns.first; column < columns.end(); column += width_) {
     const Range points{column, std::min(width_, columns.end() - column)};
     for (int64_t feature = 0; feature < features_; feature += depth_) {
@@ -204,6 +212,8 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
         block.a = stage(a_, strip, features, scratch.a_scales + done, scratch.unit_a);
         block.out = reader ? scratch.values + (depth_ < features_ ? done * width_ : 0)
                            : matrix + strip.first * b_.count + column;
+        for (int64_t row = 0; screens && row < strip.count; ++row)
+          unwanted[row] = reader->unwanted(strip.first + row, column);
         if (vectorised) kernel(block);
         if (!last) continue;
         if (metric_.term == Term::power)

@@ -17,6 +17,10 @@ template <class T>
 class DistanceReader {
  public:
   virtual void read(Range rows, Range columns, const T* values, int64_t stride) const = 0;
+  // From that column on, the row's values from this one up may come as infinity. NaN wants all.
+  virtual T unwanted(int64_t /*row*/, int64_t /*column*/) const {
+    return std::numeric_limits<T>::quiet_NaN();
+  }
 
  protected:
   ~DistanceReader() = default;

@@ -42,6 +42,11 @@ class Selector final : public DistanceReader<T> {
     }
   }
 
+  T unwanted(int64_t query, int64_t point) const override {
+    if (point - first_point_ < heaps_.k) return Limits::quiet_NaN();
+    return before_root(heaps_.of(query, heaps_.k)[0].distance);
+  }
+
  private:
   using Limits = std::numeric_limits<T>;
 

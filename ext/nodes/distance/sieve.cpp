@@ -2,11 +2,14 @@
 
 #include <cstring>
 
+#include "runtime/cpu.h"
+
 namespace ow {
 namespace {
 
 constexpr int64_t kBlock = 256;  // points that meet all the queries before the next ones do
 constexpr int64_t kGathered = 16;
+constexpr int64_t kFewQueries = 3;  // for so few, memory sets the pace
 constexpr int64_t kCodeChunk = 4 * gemm::kChunkWords;
 
 // The list of candidates is thinned out once it is this long.
@@ -30,6 +33,8 @@ class Sieve {
         range_(range),
         heaps_(heaps),
         stride_(divide_up(queries.features, kCodeChunk) * kCodeChunk),
+        one_stream_(this_cpu().streams_unaided && queries.count <= kFewQueries &&
+                    coder_.panel_bytes() >= 4096),
         words_(stride_ / coder_.method().depth_per_word),
         capacity_(patience(heaps.k) + kBlock),
         packed_(queries.count * words_ * sizeof(float)),
@@ -52,12 +57,14 @@ class Sieve {
   int64_t run() {
     const int64_t m = queries_.count, features = queries_.features;
     // In exact distances: what it may spend before it has gained, and what a block saves.
+    // So many of them would come from memory, one at a time, and cost double.
     const double saved =
-        m * (plain_cycles(m, features) - sieve_cycles(m, features)) / exact_cycles(features);
-    const double allowed = m * (2 * kGathered + 8.0 * heaps_.k) + range_.count * saved / 32;
+        m * (plain_cycles(m, features) - sieve_cycles(m, features)) / (2 * exact_cycles(features));
+    const double allowed = m * (2 * kGathered + 8.0 * heaps_.k) + range_.count * saved / 16;
+    const int64_t most = one_stream_ ? coder_.panel_columns() : kBlock;
     int64_t done = 0;
     while (done < range_.count && computed_ <= allowed + done * saved) {
-      const int64_t count = std::min(kBlock, range_.count - done);
+      const int64_t count = std::min(most, range_.count - done);
       scan({range_.first + done, count});
       done += count;
     }
@@ -99,7 +106,9 @@ class Sieve {
                                                : next;
       tiles_.of_rows[rows - 1]({.a = packed(first),
                                 .b = {panels, step, panel_bytes},
-                                .ahead = {panels + ahead, step, panel_bytes},
+                                .ahead = one_stream_
+                                             ? gemm::Walk{panels, 0, 0}
+                                             : gemm::Walk{panels + ahead, step, panel_bytes},
                                 .depth = static_cast<int>(queries_.features),
                                 .columns = sifting.points,
                                 .bias = nullptr,
@@ -169,7 +178,9 @@ class Sieve {
   Points queries_, points_;
   Range range_;
   Heaps<T> heaps_;
-  int64_t stride_, words_, capacity_;
+  int64_t stride_;
+  bool one_stream_;  // each panel is read to its end before the next, and nothing is prefetched
+  int64_t words_, capacity_;
   CachedBuffer packed_, candidates_, gathered_, sums_;
   CodedQuery terms_[kMostSievedQueries];
   int64_t held_[kMostSievedQueries];
