@@ -1,4 +1,5 @@
 import os
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -31,3 +32,10 @@ def pytest_runtest_setup(item):
     cell = getattr(item, "cell", None)
     if cell and "needs-minilm" in cell.metadata.get("tags", ()) and not _minilm():
         pytest.skip(_minilm().problem)
+
+
+@pytest.fixture
+def without_models(monkeypatch, tmp_path):
+    """No model can be downloaded, and none that the user has exported is found."""
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

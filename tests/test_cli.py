@@ -158,12 +158,11 @@ def test_enforce_fails_on_a_mismatch_and_still_saves(opwright):
     assert bench.load_report("r.json").rows[0].faults
 
 
-def test_enforce_passes_a_good_report_and_fails_an_empty_one(opwright, monkeypatch):
+def test_enforce_passes_a_good_report_and_fails_an_empty_one(opwright, monkeypatch, without_models):
     saved = bench.load_report(exported.FOLDER.parent / "benchmark-format-1.json")
     with monkeypatch.context() as patch:
         patch.setattr(commands, "run", lambda *selection, **settings: saved)
         assert "FAILED" not in opwright("bench all --enforce")
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     assert "every case was skipped" in opwright("bench models --enforce", 1)
 
 

@@ -191,8 +191,7 @@ def test_minilm():
     assert 0 < row.accuracy.errors["opwright"] < 0.02
 
 
-def test_models_skip_without_their_client(monkeypatch):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+def test_models_skip_without_their_client(without_models):
     report = run("models")
     assert not report.rows
     assert "skipped: huggingface_hub is not installed" in repr(report)
