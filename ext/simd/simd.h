@@ -35,6 +35,21 @@ OW_INLINE Vec<T> in_order(Vec<T> x) {
   return x;
 }
 
+// *p in every lane. On Zen 4, vbroadcastss from memory takes a turn in a vector pipe, and its twin
+// for integers does not. That is a fifth of the time of a loop that fills those pipes.
+template <class T>
+OW_INLINE Vec<T> load_splat(const T* p) {
+#if defined(OW_TARGET_AVX512) || defined(OW_TARGET_AVX512_BF16)
+  if constexpr (sizeof(T) == 4) {
+    return {_mm512_castsi512_ps(_mm512_set1_epi32(__builtin_bit_cast(int32_t, *p)))};
+  } else {
+    return {_mm512_castsi512_pd(_mm512_set1_epi64(__builtin_bit_cast(int64_t, *p)))};
+  }
+#else
+  return Vec<T>::broadcast(*p);
+#endif
+}
+
 // Both build on unzip<Step>(a, b), which leaves the pair's even parts in a and its odd parts in b.
 // The parts are elements within each 128 bits until Step elements fill those, and then the 128
 // bits.

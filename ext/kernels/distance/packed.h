@@ -71,7 +71,7 @@ struct Tile {
     for (int v = 0; v < kVectors; ++v) points[v] = V::load(panel + v * V::lanes);
     OW_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const V feature = V::broadcast(*reinterpret_cast<const T*>(rows[r] + offset));
+      const V feature = load_splat(reinterpret_cast<const T*>(rows[r] + offset));
       if constexpr (kTerm == Term::product) {
         OW_UNROLL
         for (int v = 0; v < kVectors; ++v)
