@@ -24,6 +24,8 @@ struct Rows {
   int64_t stride;
 };
 
+inline constexpr int kRowsFetched = 8;
+
 // The distances from each row of a to each row of b, over one run of features.
 template <class T>
 struct DistanceBlock {
@@ -38,6 +40,8 @@ struct DistanceBlock {
   bool prefetches_streams = true;
   // If given, one for each row of a. A result that cannot be below it may come out as infinity.
   const T* unwanted = nullptr;
+  // From this address on, each packed tile may fetch as many bytes as kRowsFetched rows have.
+  uintptr_t ahead = 0;
 };
 
 // A row has length 1 once multiplied by the one and then the other. Their product may overflow.

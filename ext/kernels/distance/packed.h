@@ -11,6 +11,9 @@ inline constexpr int kTileVectors = kRegisters == 32 ? 4 : 2;
 template <class T>
 inline constexpr int kTileColumns = kTileVectors * Vec<T>::lanes;
 
+// Narrower vectors leave the processor no time for another instruction.
+inline constexpr bool kFetchesAhead = Vec<float>::lanes == 16;
+
 // A panel holds kTileColumns rows of B, feature by feature. The last row of B fills a last vector.
 template <class T>
 void pack(Rows<T> b, int64_t features, T* panel) {
@@ -65,7 +68,10 @@ struct Tile {
   // Bytes, because Zen is slower at scaled indices.
   template <bool kFirst>
   OW_INLINE void step(Terms<kTerm, T> terms, const char* const* rows, int64_t& offset,
-                      const T*& panel) {
+                      const T*& panel, uintptr_t ahead) {
+    if constexpr (kFetchesAhead) {
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead + offset * kRowsFetched), 0, 2);
+    }
     V points[kVectors];
     OW_UNROLL
     for (int v = 0; v < kVectors; ++v) points[v] = V::load(panel + v * V::lanes);
@@ -108,7 +114,7 @@ enum class Ending {
 // kRows rows of A against `count` panels.
 template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
 [[gnu::noinline]] void tiles(const DistanceBlock<T>& block, const T* a, const T* panel, T* out,
-                             int64_t count, int last = 0) {
+                             uintptr_t ahead, int64_t count, int last = 0) {
   using V = Vec<T>;
   constexpr bool kRagged = kEnding == Ending::ragged;
   const Terms<kTerm, T> terms{block.twice_p};
@@ -123,7 +129,8 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
     rows[r] = opaque(reinterpret_cast<const char*>(a + r * block.a.stride));
   alignas(kCacheLine) T aside[kRows][kTileColumns<T>];
 
-  for (int rows_aside = 0; count > 0; --count, out += kTileColumns<T>) {
+  for (int rows_aside = 0; count > 0;
+       --count, out += kTileColumns<T>, ahead += kRowsFetched * row_bytes) {
     Tile<kTerm, kRows, kVectors, T> tile;
     int64_t offset = 0;
     if (resume) [[unlikely]] {
@@ -131,12 +138,12 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
         sum = kRagged && edge ? V::load_partial(p, last) : V::load(p);
       });
     } else {
-      tile.template step<true>(terms, rows, offset, panel);
+      tile.template step<true>(terms, rows, offset, panel, ahead);
     }
     // One rolled loop over the features: with a second one, or unrolled, GCC spills the sums.
     for (;;) {
       const int64_t stop = rows_aside ? offset + bytes_between_roots : row_bytes;
-      while (offset != stop) tile.template step<false>(terms, rows, offset, panel);
+      while (offset != stop) tile.template step<false>(terms, rows, offset, panel, ahead);
       if (rows_aside == 0) break;
       T* target = out - kTileColumns<T> + --rows_aside * out_stride;
       OW_UNROLL
@@ -162,21 +169,24 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
 }
 
 template <Term kTerm, int kRows, class T>
-OW_INLINE void whole_tiles(const DistanceBlock<T>& block, const T* a, T* out, int64_t count) {
+OW_INLINE void whole_tiles(const DistanceBlock<T>& block, const T* a, T* out, uintptr_t ahead,
+                           int64_t count) {
   if constexpr (kTerm == Term::square && kRows == kTileRows) {
     if (block.finish == Finish::root && block.features > kRows) {
       return tiles<kTerm, kRows, kTileVectors, Ending::late_roots>(block, a, block.b.data, out,
-                                                                   count);
+                                                                   ahead, count);
     }
   }
-  tiles<kTerm, kRows, kTileVectors, Ending::whole>(block, a, block.b.data, out, count);
+  tiles<kTerm, kRows, kTileVectors, Ending::whole>(block, a, block.b.data, out, ahead, count);
 }
 
 template <Term kTerm, int kRows, int kVectors = kTileVectors, class T>
 OW_INLINE void last_tile(const DistanceBlock<T>& block, const T* a, const T* panel, T* out,
                          int columns) {
   const int last = columns - (kVectors - 1) * Vec<T>::lanes;
-  if (last > 0) return tiles<kTerm, kRows, kVectors, Ending::ragged>(block, a, panel, out, 1, last);
+  if (last > 0)
+    return tiles<kTerm, kRows, kVectors, Ending::ragged>(block, a, panel, out,
+                                                         reinterpret_cast<uintptr_t>(a), 1, last);
   if constexpr (kVectors > 1) last_tile<kTerm, kRows, kVectors - 1>(block, a, panel, out, columns);
 }
 
@@ -187,7 +197,9 @@ OW_INLINE void strips(const DistanceBlock<T>& block, int64_t row) {
   for (; row + kRows <= block.a.count; row += kRows) {
     const T* a = block.a.data + row * block.a.stride;
     T* out = block.out + row * block.out_stride;
-    if (panels > 0) whole_tiles<kTerm, kRows>(block, a, out, panels);
+    const uintptr_t ahead =
+        block.ahead + row / kTileRows * panels * kRowsFetched * block.features * sizeof(T);
+    if (panels > 0) whole_tiles<kTerm, kRows>(block, a, out, ahead, panels);
     last_tile<kTerm, kRows>(block, a, block.b.data + whole * block.features, out + whole,
                             block.b.count - whole);
   }

@@ -151,6 +151,20 @@ Rows<T> DistanceBlocks<T>::stage(Points input, Range rows, Range features, UnitS
   return copied;
 }
 
+// The rows of A after the strip. The last few strips share the next block of B between them.
+template <class T>
+uintptr_t DistanceBlocks<T>::needed_next(Range strip, int64_t end_of_rows, Range points) const {
+  // Parts of rows are no stream, so the same lines are fetched again, at no cost.
+  if (depth_ < features_) return reinterpret_cast<uintptr_t>(a_.data);
+  const int64_t sharers = kernels_.tile_columns / kRowsFetched;
+  const int64_t place = sharers - divide_up(end_of_rows - strip.first, kernels_.tile_rows);
+  if (place < 0) return reinterpret_cast<uintptr_t>(a_.row(strip.end()));
+  const void* b = plan_.panels ? plan_.panels : b_.data;
+  const int64_t row_bytes = plan_.panels ? features_ * sizeof(T) : b_.row_bytes();
+  return reinterpret_cast<uintptr_t>(b) +
+         (points.end() + place * points.count / sharers) * row_bytes;
+}
+
 template <class T>
 void DistanceBlocks<T>::finish_minkowski(Range rows, Range columns, T* values,
                                          int64_t stride) const {
@@ -214,6 +228,7 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
                            : matrix + strip.first * b_.count + column;
         for (int64_t row = 0; screens && row < strip.count; ++row)
           unwanted[row] = reader->unwanted(strip.first + row, column);
+        if (packs_) block.ahead = needed_next(strip, rows.end(), points);
         if (vectorised) kernel(block);
         if (!last) continue;
         if (metric_.term == Term::power)

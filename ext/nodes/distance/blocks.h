@@ -66,6 +66,7 @@ class DistanceBlocks {
 
   void compute(Range rows, Range columns, T* matrix, const DistanceReader<T>* reader) const;
   Rows<T> stage(Points input, Range rows, Range features, UnitScale<T>* scales, T* copy) const;
+  uintptr_t needed_next(Range strip, int64_t end_of_rows, Range points) const;
   void finish_minkowski(Range rows, Range columns, T* values, int64_t stride) const;
 
   const DistanceKernels<T>& kernels_;
