@@ -43,7 +43,7 @@ OW_INLINE Vec<float> accumulate(float a, Vec<float> b, Vec<float> sum) {
   return {raw};
 }
 #else
-OW_INLINE Vec<float> splat(float x) { return Vec<float>::broadcast(x); }
+OW_INLINE Vec<float> splat(float x) { return load_splat(&x); }
 #endif
 
 // Do not declare one const: GCC then keeps it in memory.

@@ -19,13 +19,13 @@ template <class T>
 void pack(Rows<T> b, int64_t features, T* panel) {
   using V = Vec<T>;
   constexpr int kWidth = kTileColumns<T>;
-  const int64_t ahead = prefetch_distance(b, features, kWidth);
+  const int64_t ahead = prefetch_distance(b, features, V::lanes);
   for (int64_t first = 0; first < b.count; first += kWidth, panel += kWidth * features) {
     const T* rows[kWidth];
     locate_rows(b, first, rows);
     const int width = at_most(b.count - first, kWidth);
-    const auto copy = [&](int64_t n, int count) __attribute__((always_inline)) {
-      for (int column = 0; column < width; column += V::lanes) {
+    for (int column = 0; column < width; column += V::lanes) {
+      const auto copy = [&](int64_t n, int count) __attribute__((always_inline)) {
         V square[V::lanes];
         OW_UNROLL
         for (int i = 0; i < V::lanes; ++i) {
@@ -33,17 +33,17 @@ void pack(Rows<T> b, int64_t features, T* panel) {
           square[i] =
               in_order(count == V::lanes ? V::load(source) : V::load_partial(source, count));
         }
-        read_ahead<sizeof square>(rows[0], ahead + (n * kWidth + column * V::lanes) * sizeof(T));
+        read_ahead<sizeof square>(rows[column], ahead + n * V::lanes * sizeof(T));
         transpose(square);
         OW_UNROLL
         for (int i = 0; i < V::lanes; ++i) {
           if (i < count) square[i].store(panel + (n + i) * kWidth + column);
         }
-      }
-    };
-    int64_t n = 0;
-    for (; n + V::lanes <= features; n += V::lanes) copy(n, V::lanes);
-    if (n < features) copy(n, features % V::lanes);
+      };
+      int64_t n = 0;
+      for (; n + V::lanes <= features; n += V::lanes) copy(n, V::lanes);
+      if (n < features) copy(n, features % V::lanes);
+    }
   }
 }
 
