@@ -69,8 +69,19 @@ OW_INLINE Vec<float> make_pairs(Vec<float> even, Vec<float> odd) {
 // default one: their lower halves are zero, so they survive the rounding without a test.
 OW_INLINE Vec<float> round_into_pairs(Vec<float> even, Vec<float> odd) {
   const FloatBits low = bits_of(even), high = bits_of(odd);
+#if defined(OW_TARGET_AVX512) && !defined(OW_EMULATE_AVX512)
+  // The kept halves of both go in one vector and the dropped ones in another, to round at once.
+  const __m512i swap = _mm512_set4_epi32(0x0d0c0f0e, 0x09080b0a, 0x05040706, 0x01000302);
+  constexpr __mmask64 kLower = 0x3333333333333333;
+  const __m512i kept = _mm512_mask_shuffle_epi8(__m512i(high), kLower, __m512i(low), swap);
+  const __m512i dropped = _mm512_mask_shuffle_epi8(__m512i(low), ~kLower, __m512i(high), swap);
+  const __m512i one = _mm512_set1_epi16(1), half = _mm512_set1_epi16(INT16_MIN);
+  const __mmask32 up = _mm512_cmpgt_epu16_mask(dropped | (kept & one), half);
+  return {_mm512_castsi512_ps(_mm512_mask_add_epi16(kept, up, kept, one))};
+#else
   return from_bits<float>((low + 0x7fff + (low >> 16 & 1)) >> 16 |
                           ((high + 0x7fff + (high >> 16 & 1)) & 0xffff0000));
+#endif
 }
 
 #ifdef OW_TARGET_AVX512_BF16
