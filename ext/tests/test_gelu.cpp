@@ -89,23 +89,25 @@ void check_float64(Isa isa, int64_t count) {
 }
 
 // Every bit pattern gives the float32 result, rounded once.
-void check_half(Isa isa, DType dtype) {
-  const Shape shape{1 << 16, 1};
-  const GuardedTensor x(dtype, shape), bias(dtype, {1}), y(dtype, shape);
-  const GuardedTensor wide_x(DType::f32, shape), wide_bias(DType::f32, {1}),
+void check_half(Isa isa, DType dtype, int64_t width) {
+  const Shape shape{(1 << 16) / width + 1, width};
+  const GuardedTensor x(dtype, shape), bias(dtype, {width}), y(dtype, shape);
+  const GuardedTensor wide_x(DType::f32, shape), wide_bias(DType::f32, {width}),
       wide_y(DType::f32, shape);
-  for (int64_t i = 0; i < shape[0]; ++i) {
+  for (int64_t i = 0; i < shape.elements(); ++i) {
     x.as<uint16_t>()[i] = i;
     set(wide_x, i, get(x, i));
   }
   for (double shift : {0.0, 17.3}) {
-    set(bias, 0, shift);
-    set(wide_bias, 0, get(bias, 0));
+    for (int64_t i = 0; i < width; ++i) {
+      set(bias, i, shift * std::cos(i));
+      set(wide_bias, i, get(bias, i));
+    }
     run("BiasGelu", isa, {x, bias}, y);
     run("BiasGelu", isa, {wide_x, wide_bias}, wide_y);
-    for (int64_t i = 0; i < shape[0]; ++i) {
+    for (int64_t i = 0; i < shape.elements(); ++i) {
       OW_CHECK(same(get(y, i), rounded(dtype, get(wide_y, i))), "%s %s x=%a bias=%g", name_of(isa),
-               short_name(dtype), get(x, i), shift);
+               short_name(dtype), get(x, i), get(bias, i % width));
     }
   }
 }
@@ -149,7 +151,9 @@ int main(int argc, char** argv) {
   check_float32(argc > 1 ? std::max(1, std::atoi(argv[1])) : 8191);
   for (Isa isa : usable_isas()) {
     check_float64(isa, 20'000);
-    for (DType dtype : {DType::f16, DType::bf16}) check_half(isa, dtype);
+    for (DType dtype : {DType::f16, DType::bf16}) {
+      for (int64_t width : {1, 100, 192, 4096, 4160}) check_half(isa, dtype, width);
+    }
     for (DType dtype : kTypes) {
       for (int64_t width = 0; width <= 131; width += width < 67 ? 1 : 4) {
         for (int64_t rows : {1, 7}) check_layout(isa, dtype, rows, width);

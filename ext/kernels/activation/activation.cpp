@@ -22,6 +22,8 @@ OW_INLINE Vec<Wide<Stored>> load_part(const Stored* p, int part) {
   }
 }
 
+constexpr int kMostWidened = 4096;  // elements of a bias, which then take 16 KB of the stack
+
 // Rows are ignored: x is one long run, so short rows fill whole vectors too. A step that crosses
 // the end of a row reads its bias from a seam, in which the bias wraps around.
 template <Activation kActivation, class Stored>
@@ -73,7 +75,21 @@ void activate(const void* input, const void* bias_data, void* output, int64_t wi
     }
     y += kStep;
   };
-  activate_each<kActivation>(count / kStep, slope, next, put);
+  // GELU fills the vector pipes, so a half bias that meets several rows is widened once.
+  constexpr bool kMayWiden = Half<Stored> && kActivation == Activation::gelu;
+  if (kMayWiden && !crosses && width <= kMostWidened && count > 2 * width) {
+    Vec<T> wide[kMostWidened / kLanes];
+    for (int i = 0; i < width / kLanes; ++i) wide[i] = load_part(bias, i);
+    const auto next_widened = [&]() OW_INLINE_LAMBDA {
+      auto z = OW_EACH(load_part(x, i) + wide[uint64_t(column) / kLanes + i]);
+      x += kStep;
+      if ((column += kStep) == width) column = 0;
+      return z;
+    };
+    activate_each<kActivation>(count / kStep, slope, next_widened, put);
+  } else {
+    activate_each<kActivation>(count / kStep, slope, next, put);
+  }
 
   count %= kStep;
   const Stored* b = bias_at(column);
