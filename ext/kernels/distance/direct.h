@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/distance/terms.h"
+#include "simd/group.h"
 
 namespace ow::OW_ISA::distance {
 
@@ -37,22 +38,41 @@ OW_INLINE void add_rows(Terms<kTerm, T> terms, const T* one, const T* const* row
   }
 }
 
-// The same sums for one row, read as one stream.
-template <Term kTerm, class T>
-OW_INLINE Vec<T> sums_of_row(Terms<kTerm, T> terms, const T* one, const T* row, int64_t features,
-                             bool prefetch) {
+// The same sums for a vector's worth of rows, read as one stream and folded into a lane each.
+// Few instructions may come between the loads, or the hardware stops fetching ahead of them.
+template <bool kPrefetches, Term kTerm, class T>
+[[gnu::noinline]] Vec<T> stream_rows(Terms<kTerm, T> terms, const T* one, const T* row,
+                                     int64_t stride, int64_t features) {
   using V = Vec<T>;
-  V sum = V::zero();
-  int64_t n = 0;
-  for (; n + V::lanes <= features; n += V::lanes) {
-    if (prefetch) read_ahead(row + n);
-    sum = terms.add(sum, V::load(one + n), V::load(row + n));
+  const int rest = features % V::lanes;
+  const int64_t whole = features - rest;
+  V sums[V::lanes];
+  OW_NOT_UNROLLED
+  for (int i = 0; i < V::lanes; ++i, row += stride) {
+    V sum = V::zero();
+    const auto add = [&](int64_t n) OW_INLINE_LAMBDA {
+      if (kPrefetches) read_ahead(row + n);
+      sum = terms.add(sum, V::load(one + n), V::load(row + n));
+    };
+    int64_t n = 0;
+    OW_NOT_UNROLLED
+    for (; n + 2 * V::lanes <= whole; n += 2 * V::lanes) add(n), add(n + V::lanes);
+    if (n < whole) add(n);
+    if (rest) {
+      if (kPrefetches) read_ahead(row + whole);
+      sum = terms.add(sum, V::load_partial(one + whole, rest), V::load_partial(row + whole, rest));
+    }
+    sums[i] = sum;
   }
-  if (const int rest = features - n) {
-    if (prefetch) read_ahead(row + n);
-    sum = terms.add(sum, V::load_partial(one + n, rest), V::load_partial(row + n, rest));
-  }
-  return sum;
+  return fold_each(sums, [](V x, V y) { return Terms<kTerm, T>::merge(x, y); });
+}
+
+template <Term kTerm, class T>
+OW_INLINE Vec<T> streamed_sums(const DistanceBlock<T>& block, const T* one, const T* row,
+                               int64_t stride) {
+  const Terms<kTerm, T> terms{block.twice_p};
+  return block.prefetches_streams ? stream_rows<true>(terms, one, row, stride, block.features)
+                                  : stream_rows<false>(terms, one, row, stride, block.features);
 }
 
 template <class T>
@@ -71,9 +91,16 @@ OW_INLINE void store_strided(Vec<T> value, T* target, int64_t step, int count) {
   for (int i = 0; i < count; ++i) target[i * step] = lanes[i];
 }
 
+template <Term kTerm, class T>
+OW_INLINE void write_sums(const DistanceBlock<T>& block, Vec<T> sums, T* out, int64_t step,
+                          int count) {
+  if (block.resume) sums = Terms<kTerm, T>::merge(sums, load_strided(out, step, count));
+  store_strided(finished(sums, block.finish), out, step, count);
+}
+
 // The distances from each of `few` to the first kGroup of `many`, whose results lie `many_step`
 // apart.
-template <Term kTerm, bool kRowByRow = false, class T>
+template <Term kTerm, class T>
 OW_INLINE void group(const DistanceBlock<T>& block, Rows<T> few, int64_t few_step, Rows<T> many,
                      int64_t many_step, T* results, int64_t ahead) {
   using V = Vec<T>;
@@ -83,23 +110,15 @@ OW_INLINE void group(const DistanceBlock<T>& block, Rows<T> few, int64_t few_ste
   for (int64_t row = 0; row < few.count; ++row) {
     V sums[kGroup<T>] = {};
     const T* one = few.data + row * few.stride;
-    if (kRowByRow && row == 0) {
-      OW_UNROLL
-      for (int i = 0; i < kGroup<T>; ++i)
-        sums[i] = sums_of_row(terms, one, rows[i], block.features, block.prefetches_streams);
-    } else {
-      OW_UNROLL
-      for (int i = 0; i < kGroup<T>; i += kChains)
-        add_rows(terms, one, rows + i, block.features, row ? 0 : ahead, sums + i);
-    }
+    OW_UNROLL
+    for (int i = 0; i < kGroup<T>; i += kChains)
+      add_rows(terms, one, rows + i, block.features, row ? 0 : ahead, sums + i);
     OW_UNROLL
     for (int i = 0; i < kGroup<T>; i += V::lanes) {
       const int count = at_most(many.count - i, V::lanes);
       if (count <= 0) break;
-      T* out = results + row * few_step + i * many_step;
-      V sum = fold_each(sums + i, [](V x, V y) { return Terms<kTerm, T>::merge(x, y); });
-      if (block.resume) sum = terms.merge(sum, load_strided(out, many_step, count));
-      store_strided(finished(sum, block.finish), out, many_step, count);
+      const V sum = fold_each(sums + i, [](V x, V y) { return Terms<kTerm, T>::merge(x, y); });
+      write_sums<kTerm>(block, sum, results + row * few_step + i * many_step, many_step, count);
     }
   }
 }
@@ -116,12 +135,20 @@ void direct(const DistanceBlock<T>& block) {
   // With a whole line in each vector, one chain keeps up with memory, which then serves one stream
   // fastest.
   if constexpr (sizeof(Vec<T>) == kCacheLine && kTerm != Term::power) {
+    static_assert(kGroup<T> == Vec<T>::lanes);
     const int64_t row_bytes = block.features * sizeof(T);
     if (ahead && row_bytes >= 128 && row_bytes * many.count >= kStreamedBytes) {
       for (int64_t first = 0; first < many.count; first += kGroup<T>) {
-        group<kTerm, true>(block, few, few_step,
-                           {many.data + first * many.stride, many.count - first, many.stride},
-                           many_step, block.out + first * many_step, 0);
+        const Rows<T> part{many.data + first * many.stride, many.count - first, many.stride};
+        T* out = block.out + first * many_step;
+        const int streamed = part.count >= kGroup<T>;
+        if (streamed) {
+          write_sums<kTerm>(block, streamed_sums<kTerm>(block, few.data, part.data, part.stride),
+                            out, many_step, kGroup<T>);
+        }
+        if (few.count == streamed) continue;
+        group<kTerm>(block, {few.data + streamed * few.stride, few.count - streamed, few.stride},
+                     few_step, part, many_step, out + streamed * few_step, 0);
       }
       return;
     }

@@ -44,15 +44,8 @@ OW_INLINE bool all_unwanted(const DistanceBlock<T>& block, int64_t row, int64_t 
   const T roundings = 2 * (block.features + 2);
   const T limit = block.unwanted[row] * (1 + roundings * kEpsilon) + roundings * kLeast;
   if (!(limit <= kMost)) return false;
-  const T* rows[V::lanes];
-  locate_rows(block.b, first, rows);
-  V sums[V::lanes];
-  OW_UNROLL
-  for (int i = 0; i < V::lanes; ++i) {
-    sums[i] = sums_of_row<kTerm, T>({}, block.a.data + row * block.a.stride, rows[i],
-                                    block.features, block.prefetches_streams);
-  }
-  const V rough = fold_each(sums, [](V x, V y) { return Terms<kTerm, T>::merge(x, y); });
+  const V rough = streamed_sums<kTerm>(block, block.a.data + row * block.a.stride,
+                                       block.b.data + first * block.b.stride, block.b.stride);
   return !below_or_nan(finished(rough, block.finish), V::broadcast(limit));
 }
 
@@ -65,8 +58,8 @@ void ordered(const DistanceBlock<T>& block) {
     for (int64_t row = 0; row < block.a.count; ++row) {
       T* out = block.out + row * block.out_stride + first;
       if constexpr (V::lanes > 1 && (kTerm == Term::square || kTerm == Term::absolute)) {
-        if (block.unwanted && all_unwanted<kTerm>(block, row, first)) {
-          V::broadcast(__builtin_inf()).store_partial(out, count);
+        if (block.unwanted && count == V::lanes && all_unwanted<kTerm>(block, row, first)) {
+          V::broadcast(__builtin_inf()).store(out);
           continue;
         }
       }
