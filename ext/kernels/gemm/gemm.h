@@ -65,6 +65,9 @@ struct Tile {
   const RowFacts* rows = nullptr;
   const int32_t* column_sums = nullptr;
   const float* scales = nullptr;  // null for a result of integers
+
+  // A lone row of integers then reads panel after panel, and leaves prefetching to the hardware.
+  bool one_stream = false;
 };
 
 struct Tiles {

@@ -62,7 +62,7 @@ OW_INLINE void add_products(Words (&sums)[Rows][Columns], const A& a, const B& b
   }
 }
 
-template <class Panel, int Rows, int Panels>
+template <class Panel, int Rows, int Panels, bool kPrefetches = true>
 OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   const int64_t column = panel * kPanelColumns;
   using Form = typename Panel::Form;
@@ -90,7 +90,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
         });
     if (part < Panel::kParts - 1) return;
     OW_UNROLLED
-    for (int p = 0; p < Panels; ++p) {
+    for (int p = 0; kPrefetches && p < Panels; ++p) {
       OW_UNROLLED
       for (int line = 0; line < Panel::kRowBytes; line += 64) {
         __builtin_prefetch(ahead + p * ahead_panel_bytes + line);
@@ -157,6 +157,10 @@ void panel_tile(const Tile& tile) {
   constexpr int kTogether = panels_for(Rows);
   const int panels = (tile.columns + kPanelColumns - 1) / kPanelColumns;
   int panel = 0;
+  if constexpr (Rows == 1 && requires { Panel::kIntegers; }) {
+    for (; tile.one_stream && panel < panels; ++panel)
+      multiply_panels<Panel, Rows, 1, false>(tile, panel);
+  }
   if constexpr (kTogether > 1) {
     for (; panel + kTogether <= panels; panel += kTogether)
       multiply_panels<Panel, Rows, kTogether>(tile, panel);

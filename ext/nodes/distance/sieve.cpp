@@ -19,6 +19,13 @@ double plain_cycles(int64_t queries, int64_t features) {
   return (features + 8.0) * (0.07 + 0.55 / queries);
 }
 
+// Sifting jumps about in these lines, which would make the hardware lose the stream.
+void touch_in_order(const volatile char* line, const char* end) {
+  for (; line < end; line += 64) {
+    [[maybe_unused]] const char byte = *line;
+  }
+}
+
 template <class T>
 class Sieve {
  public:
@@ -115,7 +122,9 @@ class Sieve {
                                 .earlier = nullptr,
                                 .earlier_stride = 0,
                                 .out = static_cast<float*>(sums_.data()),
-                                .out_stride = kBlock});
+                                .out_stride = kBlock,
+                                .one_stream = one_stream_});
+      if (one_stream_) touch_in_order(sifting.terms, panels + panel_bytes);
       for (int64_t query = first; query < first + rows; ++query) {
         waiting_[query] = sift(sifting, query - first, terms_[query].terms,
                                block.first - range_.first, list(query) + waiting_[query]) -
