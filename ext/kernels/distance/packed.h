@@ -69,9 +69,7 @@ struct Tile {
   template <bool kFirst>
   OW_INLINE void step(Terms<kTerm, T> terms, const char* const* rows, int64_t& offset,
                       const T*& panel, uintptr_t ahead) {
-    if constexpr (kFetchesAhead) {
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead + offset * kRowsFetched), 0, 2);
-    }
+    if (kFetchesAhead) read_far_ahead(reinterpret_cast<const void*>(ahead), offset * kRowsFetched);
     V points[kVectors];
     OW_UNROLL
     for (int v = 0; v < kVectors; ++v) points[v] = V::load(panel + v * V::lanes);
