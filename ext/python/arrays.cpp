@@ -27,7 +27,10 @@ PyArrayObject* as_array(nb::handle object) {
 }
 
 bool same_type(PyArray_Descr* a, PyArray_Descr* b) {
-  return a == b || (a->kind == b->kind && a->type_num != NPY_VOID && PyArray_EquivTypes(a, b));
+  if (a == b) return true;
+  // NumPy's own comparison is slow, so it is asked last.
+  return a->kind == b->kind && PyDataType_ELSIZE(a) == PyDataType_ELSIZE(b) &&
+         a->type_num != NPY_VOID && PyArray_EquivTypes(a, b);
 }
 
 }  // namespace

@@ -75,7 +75,8 @@ class DirectPlan {
   }
 
   nb::list run(nb::handle names, const nb::dict& feeds, nb::handle run_options) const {
-    std::vector<Slot> slots(slot_count_);
+    SmallArray<Slot> storage(slot_count_);
+    const std::span<Slot> slots = storage.all();
     auto next = slots.begin();
     // Each slot holds its array: another thread may change the dict while we compute.
     for (const nb::str& name : feeds_) (next++)->hold(feeds[name]);
@@ -104,7 +105,6 @@ class DirectPlan {
   };
 
   struct Slot {
-    Slot() {}  // leaves the shape's storage uninitialised
     Tensor tensor;
     CachedBuffer buffer;
     nb::object array;
@@ -135,7 +135,7 @@ class DirectPlan {
     }
   }
 
-  static void execute(const Step& step, std::vector<Slot>& slots, const Parallel& parallel) {
+  static void execute(const Step& step, std::span<Slot> slots, const Parallel& parallel) {
     Tensors input_views(step.node->input_count()), output_views(step.node->output_count());
     const std::span<Tensor> inputs = input_views.all(), outputs = output_views.all();
     for (size_t i = 0; i < step.inputs.size(); ++i) {

@@ -60,7 +60,9 @@ Buffer::Buffer(size_t bytes, bool lasting) : bytes_(bytes), lasting_(lasting) {
   if (!data_) throw std::bad_alloc();
 }
 
-Buffer::~Buffer() { system::release(data_, bytes_, lasting_); }
+Buffer::~Buffer() {
+  if (data_) system::release(data_, bytes_, lasting_);
+}
 
 CachedBuffer::CachedBuffer(size_t bytes) : buffer_(take(bytes)) {}
 

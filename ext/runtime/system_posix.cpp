@@ -27,6 +27,21 @@ constexpr size_t kReserveBytes = size_t{64} << 20, kLeastReserved = size_t{128} 
 
 constexpr size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
 
+// aligned_alloc passes by glibc's per-thread cache, and takes a tenth of a tiny call. The byte
+// before the block says how far it lies from what malloc gave.
+void* allocate_small(size_t bytes) {
+  char* const given = static_cast<char*>(std::malloc(round_up(bytes + 1, kAlignment) + kAlignment));
+  if (!given) return nullptr;
+  const size_t lead = kAlignment - reinterpret_cast<uintptr_t>(given) % kAlignment;
+  given[lead - 1] = static_cast<char>(lead);
+  return given + lead;
+}
+
+void release_small(void* data) {
+  char* const block = static_cast<char*>(data);
+  std::free(block - block[-1]);
+}
+
 // On the bounds of huge pages.
 void* map_large(size_t bytes) {
   const size_t length = round_up(bytes, kLargeBytes);
@@ -91,12 +106,12 @@ void* cut_from_reserve(size_t bytes) {
 void* allocate(size_t bytes, bool lasting) {
   if (lasting && suits_reserve(bytes)) return cut_from_reserve(whole_pages(bytes));
   if (bytes >= kLargeBytes) return map_large(bytes);
-  return std::aligned_alloc(kAlignment, round_up(bytes + 1, kAlignment));
+  return allocate_small(bytes);
 }
 
 void release(void* data, size_t bytes, bool lasting) {
   const bool reserved = lasting && suits_reserve(bytes);
-  if (!reserved && bytes < kLargeBytes) return std::free(data);
+  if (!reserved && bytes < kLargeBytes) return release_small(data);
   munmap(data, reserved ? whole_pages(bytes) : round_up(bytes, kLargeBytes));
 }
 

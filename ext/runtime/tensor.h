@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/dtype.h"
+#include "runtime/small_array.h"
 
 namespace ow {
 
@@ -72,18 +73,7 @@ struct Tensor {
   }
 };
 
-// Absent tensors, as many as a node has. The usual few need no allocation.
-class Tensors {
- public:
-  explicit Tensors(size_t count) : many_(count > kFew ? count : 0), count_(count) {}
-
-  std::span<Tensor> all() { return {many_.empty() ? few_ : many_.data(), count_}; }
-
- private:
-  static constexpr size_t kFew = 8;
-  Tensor few_[kFew];
-  std::vector<Tensor> many_;
-  size_t count_;
-};
+// Absent tensors, as many as a node has.
+using Tensors = SmallArray<Tensor>;
 
 }  // namespace ow

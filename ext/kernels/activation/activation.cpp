@@ -43,7 +43,8 @@ void activate(const void* input, const void* bias_data, void* output, int64_t wi
   const int64_t seam_start = width > kStep ? width - kStep : 0;
   const bool crosses = column + count > width && (width % kStep != 0 || column % kStep != 0);
   if (crosses) {
-    for (int64_t i = 0, from = seam_start; i < 2 * kStep; ++i) {
+    const int64_t read = width - seam_start + (count < kStep ? count : kStep);
+    for (int64_t i = 0, from = seam_start; i < read; ++i) {
       seam[i] = bias[from];
       if (++from == width) from = 0;
     }

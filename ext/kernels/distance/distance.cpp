@@ -14,6 +14,7 @@ template <class T>
 constexpr DistanceKernels<T> kTable{
     .lanes = Vec<T>::lanes,
     .tile_rows = kTileRows,
+    .shallow_tile_rows = kShallowTileRows,
     .tile_columns = kTileColumns<T>,
     .group = kGroup<T>,
     .pack = pack<T>,

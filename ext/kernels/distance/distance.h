@@ -26,6 +26,9 @@ struct Rows {
 
 inline constexpr int kRowsFetched = 8;
 
+// With fewer features, storing the distances is the work, and lower tiles do that faster.
+inline constexpr int kShallowFeatures = 8;
+
 // The distances from each row of a to each row of b, over one run of features.
 template <class T>
 struct DistanceBlock {
@@ -57,6 +60,7 @@ struct DistanceKernels {
 
   int lanes;
   int tile_rows;     // of A, in the packed kernels
+  int shallow_tile_rows;
   int tile_columns;  // rows of B in one panel
   int group;         // rows of the longer side that the direct kernels take at once
 

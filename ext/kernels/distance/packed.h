@@ -7,6 +7,7 @@ namespace ow::OW_ISA::distance {
 
 // The sums, one row of the panel, a feature of A and a difference must all fit in registers.
 inline constexpr int kTileRows = kRegisters == 32 && Vec<float>::lanes < 16 ? 4 : 6;
+inline constexpr int kShallowTileRows = kRegisters == 32 ? 4 : kTileRows;
 inline constexpr int kTileVectors = kRegisters == 32 ? 4 : 2;
 template <class T>
 inline constexpr int kTileColumns = kTileVectors * Vec<T>::lanes;
@@ -117,7 +118,7 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
   constexpr bool kRagged = kEnding == Ending::ragged;
   const Terms<kTerm, T> terms{block.twice_p};
   const int64_t out_stride = block.out_stride, row_bytes = block.features * sizeof(T);
-  const int64_t bytes_between_roots = (block.features > 2 * kRows ? 2 : 1) * sizeof(T);
+  const int64_t bytes_between_roots = at_most((block.features - 1) / kRows, 8) * sizeof(T);
   const bool resume = block.resume;
   const Finish finish = kTerm == Term::square ? block.finish : Finish::none;
   const bool negates = kTerm == Term::product && block.finish == Finish::negate;
@@ -169,7 +170,7 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
 template <Term kTerm, int kRows, class T>
 OW_INLINE void whole_tiles(const DistanceBlock<T>& block, const T* a, T* out, uintptr_t ahead,
                            int64_t count) {
-  if constexpr (kTerm == Term::square && kRows == kTileRows) {
+  if constexpr (kTerm == Term::square && kRows >= kShallowTileRows) {
     if (block.finish == Finish::root && block.features > kRows) {
       return tiles<kTerm, kRows, kTileVectors, Ending::late_roots>(block, a, block.b.data, out,
                                                                    ahead, count);
@@ -210,6 +211,9 @@ void packed(const DistanceBlock<T>& block) {
   constexpr int kRows = kTerm == Term::square || kTerm == Term::product     ? kTileRows
                         : kTerm == Term::absolute || kTerm == Term::present ? 4
                                                                             : 2;
+  if constexpr (kRows > kShallowTileRows) {
+    if (block.features < kShallowFeatures) return strips<kTerm, kShallowTileRows>(block, 0);
+  }
   strips<kTerm, kRows>(block, 0);
 }
 

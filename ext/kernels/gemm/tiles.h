@@ -169,14 +169,14 @@ void panel_tile(const Tile& tile) {
 }
 
 // Each lane sums every kLanes-th word, and the lanes are added up at the end.
-template <class Form, class Stored, int Rows>
+template <class Form, class Stored, int Rows, int Columns>
 OW_INLINE void multiply_columns(const Tile& tile, int first_column) {
   constexpr int kVectorDepth = kLanes * Form::kDepth;
   constexpr int kChunkDepth = kChunkWords * Form::kDepth;
-  const Stored* columns[kDotColumns];
-  Words sums[Rows][kDotColumns];
+  const Stored* columns[Columns];
+  Words sums[Rows][Columns];
   OW_UNROLLED
-  for (int c = 0; c < kDotColumns; ++c) {
+  for (int c = 0; c < Columns; ++c) {
     const int column = at_most(first_column + c, tile.columns - 1);
     columns[c] = reinterpret_cast<const Stored*>(tile.b.first + column * tile.b.step);
     OW_UNROLLED
@@ -195,12 +195,12 @@ OW_INLINE void multiply_columns(const Tile& tile, int first_column) {
     _Pragma("GCC unroll 2") for (int v = 0; v < kChunkWords / kLanes; ++v)
         step(a + v * kLanes, k + v * kVectorDepth, kVectorDepth);
     OW_UNROLLED
-    for (int c = 0; c < kDotColumns; ++c) __builtin_prefetch(ahead + c * b_step);
+    for (int c = 0; c < Columns; ++c) __builtin_prefetch(ahead + c * b_step);
   }
   OW_NOT_UNROLLED
   for (; k < depth; k += kVectorDepth, a += kLanes) step(a, k, depth - k);
 
-  constexpr int kSums = Rows * kDotColumns;
+  constexpr int kSums = Rows * Columns;
   float totals[kSums + kLanes];
   OW_UNROLLED
   for (int first = 0; first < kSums; first += kLanes) {
@@ -208,15 +208,15 @@ OW_INLINE void multiply_columns(const Tile& tile, int first_column) {
     OW_UNROLLED
     for (int i = 0; i < kLanes; ++i) {
       const int at = first + i < kSums ? first + i : first;
-      block[i] = sums[at / kDotColumns][at % kDotColumns];
+      block[i] = sums[at / Columns][at % Columns];
     }
     fold_each(block, [](Words x, Words y) OW_INLINE_LAMBDA { return x + y; }).store(totals + first);
   }
-  typedef float Row __attribute__((vector_size(kDotColumns * sizeof(float))));
+  typedef float Row __attribute__((vector_size(sizeof(float[Columns]))));
   OW_UNROLLED
   for (int r = 0; r < Rows; ++r) {
     Row total, earlier{};
-    __builtin_memcpy(&total, totals + r * kDotColumns, sizeof total);
+    __builtin_memcpy(&total, totals + r * Columns, sizeof total);
     if (tile.earlier)
       __builtin_memcpy(&earlier, tile.earlier + first_column + r * tile.earlier_stride,
                        sizeof earlier);
@@ -227,8 +227,10 @@ OW_INLINE void multiply_columns(const Tile& tile, int first_column) {
 
 template <class Form, class Stored, int Rows>
 void dot_tile(const Tile& tile) {
+  // A classifier's head often has two columns.
+  if (tile.columns <= 2) return multiply_columns<Form, Stored, Rows, 2>(tile, 0);
   for (int column = 0; column < tile.columns; column += kDotColumns)
-    multiply_columns<Form, Stored, Rows>(tile, column);
+    multiply_columns<Form, Stored, Rows, kDotColumns>(tile, column);
 }
 
 template <class Panel>

@@ -55,7 +55,10 @@ class DistanceBlocks {
 
   // For cutting the matrix into tasks.
   int workers(const Parallel& parallel) const;
-  int64_t row_step() const { return packs_ ? kernels_.tile_rows : kernels_.group; }
+  int64_t row_step() const {
+    if (!packs_) return kernels_.group;
+    return features_ < kShallowFeatures ? kernels_.shallow_tile_rows : kernels_.tile_rows;
+  }
   int64_t column_step() const { return packs_ ? kernels_.tile_columns : kernels_.group; }
   int64_t width() const { return width_; }
   int64_t most_rows() const;           // that one rectangle may have
