@@ -65,7 +65,8 @@ nb::object run(const SharedNode& shared, const nb::tuple& arrays, nb::handle out
     outputs[i] = {};
   }
 
-  std::vector<CachedBuffer> buffers(count);
+  SmallArray<CachedBuffer> storage(count);
+  const std::span<CachedBuffer> buffers = storage.all();
   if (out.is_none()) {
     for (size_t i = 0; i < count; ++i) {
       buffers[i] = CachedBuffer(outputs[i].bytes());

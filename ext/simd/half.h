@@ -29,12 +29,12 @@ concept Half = sizeof(Stored) == 2;
 
 using FloatBits = BitsOf<float>::type;
 
-// Leaves the bfloat16 in the upper half of each lane, and rubbish in the lower. A NaN is cut short
-// instead of rounded, which a quiet one survives.
+// Leaves the bfloat16 in the upper half of each lane, and rubbish in the lower. A NaN is made quiet
+// instead of rounded, so that its upper half is a NaN too.
 OW_INLINE FloatBits round_to_bf16(Vec<float> x) {
   const FloatBits bits = bits_of(x);
-  const Vec<float> nudge = from_bits<float>(0x7fff + (bits >> 16 & 1));
-  return bits + bits_of(select_at_least(x, -__builtin_inff(), nudge, Vec<float>::zero()));
+  const Vec<float> rounded = from_bits<float>(bits + 0x7fff + (bits >> 16 & 1));
+  return bits_of(select_at_least(x, -__builtin_inff(), rounded, from_bits<float>(bits | 0x400000)));
 }
 
 // Each ISA has Halves, a register with one 16-bit value for each lane of Vec<float>.

@@ -102,6 +102,9 @@ void every_edge() {
     }
     check_size<T>(squares, {23, 31, n});
   }
+  // Roots wait for the next tile: of the same rows, of the next rows, or for the end of a strip.
+  for (int64_t n : {4, 5, 6, 7, 8, 12, 13, 24, 25, 48, 49, 257, 1025})
+    check_size<T>({"euclidean"}, {41, 131, n});
   for (int64_t n : {1024, 1025}) check_size<T>(squares, {23, 31, n});
   check_size<T>(squares, {1, 49, 8193});
   for (int64_t n : {8192, 8193}) check_size<T>(squares, {3, 2, n});

@@ -6,6 +6,7 @@ from support.contracts import BEST, ISAS, assert_meets_contract, normal
 from support.models import ONNX_TYPES, kernels_run, parse, stock_session
 
 import opwright as ow
+from opwright import _core
 from opwright.dtypes import epsilon
 
 pytestmark = pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -230,3 +231,14 @@ def test_a_root_that_scales_a_product_is_not_rounded(dtype):
         w=w,
     )
     assert_rounded_once(run(model, x=x)[0], x.astype(float) @ w.astype(float) / 32**0.5, dtype)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_conversion_rounds_any_bits_as_numpy_does(dtype, isa):
+    bits = np.random.default_rng(0).integers(0, 1 << 32, 100_003, dtype="uint32")
+    bits[:4] = 0x7F800001, 0xFF800001, 0x7FFFFFFF, 1  # NaNs whose upper half is infinity, or full
+    to = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    result = _core.Node("Convert", {"to": to, "isa": isa}).run((bits.view("float32"),))
+    with np.errstate(all="ignore"):
+        expected = bits.view("float32").astype(dtype)
+    np.testing.assert_array_equal(result.astype("float32"), expected.astype("float32"))

@@ -105,20 +105,48 @@ struct Tile {
 enum class Ending {
   whole,
   ragged,  // the last vector of each row has only `last` lanes
-  // A burst of square roots would stall the next tile. So a tile that has a successor sets its sums
-  // aside, and the successor roots them a row at a time, between its own first features.
-  late_roots,
+  // A burst of square roots would stall the next tile. So a tile sets its sums aside, and the next
+  // one roots them between its own first features: a row at a time, or a vector if there is room.
+  late_rows,
+  late_vectors,
+};
+
+inline constexpr int kMostForLateRows = 24;  // features
+static_assert(kMostForLateRows >= kTileRows * kTileVectors);
+
+// The sums of a tile that wait for their roots.
+template <int kRows, class T>
+struct Aside {
+  using V = Vec<T>;
+  alignas(kCacheLine) T sums[kRows * kTileColumns<T>];
+  T* out;
+  int waiting = 0;  // vectors
+
+  // Roots that many vectors of one row.
+  template <int kCount>
+  OW_INLINE void root(unsigned first, int64_t stride) const {
+    T* target = out + first / kTileVectors * stride + first % kTileVectors * V::lanes;
+    OW_UNROLL
+    for (int i = 0; i < kCount; ++i)
+      sqrt(V::load(sums + (first + i) * V::lanes)).store(target + i * V::lanes);
+    // The same place of the next tile.
+    if (kFetchesAhead) read_ahead<kCount * sizeof(V)>(target, kTileVectors * sizeof(V));
+  }
 };
 
 // kRows rows of A against `count` panels.
 template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
 [[gnu::noinline]] void tiles(const DistanceBlock<T>& block, const T* a, const T* panel, T* out,
-                             uintptr_t ahead, int64_t count, int last = 0) {
+                             uintptr_t ahead, int64_t count, int last,
+                             Aside<kRows, T>* aside = nullptr) {
   using V = Vec<T>;
   constexpr bool kRagged = kEnding == Ending::ragged;
+  constexpr bool kLate = kEnding == Ending::late_rows || kEnding == Ending::late_vectors;
+  constexpr int kRootsAtOnce = kEnding == Ending::late_vectors ? 1 : kTileVectors;
+  constexpr int kStops = kRows * kTileVectors / kRootsAtOnce;
   const Terms<kTerm, T> terms{block.twice_p};
   const int64_t out_stride = block.out_stride, row_bytes = block.features * sizeof(T);
-  const int64_t bytes_between_roots = at_most((block.features - 1) / kRows, 8) * sizeof(T);
+  const int64_t bytes_between_roots = (block.features > 2 * kStops ? 2 : 1) * sizeof(T);
   const bool resume = block.resume;
   const Finish finish = kTerm == Term::square ? block.finish : Finish::none;
   const bool negates = kTerm == Term::product && block.finish == Finish::negate;
@@ -126,10 +154,8 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
   OW_UNROLL
   for (int r = 0; r < kRows; ++r)
     rows[r] = opaque(reinterpret_cast<const char*>(a + r * block.a.stride));
-  alignas(kCacheLine) T aside[kRows][kTileColumns<T>];
 
-  for (int rows_aside = 0; count > 0;
-       --count, out += kTileColumns<T>, ahead += kRowsFetched * row_bytes) {
+  for (; count > 0; --count, out += kTileColumns<T>, ahead += kRowsFetched * row_bytes) {
     Tile<kTerm, kRows, kVectors, T> tile;
     int64_t offset = 0;
     if (resume) [[unlikely]] {
@@ -140,18 +166,15 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
       tile.template step<true>(terms, rows, offset, panel, ahead);
     }
     // One rolled loop over the features: with a second one, or unrolled, GCC spills the sums.
-    for (;;) {
-      const int64_t stop = rows_aside ? offset + bytes_between_roots : row_bytes;
+    for (int waiting = kLate ? aside->waiting : 0;;) {
+      const int64_t stop = waiting ? offset + bytes_between_roots : row_bytes;
       while (offset != stop) tile.template step<false>(terms, rows, offset, panel, ahead);
-      if (rows_aside == 0) break;
-      T* target = out - kTileColumns<T> + --rows_aside * out_stride;
-      OW_UNROLL
-      for (int i = 0; i < kTileColumns<T>; i += V::lanes)
-        sqrt(V::load(aside[rows_aside] + i)).store(target + i);
+      if (waiting == 0) break;
+      aside->template root<kRootsAtOnce>(waiting -= kRootsAtOnce, out_stride);
     }
-    if (kEnding == Ending::late_roots && count > 1) {
-      tile.each(aside[0], kTileColumns<T>, [](V& sum, T* p, bool) { sum.store(p); });
-      rows_aside = kRows;
+    if constexpr (kLate) {
+      tile.each(aside->sums, kTileColumns<T>, [](V& sum, T* p, bool) { sum.store(p); });
+      aside->out = out, aside->waiting = kRows * kTileVectors;
       continue;
     }
     if (finish == Finish::root) {
@@ -169,14 +192,16 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
 
 template <Term kTerm, int kRows, class T>
 OW_INLINE void whole_tiles(const DistanceBlock<T>& block, const T* a, T* out, uintptr_t ahead,
-                           int64_t count) {
+                           int64_t count, Aside<kRows, T>& aside) {
+  auto run = tiles<kTerm, kRows, kTileVectors, Ending::whole, T>;
   if constexpr (kTerm == Term::square && kRows >= kShallowTileRows) {
     if (block.finish == Finish::root && block.features > kRows) {
-      return tiles<kTerm, kRows, kTileVectors, Ending::late_roots>(block, a, block.b.data, out,
-                                                                   ahead, count);
+      run = block.features > kMostForLateRows
+                ? tiles<kTerm, kRows, kTileVectors, Ending::late_vectors, T>
+                : tiles<kTerm, kRows, kTileVectors, Ending::late_rows, T>;
     }
   }
-  tiles<kTerm, kRows, kTileVectors, Ending::whole>(block, a, block.b.data, out, ahead, count);
+  run(block, a, block.b.data, out, ahead, count, 0, &aside);
 }
 
 template <Term kTerm, int kRows, int kVectors = kTileVectors, class T>
@@ -193,14 +218,19 @@ OW_INLINE void last_tile(const DistanceBlock<T>& block, const T* a, const T* pan
 template <Term kTerm, int kRows, class T>
 OW_INLINE void strips(const DistanceBlock<T>& block, int64_t row) {
   const int64_t panels = block.b.count / kTileColumns<T>, whole = panels * kTileColumns<T>;
+  Aside<kRows, T> aside;
   for (; row + kRows <= block.a.count; row += kRows) {
     const T* a = block.a.data + row * block.a.stride;
     T* out = block.out + row * block.out_stride;
     const uintptr_t ahead =
         block.ahead + row / kTileRows * panels * kRowsFetched * block.features * sizeof(T);
-    if (panels > 0) whole_tiles<kTerm, kRows>(block, a, out, ahead, panels);
+    if (panels > 0) whole_tiles<kTerm, kRows>(block, a, out, ahead, panels, aside);
     last_tile<kTerm, kRows>(block, a, block.b.data + whole * block.features, out + whole,
                             block.b.count - whole);
+  }
+  if constexpr (kTerm == Term::square) {
+    for (int i = 0; i < aside.waiting; i += kTileVectors)
+      aside.template root<kTileVectors>(i, block.out_stride);
   }
   if constexpr (kRows > 1) strips<kTerm, kRows == 6 ? 4 : kRows / 2>(block, row);
 }

@@ -15,6 +15,7 @@ constexpr int64_t kStripBytes = 16 << 10;
 constexpr int64_t kLargestStep = 16;  // of row_step(), on any ISA
 constexpr int64_t kMostOrderedRows = 2;
 constexpr int64_t kLeastScreenedFeatures = 32;
+constexpr int64_t kMostTallFeatures = 256;
 
 template <class T>
 constexpr DType kComputed = std::is_same_v<T, float> ? DType::f32 : DType::f64;
@@ -196,6 +197,11 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
   const bool vectorised = metric_.term != Term::power || metric_.twice_p;
   const Finish finish = reader && metric_.finish == Finish::root ? Finish::none : metric_.finish;
 
+  // The roots of a strip's last tile have no other tile to hide behind, so they want few strips.
+  const bool tall = finish == Finish::root && packs_ && features_ <= kMostTallFeatures &&
+                    a_.dtype == kComputed<T>;
+  const int64_t height = tall ? std::max(height_, 5 * row_step()) : height_;
+
   DistanceBlock<T> block;
   block.out_stride = reader ? width_ : b_.count;
   block.twice_p = metric_.twice_p;
@@ -221,8 +227,8 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
           block.b.data = scratch.panels;
         }
       }
-      for (int64_t done = 0; done < rows.count; done += height_) {
-        const Range strip{rows.first + done, std::min(height_, rows.count - done)};
+      for (int64_t done = 0; done < rows.count; done += height) {
+        const Range strip{rows.first + done, std::min(height, rows.count - done)};
         block.a = stage(a_, strip, features, scratch.a_scales + done, scratch.unit_a);
         block.out = reader ? scratch.values + (depth_ < features_ ? done * width_ : 0)
                            : matrix + strip.first * b_.count + column;
