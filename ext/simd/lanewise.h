@@ -57,6 +57,17 @@ OW_INLINE Vec<T> times_power_of_two(Vec<T> x, Vec<T> rounded) {
   return from_bits<T>(bits_of(x) + (bits_of(rounded) << BitsOf<T>::mantissa));
 }
 
+// -min(|x|, limit). For a NaN it is either NaN or -limit.
+OW_INLINE Vec<float> negative_size_up_to(Vec<float> x, float limit) {
+#if (defined(OW_TARGET_AVX512) || defined(OW_TARGET_AVX512_BF16)) && !defined(OW_EMULATE_AVX512)
+  constexpr int kLeastSize = 2, kSetSign = 12;
+  return {_mm512_range_ps(x.raw, _mm512_set1_ps(limit), kLeastSize | kSetSign)};
+#else
+  const Vec<float> n = negative_abs(x);
+  return select_at_least(n, -limit, n, Vec<float>::broadcast(-limit));
+#endif
+}
+
 // look_up(table, rounded) is table[k mod 32], given k + kRounder or that times a power of two.
 // It exists where it costs one instruction.
 #if defined(OW_TARGET_AVX512) || defined(OW_TARGET_AVX512_BF16)

@@ -1,6 +1,6 @@
 // Exact GELU of vectors, as max(z, 0) + n * cdf(n) with n = -|z|.
 //
-// float32: within 4 ULP for z >= -1, relative 5e-5 on [-7, -1], and 0 below.
+// float32: within 4 ULP for z >= -1, relative 5e-5 on [-7, -1], and 1e-11 below.
 // float64: within 4 ULP for z >= -1, relative 1e-12 on [-37.5, -1], and 0 below.
 // NaN gives NaN, +inf gives +inf and -inf gives 0.
 #pragma once
@@ -37,7 +37,8 @@ template <int N>
 OW_INLINE Group<float, N> gelu(const Group<float, N>& z) {
   using T = float;
   using gelu_fit::kPieces;
-  auto n = OW_EACH(tail_argument(z[i], gelu_fit::kFloatCutoff));
+  // The last piece is zero, and stands for all beyond it.
+  auto n = OW_EACH(negative_size_up_to(z[i], 31 * gelu_fit::kPieceWidth));
   const Vec<T> rounder = Vec<T>::broadcast(kRounder<T> * gelu_fit::kPieceWidth);
   auto piece = OW_EACH(rounder - n[i]);
   auto offset = OW_EACH(n[i] + (piece[i] - rounder));
@@ -108,8 +109,8 @@ inline constexpr int kGeluGroup = Vec<float>::lanes == 16 ? 4 : 2;
 
 // put(gelu(next())), `count` times. Where GELU has halves, each runs over a batch in a loop of its
 // own: the whole chain is too long for the processor to overlap with the next, and its constants
-// too many for the registers.
-template <class Next, class Put>
+// too many for the registers. A next() that converts is slow, and best called a round early.
+template <bool kReadsEarly, class Next, class Put>
 OW_INLINE void gelu_of_each(int64_t count, const Next& next, const Put& put) {
   if constexpr (requires { begin_gelu(next()); }) {
     constexpr int kBatch = 32;
@@ -121,6 +122,15 @@ OW_INLINE void gelu_of_each(int64_t count, const Next& next, const Put& put) {
       OW_NOT_UNROLLED
       for (int i = 0; i < batch; ++i) put(end_gelu(begun[i]));
     }
+  } else if constexpr (kReadsEarly) {
+    if (count <= 0) return;
+    auto z = next();
+    while (--count > 0) {
+      auto following = next();
+      put(gelu(z));
+      z = following;
+    }
+    put(gelu(z));
   } else {
     while (count-- > 0) put(gelu(next()));
   }
