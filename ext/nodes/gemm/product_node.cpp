@@ -143,7 +143,8 @@ Product ProductNode::product_of(Inputs inputs, const Tensor& y, Batch& batch) co
   Product product{};
   product.rows = has_rows ? y.shape[rank] : 1;
   product.columns = has_columns ? y.shape.back() : 1;
-  product.depth = a.shape[a.shape.rank() - 1 - transposed_a];
+  const bool slides = formula_.window_stride != 0;
+  product.depth = slides ? b[0] : a.shape[a.shape.rank() - 1 - transposed_a];
   const Tensor& addend = c.present() ? c : inputs[3];
   product.epilogue = {.dtype = addend.present() ? addend.dtype : y.dtype,
                       .result = y.dtype,
@@ -164,9 +165,10 @@ Product ProductNode::product_of(Inputs inputs, const Tensor& y, Batch& batch) co
     batch.c = broadcast_strides(c.present() ? c.shape : Shape(), y.shape.rank());
     if (has_rows) product.epilogue.c_row_stride = batch.c[rank];
     if (has_columns) product.epilogue.c_column_stride = batch.c.back();
-    if (!transposed_a) merge_into_rows(product, batch);
+    if (!transposed_a && !slides) merge_into_rows(product, batch);
   }
   product.a = lines_of(a.data, a.dtype, product.rows, product.depth, !transposed_a);
+  if (slides) product.a.line_stride = std::min(formula_.window_stride, a.shape[1]) * a.shape[2];
   if (!weights_) {
     product.b = lines_of(inputs[1].data, inputs[1].dtype, product.columns, product.depth,
                          formula_.transposed_b);

@@ -1,4 +1,4 @@
-// What the Gemm and MatMul nodes share: types, precision, tuning and constant weights.
+// What the float products share: types, precision, tuning and constant weights.
 #pragma once
 
 #include "nodes/gemm/methods.h"
@@ -10,12 +10,13 @@ namespace ow::gemm {
 
 inline size_t batch_rank(const Shape& shape) { return shape.rank() < 2 ? 0 : shape.rank() - 2; }
 
-// Gemm's attributes. A transpose swaps the last two axes.
+// A transpose swaps the last two axes.
 struct Formula {
   bool transposed_a = false;
   bool transposed_b = false;
   float alpha = 1;
   float beta = 1;
+  int64_t window_stride = 0;  // if not 0, a row of the product is a window of A's rows
 };
 
 // Runs any shapes that NumPy's matmul takes. Each operator's infer says which it allows.

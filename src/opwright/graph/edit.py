@@ -81,7 +81,7 @@ def replace(
     new_values = [v if v.producer() in made else emitter.Identity(v) for v in new_values]
     model.opset_imports.update(_opsets_with(model, emitter))
 
-    _pass_on_identity(old_nodes, emitter.nodes)
+    _pass_on_identity(old_nodes, emitter)
     for old, new in zip(old_values, new_values, strict=True):
         new.name = old.name
         new.type = old.type or new.type
@@ -166,14 +166,16 @@ def make_constant(value: ir.Value, tensor: ir.TensorProtocol) -> None:
     prune(filter(None, [value.producer()]))
 
 
-def _pass_on_identity(old_nodes: Sequence[ir.Node], new_nodes: Sequence[ir.Node]) -> None:
+def _pass_on_identity(old_nodes: Sequence[ir.Node], emitter: Emitter) -> None:
     """Names and origins, by which ``explain()`` speaks of the user's own nodes."""
     last, namesakes = old_nodes[0], {node.op_type: node for node in old_nodes}
+    namesakes |= emitter.namesakes
     absorbed, custom = list(reversed(old_nodes)), []
-    for node in new_nodes:
+    for node in emitter.nodes:
         node.name, node.meta[_ORIGINS] = f"{last.name}/{node.op_type}", []
         node.meta[_SPEAKS_FOR] = users_name(last)
-        if any(map(is_kept_exact, old_nodes)):
+        # A Transpose has no precision, and would pass the mark on to what it next fuses with.
+        if any(map(is_kept_exact, old_nodes)) and node.op_type != "Transpose":
             mark_exact(node)
         operator = store.find_operator(node.domain, node.op_type)
         if operator is None:

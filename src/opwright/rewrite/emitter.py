@@ -44,6 +44,8 @@ class Emitter:
     def __init__(self, opset: int, annotate: Callable[[ir.Node], object] | None = None) -> None:
         self.opset = opset
         self.nodes: list[ir.Node] = []
+        self.namesakes: dict[str, ir.Node] = {}
+        """By new operator, the old node whose name it takes, where that is of another operator."""
         self._annotate = annotate
 
     def node(

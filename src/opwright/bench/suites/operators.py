@@ -60,7 +60,8 @@ def _contest(operator: Operator, case: Case, settings: Settings) -> Iterator[Con
         notes.append("ONNX Runtime has no bfloat16 kernel, so it runs the same values in float32")
     if operator.domain not in _ONNXRUNTIME_DOMAINS and operator.decomposition:
         model = _decomposed(model, operator)
-        notes.append(f"ONNX Runtime runs {', '.join(node.op_type for node in model.graph.node)}")
+        steps = (node.op_type for node in model.graph.node if node.op_type != "Constant")
+        notes.append(f"ONNX Runtime runs {', '.join(steps)}")
     source = read_source(model)
     try:
         calls[peer] = stock_run(open_stock(source, settings.threads, session.plan), peer_feeds)

@@ -1,0 +1,110 @@
+"""Finds the convolutions with which a speech model makes its tokens.
+
+Only one whose result is turned channels last is taken. That moves the Transpose to its input,
+where it meets the convolution before, so a whole stem needs one Transpose, as it did.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from opwright.registry.backends import DOMAIN
+from opwright.registry.values import attribute_values, input_of, made_by, operand, shape_of
+from opwright.rewrite.constants import constant_tensor
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.fusion import Fusion, Match, Refusal, Unrelated
+from opwright.rewrite.patterns import Search, traced
+
+_SWAP = [0, 2, 1]
+_FEWEST_FILTERS = 32  # with fewer, moving the input costs as much as multiplying it
+
+
+def _swaps(node: ir.Node) -> bool:
+    return not node.domain and list(node.attributes.get_ints("perm", ())) == _SWAP
+
+
+def _trace(node: ir.Node) -> Match | None:
+    if not _swaps(node):
+        return None
+    result = operand(node)
+    function = made_by(result, "Relu") or made_by(result, "Activate", domain=DOMAIN)
+    source = made_by(operand(function) if function else result, "Conv", "Transpose")
+    if source is None or (function and input_of(function, 1)):
+        return None
+    if source.op_type == "Transpose" and not (function and _swaps(source)):
+        return None
+    return traced([node, *([function] if function else []), source])
+
+
+def _weights(conv: ir.Node) -> ir.TensorProtocol:
+    weights, given = constant_tensor(operand(conv, 1)), attribute_values(conv)
+    if weights is None or len(weights.shape) != 3 or not weights.size:
+        raise Unrelated("its weights are not stored")
+    if made_by(operand(conv), "DequantizeLinear"):
+        raise Unrelated("ONNX Runtime fuses it with the quantising around it")
+    filters, _, window = weights.shape.numpy()
+    pads, strides = given.get("pads", (0, 0)), given.get("strides", (1,))
+    bias = input_of(conv, 2)
+    if (
+        tuple(given.get("kernel_shape", (window,))) != (window,)
+        or (len(pads), len(strides)) != (2, 1)
+        or min(*pads, strides[0] - 1) < 0
+        or (bias is not None and bias.shape != ir.Shape([filters]))
+    ):
+        raise Unrelated("it may be malformed, which is for ONNX Runtime to say")
+    if given.get("group", 1) != 1 or tuple(given.get("dilations", (1,))) != (1,):
+        raise Refusal("it has groups or dilations")
+    if given.get("auto_pad", "NOTSET") not in (("NOTSET",) if any(pads) else ("NOTSET", "VALID")):
+        raise Refusal("auto_pad sets its padding")
+    if filters < _FEWEST_FILTERS:
+        raise Refusal(f"it has only {filters} filters")
+    return weights
+
+
+def _by_window(weights: ir.TensorProtocol) -> ir.TensorProtocol:
+    """Read only when they are packed."""
+    filters, channels, window = weights.shape.numpy()
+    return ir.LazyTensor(
+        lambda: ir.Tensor(np.ascontiguousarray(weights.numpy().T).reshape(-1, filters)),
+        weights.dtype,
+        ir.Shape([window * channels, filters]),
+    )
+
+
+def _rewrite(g: Emitter, match: Match) -> ir.Value:
+    if not match.has("Conv"):  # two Transposes, which cancel around an activation
+        _, function, first = match.nodes
+        attributes = attribute_values(function)
+        return g.node(function.op_type, operand(first), domain=function.domain, **attributes)[0]
+    conv = g.namesakes["SlidingMatMul"] = match.node("Conv")
+    weights, x = _weights(conv), operand(conv)
+    if (shape_of(x) or ())[1:-1] != (weights.shape[1],):
+        raise Refusal(f"its input is not known to have {weights.shape[1]} channels")
+    if g.opset < 11:
+        raise Refusal("it needs opset 11")
+    earlier = made_by(x, "Transpose")
+    rows = operand(earlier) if earlier and _swaps(earlier) else g.Transpose(x, perm=_SWAP)
+    before, after = conv.attributes.get_ints("pads", (0, 0))
+    if before or after:
+        rows = g.Pad(rows, g.constant([0, before, 0, 0, after, 0], "int64"))
+    epilogue = {"activation": "relu"} if match.has("Relu") else {}
+    if match.has("Activate"):
+        epilogue = attribute_values(match.node("Activate"))
+    return g.SlidingMatMul(
+        rows,
+        g.Constant(value=_by_window(weights)),
+        *filter(None, conv.inputs[2:]),
+        domain=DOMAIN,
+        stride=conv.attributes.get_ints("strides", (1,))[0],
+        **epilogue,
+    )
+
+
+FUSIONS = (
+    Fusion(
+        "sequence_conv",
+        Search(("Transpose",), _trace, needs=("Conv",)),
+        _rewrite,
+        lowering=True,
+        explained=("Conv",),
+    ),
+)
