@@ -48,6 +48,7 @@ template <class Form, int N>
 class Scores {
   using T = float;
   static constexpr int kKeysAtOnce = kLanes == 16 ? 2 : Form::kDepth;  // in an exp
+  static constexpr bool kFindsTop = kLanes == 16;  // while multiplying, if registers are free
 
  public:
   Scores(float* space, const Block& block) : data_(space), block_(block) {}
@@ -55,15 +56,20 @@ class Scores {
   // The keys are rows of that many words, and the queries a panel.
   void multiply(const float* keys, int64_t stride, const float* queries, int words, float scale) {
     float* const data = data_;
+    auto top = OW_EACH(V::broadcast(-kInfinity));
     in_tiles<kMostRows>(0, block_.keys, [&]<int Rows>(int key) OW_INLINE_LAMBDA {
-      tile<Form, Rows, N, 1>(
-          keys + key * stride, stride, queries, words, [&](int r, int v, V sum) OW_INLINE_LAMBDA {
-            (sum * V::broadcast(scale)).store(data + (key + r) * kQueries + v * kLanes);
-          });
+      tile<Form, Rows, N, 1>(keys + key * stride, stride, queries, words,
+                             [&](int r, int v, V sum) OW_INLINE_LAMBDA {
+                               const V score = sum * V::broadcast(scale);
+                               score.store(data + (key + r) * kQueries + v * kLanes);
+                               if (kFindsTop) top.parts[v] = greater(score, top[v]);
+                             });
     });
+    top_ = top, knows_top_ = kFindsTop;
   }
 
   void apply(const Patch& patch, int plane, float fill) {
+    knows_top_ = false;
     const auto update = [&](int key, int v, V value) OW_INLINE_LAMBDA {
       masked(V::load(at(key, v)), plane, value, V::broadcast(fill)).store(at(key, v));
     };
@@ -92,6 +98,7 @@ class Scores {
   void hide_future(int64_t diagonal) {
     const int64_t seen_by_all = block_.query + diagonal + 1 - block_.key;
     for (int64_t key = seen_by_all < 0 ? 0 : seen_by_all; key < block_.keys; ++key) {
+      knows_top_ = false;
       for (int v = 0; v < N; ++v) {
         const int blind = at_most(key - seen_by_all + 1 - v * kLanes, kLanes);
         if (blind <= 0) break;
@@ -113,11 +120,12 @@ class Scores {
     }
     auto before = OW_EACH(V::load(maxima + i * kLanes));
     auto top = before, other = before;
-    for (int key = 0; key < keys; key += 2) {
+    if (knows_top_) other = top_;
+    for (int key = 0; !knows_top_ && key < keys; key += 2) {
       top = OW_EACH(greater(V::load(row(key) + i * kLanes), top[i]));
       other = OW_EACH(greater(V::load(row(key + 1) + i * kLanes), other[i]));
     }
-    top = OW_EACH(greater(top[i], other[i]));
+    top = OW_EACH(greater(other[i], top[i]));
 
     auto sum = OW_EACH(V::zero());
     for (int key = 0; key < keys; key += kKeysAtOnce) {
@@ -147,6 +155,8 @@ class Scores {
 
   float* data_;
   Block block_;
+  Group<T, N> top_;  // of each query's scores
+  bool knows_top_ = false;
 };
 
 // results[query] = results[query] * shrink[query] + weights[query] * values, for one panel.

@@ -149,7 +149,8 @@ class Attention final : public Node {
       Head next = head_of(tasks.first);
       for (int64_t task = tasks.first; task < tasks.end(); ++task) {
         Head head = next;
-        if (task + 1 < tasks.end()) next = head_of(task + 1);
+        // Also beyond these tasks, since a lone worker takes the next ones too.
+        if (task + 1 < items * parts) next = head_of(task + 1);
         if (next.y.data != head.y.data) head.next = &next;
         const Range part = share(head.queries, kQueryStep, parts, task % parts);
         if (part.count <= 0) continue;
