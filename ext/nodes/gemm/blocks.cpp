@@ -23,6 +23,8 @@ constexpr int64_t kSkew = 16;
 // Tiles of up to this many rows read several panels at once.
 constexpr int kShortTile = 3;
 
+constexpr int kFewestToPrefetchA = 4;  // tiles
+
 int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
 
 Route choose_route(const Method& method, const Product& product) {
@@ -188,7 +190,6 @@ void Blocks::compute(const Product& product, Range rows, Range columns, char* sc
             .sums_stride = one_pass_ ? strip_ : round_up(columns.count, strip_) + kSkew};
   do {
     pass.depth = {pass.depth.end(), std::min(depth_, product.depth - pass.depth.end())};
-    pack_rows(pass);
     sweep(pass);
   } while (!pass.last());
 }
@@ -225,11 +226,20 @@ bool Blocks::writes_y(const Epilogue& e) const {
          e.alpha == 1 && (!e.c || (e.beta == 1 && e.c_row_stride == 0 && e.c_column_stride == 1));
 }
 
-void Blocks::pack_rows(const Pass& pass) const {
-  for (int tile = 0, row = 0; tile < pass.tiles; row += pass.height_of(tile++)) {
-    method_.pack_rows(from(pass.product.a, pass.rows.first + row, pass.depth.first),
-                      pass.height_of(tile), pass.depth.count, pass.packed_rows + row * row_words_);
-  }
+// Packs a tile's rows, just before their first use. The tile then prefetches the next one's rows,
+// in place of B's next panels, if a walk can cover them.
+void Blocks::pack_rows(const Pass& pass, int index, int64_t row, Tile& tile) const {
+  const int height = pass.height_of(index);
+  const Operand a = from(pass.product.a, pass.rows.first + row, pass.depth.first);
+  method_.pack_rows(a, height, pass.depth.count, pass.packed_rows + row * row_words_);
+  if (route_ != Route::panels || a.depth_stride != 1 || pass.tiles < kFewestToPrefetchA) return;
+  const PanelFormat& format = method_.kept;
+  const int64_t steps = pass.depth.count / format.depth_per_row;
+  const int64_t panels = divide_up(tile.columns, kernels_.panel_columns);
+  const int64_t step =
+      divide_up(height * a.line_stride * size_of(a.dtype), std::max<int64_t>(1, steps * panels));
+  if (step <= tile.b.step && index + 1 < pass.tiles)
+    tile.ahead = {static_cast<const char*>(from(a, height, 0).data), step, step * steps};
 }
 
 Blocks::Source Blocks::source(const Pass& pass) const {
@@ -336,7 +346,10 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
       if (last && !to_y) fetch_results(epilogue, finishes ? 0 : row, column, height, tile.columns);
       // Sums that are finished at once can all take the same few lines.
       if (finishes && one_pass_ && column == 0) tile.out = sums;
+      const Walk ahead = tile.ahead;
+      if (columns.first + column == pass.columns.first) pack_rows(pass, t, row, tile);
       source.tiles->of_rows[height - 1](tile);
+      tile.ahead = ahead;
       if (finishes) {
         finish_(epilogue, tile.out - column, pass.sums_stride, height, columns.count);
         move_by(epilogue, height, 0);

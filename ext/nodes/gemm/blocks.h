@@ -70,7 +70,7 @@ class Blocks {
   struct Source;
 
   bool writes_y(const Epilogue& epilogue) const;
-  void pack_rows(const Pass& pass) const;
+  void pack_rows(const Pass& pass, int index, int64_t row, Tile& tile) const;
   void sweep(const Pass& pass) const;
   Source source(const Pass& pass) const;
   Source repacked(const Pass& pass, Range columns) const;
