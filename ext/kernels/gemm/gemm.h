@@ -34,6 +34,9 @@ inline constexpr int kStripPanels = 4;
 inline constexpr int kWidestPanel = 32;
 inline constexpr int kDotColumns = 4;
 
+// Tiles of up to this many rows read several panels at once.
+inline constexpr int kShortTile = 3;
+
 // Where B lies. Dots see it as panels of kDotColumns columns.
 struct Walk {
   const char* first;
@@ -60,6 +63,10 @@ struct Tile {
   int64_t earlier_stride;
   float* out;
   int64_t out_stride;
+
+  // Prefetched meanwhile, unless they are null. Their step is from row to row.
+  Walk results{}, residual{};
+  bool adds_residual = false;  // after the bias; it is then float32
 
   // With these, a tile of integers does a plain Dequantising itself.
   const RowFacts* rows = nullptr;

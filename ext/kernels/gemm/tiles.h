@@ -62,6 +62,21 @@ OW_INLINE void add_products(Words (&sums)[Rows][Columns], const A& a, const B& b
   }
 }
 
+// A few rows of the results and of the residual with each of the first chunks. Left to the end,
+// they would stall the next tile, and fetched all at once, this one.
+template <int Rows, int Vectors>
+OW_INLINE void fetch_rows(const Tile& tile, int64_t panel, uint64_t chunk) {
+  constexpr int kAtOnce = (Rows + 4) / 5;
+  if (kLanes == 1 || Rows <= kShortTile || chunk * kAtOnce >= Rows) return;
+  const auto fetch = [&](const Walk& walk) OW_INLINE_LAMBDA {
+    if (!walk.first) return;
+    const char* row = walk.first + panel * walk.panel_bytes + chunk * kAtOnce * walk.step;
+    OW_UNROLLED
+    for (int r = 0; r < kAtOnce; ++r) read_ahead<Vectors * sizeof(Words)>(row, r * walk.step);
+  };
+  fetch(tile.results), fetch(tile.residual);
+}
+
 template <class Panel, int Rows, int Panels, bool kPrefetches = true>
 OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   const int64_t column = panel * kPanelColumns;
@@ -103,6 +118,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   const uint64_t whole = words / kUnroll * kUnroll;
   const float* packed = tile.a;
   for (uint64_t word = 0; word < whole; word += kChunkWords) {
+    fetch_rows<Rows, kVectors>(tile, panel, word / kChunkWords);
     const float* a = packed + word * Rows;
     const float* end = a + at_most(whole - word, kChunkWords);
     OW_NOT_UNROLLED
@@ -139,6 +155,13 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   if (const float* bias = tile.bias) {
     each_sum([&](Words& sum, int, int at)
                  OW_INLINE_LAMBDA { sum = sum + Words::load(bias + column + at); });
+  }
+  if (tile.adds_residual) {
+    const char* residual = tile.residual.first;
+    each_sum([&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
+      const float* row = reinterpret_cast<const float*>(residual + r * tile.residual.step);
+      sum = sum + Words::load(row + column + at);
+    });
   }
   float* out = tile.out + column;
   const int64_t stride = tile.out_stride;

@@ -20,9 +20,6 @@ constexpr int64_t kMostColumns = 1 << 24;
 // Keeps the rows of sums out of each other's cache sets.
 constexpr int64_t kSkew = 16;
 
-// Tiles of up to this many rows read several panels at once.
-constexpr int kShortTile = 3;
-
 constexpr int kFewestToPrefetchA = 4;  // tiles
 
 int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
@@ -81,18 +78,13 @@ void move_by(Epilogue& epilogue, int64_t row, int64_t column) {
   }
 }
 
-// Fetches where a tile's results will go, and its residual, while the tile computes.
-void fetch_results(const Epilogue& epilogue, int64_t row, int64_t column, int rows, int columns) {
-  const auto fetch = [&](const void* data, int64_t size) __attribute__((always_inline)) {
-    const int64_t stride = epilogue.y_stride * size;
-    const char* line = static_cast<const char*>(data) + row * stride + column * size;
-    for (int r = 0; r < rows; ++r, line += stride) {
-      for (int64_t at = 0; at < columns * size; at += 64) __builtin_prefetch(line + at, 0, 2);
-    }
-  };
-  asm volatile("");  // or GCC takes the function for one with no effect, and drops its calls
-  fetch(epilogue.y, size_of(epilogue.result));
-  if (epilogue.residual) fetch(epilogue.residual, size_of(epilogue.dtype));
+// The result or the residual from that place on, in panels of that width.
+Walk walk_of(const void* data, DType dtype, int64_t stride, int64_t row, int64_t column,
+             int width) {
+  if (!data) return {};
+  const int64_t size = size_of(dtype);
+  return {static_cast<const char*>(data) + (row * stride + column) * size, stride * size,
+          width * size};
 }
 
 }  // namespace
@@ -222,8 +214,8 @@ void Blocks::sweep(const Pass& pass) const {
 bool Blocks::writes_y(const Epilogue& e) const {
   const Dequantising& by = e.integers;
   const bool plain = by.rows ? !by.zeros && !by.extras && !by.extremes : e.result == DType::f32;
-  return route_ != Route::dots && plain && e.activation == Activation::none && !e.residual &&
-         e.alpha == 1 && (!e.c || (e.beta == 1 && e.c_row_stride == 0 && e.c_column_stride == 1));
+  return route_ != Route::dots && plain && e.activation == Activation::none && e.alpha == 1 &&
+         (!e.c || (e.beta == 1 && e.c_row_stride == 0 && e.c_column_stride == 1));
 }
 
 // Packs a tile's rows, just before their first use. The tile then prefetches the next one's rows,
@@ -325,6 +317,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
   tile.out_stride = to_y ? epilogue.y_stride : pass.sums_stride;
   tile.earlier_stride = pass.sums_stride;
   tile.b = source.b;
+  tile.adds_residual = to_y && epilogue.residual;
   for (int panel = 0, column; (column = panel * source.width) < columns.count; panel += span) {
     tile.columns = std::min<int>(span * source.width, columns.count - column);
     tile.b.first = source.b.first + panel * source.b.panel_bytes;
@@ -343,7 +336,12 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
       const int height = pass.height_of(t);
       const bool finishes = last && !to_y && column + tile.columns == columns.count;
       // Once a tile is finished, the epilogue has moved on to the next one's rows.
-      if (last && !to_y) fetch_results(epilogue, finishes ? 0 : row, column, height, tile.columns);
+      if (const int first = finishes ? 0 : row; last) {
+        const int64_t stride = epilogue.y_stride;
+        tile.results = walk_of(epilogue.y, epilogue.result, stride, first, column, source.width);
+        tile.residual =
+            walk_of(epilogue.residual, epilogue.dtype, stride, first, column, source.width);
+      }
       // Sums that are finished at once can all take the same few lines.
       if (finishes && one_pass_ && column == 0) tile.out = sums;
       const Walk ahead = tile.ahead;
