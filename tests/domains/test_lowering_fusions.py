@@ -203,3 +203,44 @@ def test_a_tiny_factor_stays_before_the_product():
         s=np.float32(2.0**-100),
     )
     assert (ow.Session(model).run(None, {"x": np.full((1, 32), 2.0**100, "f")})[0] == 2.0**65).all()
+
+
+# Enough rows for several tiles, and columns for whole panels and a rest.
+RESIDUAL = LINEAR.but(
+    ("y = Add(product, bias)", "z = Add(product, bias) y = Add(r, z)"),
+    feeds={"x": random(2, 31, 100), "r": random(2, 31, 136)},
+    constants={"w": random(100, 136), "bias": random(136)},
+)
+
+
+@needs_vectors
+@pytest.mark.parametrize("place", PLACES)
+def test_a_residual_moves_into_the_product(place):
+    assert histories(RESIDUAL, place) == {"MatMul, Add, Add"}
+
+
+@pytest.mark.parametrize("precision", ["exact", "bf16", "int8"])
+def test_moving_a_residual_changes_no_bit(precision):
+    moved, apart = (
+        ow.Session(RESIDUAL.model(), precision=precision, disable=names).run(None, RESIDUAL.feeds)
+        for names in ([], ["product_residual"])
+    )
+    np.testing.assert_array_equal(moved, apart)
+
+
+@needs_vectors
+@pytest.mark.parametrize(
+    "snippet",
+    [
+        RESIDUAL.but(feeds={"r": random(1, 31, 136)}),
+        RESIDUAL.but(("Add(r, z)", "Add(z, z)")),
+        also_returning(RESIDUAL, "z"),
+    ],
+)
+def test_other_sums_stay_apart(snippet):
+    assert histories(snippet) == {"MatMul, Add"}
+
+
+def test_a_residual_may_broadcast_against_its_declaration():
+    loose = RESIDUAL.but(declared={"x": "b, 31, 100", "r": "b, 31, 136"})
+    checked_fuse(loose.but(feeds={"r": random(1, 31, 136)}))

@@ -10,7 +10,7 @@ from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match, Unrelated
 from opwright.rewrite.patterns import Search, traced
 
-_BIAS_AT = {"Gemm": 2, "MatMul": 2, "QuantizedMatMul": BIAS}  # and the residual is next
+BIAS_AT = {"Gemm": 2, "MatMul": 2, "QuantizedMatMul": BIAS}  # and the residual is next
 _FUNCTIONS = {("", "Relu"): "relu", ("com.microsoft", "BiasGelu"): "gelu", (DOMAIN, "Activate"): ""}
 
 
@@ -19,18 +19,18 @@ def _trace(node: ir.Node) -> Match | None:
         return None
     view = made_by(operand(node), "Reshape")
     z = operand(view or node)
-    product = made_by(z, "Gemm", "MatMul") or made_by(z, *_BIAS_AT, domain=DOMAIN)
+    product = made_by(z, "Gemm", "MatMul") or made_by(z, *BIAS_AT, domain=DOMAIN)
     if product is None or product.attributes.get_string("activation"):
         return None
-    finished = input_of(product, _BIAS_AT[product.op_type] + 1)
+    finished = input_of(product, BIAS_AT[product.op_type] + 1)
     return None if finished else traced([node, *([view] if view else []), product])
 
 
 def _rewrite(g: Emitter, match: Match) -> ir.Value:
-    last, product = match.nodes[0], match.node(*_BIAS_AT)
+    last, product = match.nodes[0], match.node(*BIAS_AT)
     attributes = {**attribute_values(product), "activation": _FUNCTIONS[last.domain, last.op_type]}
     attributes |= attribute_values(last)
-    inputs, bias, slot = list(product.inputs), input_of(last, 1), _BIAS_AT[product.op_type]
+    inputs, bias, slot = list(product.inputs), input_of(last, 1), BIAS_AT[product.op_type]
     if attributes["activation"] == "gelu" and len(match.nodes) == 2 and slot != BIAS:
         raise Unrelated("that is for the GELU fusions, unless they are disabled")
     if bias:
@@ -49,7 +49,7 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
 FUSIONS = (
     Fusion(
         "product_activation",
-        Search(("Activate", "BiasGelu", "Relu"), _trace, needs=tuple(_BIAS_AT)),
+        Search(("Activate", "BiasGelu", "Relu"), _trace, needs=tuple(BIAS_AT)),
         _rewrite,
         lowering=True,
     ),

@@ -1,6 +1,12 @@
 """Gemm and MatMul as lowering leaves them: with an epilogue, and perhaps float32 activations."""
 
-from opwright.domains.ai_opwright.fused_products import activations, cases, neighbours, reference
+from opwright.domains.ai_opwright.fused_products import (
+    activations,
+    cases,
+    neighbours,
+    reference,
+    residuals,
+)
 from opwright.domains.ai_opwright.fused_products.decomposition import (
     decompose_gemm,
     decompose_matmul,
@@ -59,7 +65,7 @@ register_operator(
     error_bound=reference.matmul_error_bound,
     typed_by=1,
     backends=backends("MatMul"),
-    fusions=(*MATMUL_FUSIONS, *neighbours.FUSIONS, *activations.FUSIONS),
+    fusions=(*MATMUL_FUSIONS, *neighbours.FUSIONS, *activations.FUSIONS, *residuals.FUSIONS),
     decomposition=decompose_matmul,
     cases=cases.matmul_cases,
 )
