@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/distance/terms.h"
+#include "simd/group.h"
 
 namespace ow::OW_ISA::distance {
 
@@ -119,18 +120,19 @@ template <int kRows, class T>
 struct Aside {
   using V = Vec<T>;
   alignas(kCacheLine) T sums[kRows * kTileColumns<T>];
-  T* out;
-  int waiting = 0;  // vectors
+  T* out = nullptr;
+  int rows = 0;  // that still wait
 
-  // Roots that many vectors of one row.
+  // That many vectors of one row.
   template <int kCount>
-  OW_INLINE void root(unsigned first, int64_t stride) const {
-    T* target = out + first / kTileVectors * stride + first % kTileVectors * V::lanes;
+  OW_INLINE static void root(const T* sums, T* target) {
     OW_UNROLL
-    for (int i = 0; i < kCount; ++i)
-      sqrt(V::load(sums + (first + i) * V::lanes)).store(target + i * V::lanes);
+    for (int i = 0; i < kCount * V::lanes; i += V::lanes) sqrt(V::load(sums + i)).store(target + i);
     // The same place of the next tile.
     if (kFetchesAhead) read_ahead<kCount * sizeof(V)>(target, kTileVectors * sizeof(V));
+  }
+  OW_INLINE void root_row(int row, int64_t stride) const {
+    root<kTileVectors>(sums + row * kTileColumns<T>, out + row * stride);
   }
 };
 
@@ -141,12 +143,9 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
                              Aside<kRows, T>* aside = nullptr) {
   using V = Vec<T>;
   constexpr bool kRagged = kEnding == Ending::ragged;
-  constexpr bool kLate = kEnding == Ending::late_rows || kEnding == Ending::late_vectors;
-  constexpr int kRootsAtOnce = kEnding == Ending::late_vectors ? 1 : kTileVectors;
-  constexpr int kStops = kRows * kTileVectors / kRootsAtOnce;
   const Terms<kTerm, T> terms{block.twice_p};
   const int64_t out_stride = block.out_stride, row_bytes = block.features * sizeof(T);
-  const int64_t bytes_between_roots = (block.features > 2 * kStops ? 2 : 1) * sizeof(T);
+  const int64_t bytes_between_rows = (block.features > 2 * kRows ? 2 : 1) * sizeof(T);
   const bool resume = block.resume;
   const Finish finish = kTerm == Term::square ? block.finish : Finish::none;
   const bool negates = kTerm == Term::product && block.finish == Finish::negate;
@@ -165,16 +164,30 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
     } else {
       tile.template step<true>(terms, rows, offset, panel, ahead);
     }
-    // One rolled loop over the features: with a second one, or unrolled, GCC spills the sums.
-    for (int waiting = kLate ? aside->waiting : 0;;) {
-      const int64_t stop = waiting ? offset + bytes_between_roots : row_bytes;
-      while (offset != stop) tile.template step<false>(terms, rows, offset, panel, ahead);
-      if (waiting == 0) break;
-      aside->template root<kRootsAtOnce>(waiting -= kRootsAtOnce, out_stride);
+    if constexpr (kEnding == Ending::late_vectors) {
+      const bool roomy = block.features > 2 * kRows * kTileVectors;
+      const T* sums = aside->sums;
+      T* target = aside->out;
+      OW_NOT_UNROLLED
+      for (int left = aside->rows; left > 0; --left, target += out_stride) {
+        OW_NOT_UNROLLED
+        for (int at = 0; at < kTileColumns<T>; at += V::lanes, sums += V::lanes) {
+          tile.template step<false>(terms, rows, offset, panel, ahead);
+          if (roomy) tile.template step<false>(terms, rows, offset, panel, ahead);
+          aside->template root<1>(sums, target + at);
+        }
+      }
     }
-    if constexpr (kLate) {
+    // The loops over the features stay rolled, or GCC spills the sums.
+    for (int left = kEnding == Ending::late_rows ? aside->rows : 0;;) {
+      const int64_t stop = left ? offset + bytes_between_rows : row_bytes;
+      while (offset != stop) tile.template step<false>(terms, rows, offset, panel, ahead);
+      if (left == 0) break;
+      aside->root_row(--left, out_stride);
+    }
+    if constexpr (kEnding == Ending::late_rows || kEnding == Ending::late_vectors) {
       tile.each(aside->sums, kTileColumns<T>, [](V& sum, T* p, bool) { sum.store(p); });
-      aside->out = out, aside->waiting = kRows * kTileVectors;
+      aside->out = out, aside->rows = kRows;
       continue;
     }
     if (finish == Finish::root) {
@@ -229,8 +242,7 @@ OW_INLINE void strips(const DistanceBlock<T>& block, int64_t row) {
                             block.b.count - whole);
   }
   if constexpr (kTerm == Term::square) {
-    for (int i = 0; i < aside.waiting; i += kTileVectors)
-      aside.template root<kTileVectors>(i, block.out_stride);
+    for (int r = 0; r < aside.rows; ++r) aside.root_row(r, block.out_stride);
   }
   if constexpr (kRows > 1) strips<kTerm, kRows == 6 ? 4 : kRows / 2>(block, row);
 }
