@@ -21,7 +21,14 @@ SortKey<T> sort_key(T value) {
   return (bits ^ (-(bits >> kTop) | Key{1} << kTop)) | -Key{value != value};
 }
 
+template <class T>
+T value_of_key(SortKey<T> key) {
+  constexpr int kTop = 8 * sizeof(T) - 1;
+  return std::bit_cast<T>(key ^ (((key >> kTop) - 1) | SortKey<T>{1} << kTop));
+}
+
 // A binary heap with the farthest on top. Equal distances rank by index, and NaN is farthest.
+// Until a slot is retired it holds its distance's sort key, which is quicker to compare.
 template <class T>
 class NeighborHeap {
  public:
@@ -34,53 +41,65 @@ class NeighborHeap {
       : distances_(distances), indices_(indices), size_(size) {}
 
   int64_t size() const { return size_; }
-  Neighbor operator[](int64_t slot) const { return {distances_[slot], indices_[slot]}; }
+  Neighbor operator[](int64_t slot) const {
+    return {value_of_key<T>(at(slot).key), indices_[slot]};
+  }
 
   // Keeps the nearest `capacity` of all that it is offered.
   void offer(Neighbor neighbor, int64_t capacity) {
+    const Entry entry{sort_key(neighbor.distance), neighbor.index};
     if (size_ < capacity) {
-      rise(size_++, neighbor);
-    } else if (nearer(neighbor, (*this)[0])) {
-      replace_top(neighbor);
+      rise(size_++, entry);
+    } else if (nearer(entry, at(0))) {
+      replace_top(entry);
     }
   }
 
-  // Moves the farthest to just past the heap's new end. Repeated, this sorts.
+  // Moves the farthest to just past the heap's new end. Repeated until it is empty, this sorts.
   void retire_top() {
     const Neighbor top = (*this)[0];
     --size_;
-    replace_top((*this)[size_]);
-    put(size_, top);
+    replace_top(at(size_));
+    distances_[size_] = top.distance;
+    indices_[size_] = top.index;
   }
 
  private:
-  static __uint128_t rank(Neighbor neighbor) {
-    return __uint128_t{sort_key(neighbor.distance)} << 64 | static_cast<uint64_t>(neighbor.index);
-  }
-  static bool nearer(Neighbor x, Neighbor y) { return rank(x) < rank(y); }
+  struct Entry {
+    SortKey<T> key;
+    int64_t index;
+  };
 
-  void put(int64_t slot, Neighbor neighbor) {
-    distances_[slot] = neighbor.distance;
-    indices_[slot] = neighbor.index;
+  static __uint128_t rank(Entry entry) {
+    return __uint128_t{entry.key} << 64 | static_cast<uint64_t>(entry.index);
+  }
+  static bool nearer(Entry x, Entry y) { return rank(x) < rank(y); }
+
+  Entry at(int64_t slot) const {
+    return {std::bit_cast<SortKey<T>>(distances_[slot]), indices_[slot]};
+  }
+  void put(int64_t slot, Entry entry) {
+    distances_[slot] = std::bit_cast<T>(entry.key);
+    indices_[slot] = entry.index;
   }
 
-  void rise(int64_t slot, Neighbor neighbor) {
-    for (; slot > 0 && nearer((*this)[(slot - 1) / 2], neighbor); slot = (slot - 1) / 2) {
-      put(slot, (*this)[(slot - 1) / 2]);
+  void rise(int64_t slot, Entry entry) {
+    for (; slot > 0 && nearer(at((slot - 1) / 2), entry); slot = (slot - 1) / 2) {
+      put(slot, at((slot - 1) / 2));
     }
-    put(slot, neighbor);
+    put(slot, entry);
   }
 
   // Most entries belong near the leaves, so the hole sinks all the way, without a branch to
   // mispredict, and the newcomer rises from there.
-  void replace_top(Neighbor neighbor) {
+  void replace_top(Entry entry) {
     int64_t slot = 0;
     for (int64_t child = 1; child < size_; child = 2 * slot + 1) {
-      child += nearer((*this)[child], (*this)[child + (child + 1 < size_)]);
-      put(slot, (*this)[child]);
+      child += nearer(at(child), at(child + (child + 1 < size_)));
+      put(slot, at(child));
       slot = child;
     }
-    rise(slot, neighbor);
+    rise(slot, entry);
   }
 
   T* distances_;

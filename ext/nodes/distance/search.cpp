@@ -72,12 +72,12 @@ template <class T>
 void sort_heaps(Heaps<T> heaps, int64_t queries, int workers, const Parallel& parallel) {
   constexpr int64_t kRun = kMostTaskCycles / kHeapCycles;
   const int64_t tasks = std::min(queries, divide_up(queries * heaps.k, kRun * workers) * workers);
-  for (int64_t size = heaps.k; size > 1; size -= kRun) {
+  for (int64_t size = heaps.k; size > 0; size -= kRun) {
     parallel.for_each(tasks, workers, [&](int64_t task) {
       const Range part = share(queries, 1, tasks, task);
       for (int64_t query = part.first; query < part.end(); ++query) {
         NeighborHeap<T> heap = heaps.of(query, size);
-        while (heap.size() > std::max<int64_t>(1, size - kRun)) heap.retire_top();
+        while (heap.size() > std::max<int64_t>(0, size - kRun)) heap.retire_top();
       }
     });
   }
