@@ -54,6 +54,7 @@ template <Term kTerm, int kRows, int kVectors, class T>
 struct Tile {
   using V = Vec<T>;
   static constexpr int kAtOnce = kRows > 4 ? 2 : kVectors;  // differences that have registers
+  static constexpr bool kShallow = kTerm == Term::square && kRows == kShallowTileRows;
   V sums[kRows][kVectors];
 
   // Calls action(sum, its place in out, whether it ends its row).
@@ -71,7 +72,8 @@ struct Tile {
   template <bool kFirst>
   OW_INLINE void step(Terms<kTerm, T> terms, const char* const* rows, int64_t& offset,
                       const T*& panel, uintptr_t ahead) {
-    if (kFetchesAhead) read_far_ahead(reinterpret_cast<const void*>(ahead), offset * kRowsFetched);
+    if (kFetchesAhead && !kShallow)
+      read_far_ahead(reinterpret_cast<const void*>(ahead), offset * kRowsFetched);
     V points[kVectors];
     OW_UNROLL
     for (int v = 0; v < kVectors; ++v) points[v] = V::load(panel + v * V::lanes);
