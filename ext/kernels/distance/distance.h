@@ -59,7 +59,7 @@ struct DistanceKernels {
   using Compute = void (*)(const DistanceBlock<T>&);
 
   int lanes;
-  int tile_rows;     // of A, in the packed kernels
+  int tile_rows;  // of A, in the packed kernels
   int shallow_tile_rows;
   int tile_columns;  // rows of B in one panel
   int group;         // rows of the longer side that the direct kernels take at once
