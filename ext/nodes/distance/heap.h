@@ -21,14 +21,8 @@ SortKey<T> sort_key(T value) {
   return (bits ^ (-(bits >> kTop) | Key{1} << kTop)) | -Key{value != value};
 }
 
-template <class T>
-T value_of_key(SortKey<T> key) {
-  constexpr int kTop = 8 * sizeof(T) - 1;
-  return std::bit_cast<T>(key ^ (((key >> kTop) - 1) | SortKey<T>{1} << kTop));
-}
-
 // A binary heap with the farthest on top. Equal distances rank by index, and NaN is farthest.
-// Until a slot is retired it holds its distance's sort key, which is quicker to compare.
+// Until a slot is retired it holds a key of its distance, which is quicker to compare.
 template <class T>
 class NeighborHeap {
  public:
@@ -41,13 +35,11 @@ class NeighborHeap {
       : distances_(distances), indices_(indices), size_(size) {}
 
   int64_t size() const { return size_; }
-  Neighbor operator[](int64_t slot) const {
-    return {value_of_key<T>(at(slot).key), indices_[slot]};
-  }
+  Neighbor operator[](int64_t slot) const { return {value_of(at(slot).key), indices_[slot]}; }
 
   // Keeps the nearest `capacity` of all that it is offered.
   void offer(Neighbor neighbor, int64_t capacity) {
-    const Entry entry{sort_key(neighbor.distance), neighbor.index};
+    const Entry entry{key_of(neighbor.distance), neighbor.index};
     if (size_ < capacity) {
       rise(size_++, entry);
     } else if (nearer(entry, at(0))) {
@@ -65,19 +57,33 @@ class NeighborHeap {
   }
 
  private:
+  // Keys rise with the value and keep every bit. The shift takes negative NaNs round to the top.
+  using Key = SortKey<T>;
+  static constexpr int kTop = 8 * sizeof(T) - 1;
+  static constexpr Key kSign = Key{1} << kTop;
+  static constexpr Key kShift = ~std::bit_cast<Key>(-std::numeric_limits<T>::infinity());
+  static constexpr Key kLeastNaN = ~kShift - kShift + 1;
+
+  static Key key_of(T value) {
+    const Key bits = std::bit_cast<Key>(value);
+    return (bits ^ (-(bits >> kTop) | kSign)) - kShift;
+  }
+  static T value_of(Key key) {
+    key += kShift;
+    return std::bit_cast<T>(key ^ (((key >> kTop) - 1) | kSign));
+  }
+
   struct Entry {
-    SortKey<T> key;
+    Key key;
     int64_t index;
   };
 
   static __uint128_t rank(Entry entry) {
-    return __uint128_t{entry.key} << 64 | static_cast<uint64_t>(entry.index);
+    return __uint128_t{std::min(entry.key, kLeastNaN)} << 64 | static_cast<uint64_t>(entry.index);
   }
   static bool nearer(Entry x, Entry y) { return rank(x) < rank(y); }
 
-  Entry at(int64_t slot) const {
-    return {std::bit_cast<SortKey<T>>(distances_[slot]), indices_[slot]};
-  }
+  Entry at(int64_t slot) const { return {std::bit_cast<Key>(distances_[slot]), indices_[slot]}; }
   void put(int64_t slot, Entry entry) {
     distances_[slot] = std::bit_cast<T>(entry.key);
     indices_[slot] = entry.index;
