@@ -48,6 +48,8 @@ if(WIN32)
 elseif(NOT APPLE)
   # Pool threads and thread-local scratch outlive a host's dlclose.
   target_link_options(opwright PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+  # Or GCC inlines no function that the library exports.
+  target_compile_options(opwright PRIVATE -fno-semantic-interposition)
 endif()
 
 include(isas.cmake)

@@ -9,6 +9,7 @@
 namespace ow::ort {
 
 inline constexpr uint32_t kApiVersion = 17;  // the first with KernelContext_ParallelFor
+inline constexpr uint32_t kNewerApiVersion = 24;
 inline constexpr int kFail = 1, kInvalidArgument = 2;
 inline constexpr int kRequired = 0, kOptional = 1;
 inline constexpr int kDefaultMemory = 0;
@@ -46,6 +47,10 @@ struct CustomOp;
   X(KernelInfo_GetInputCount, 230, Status*, const KernelInfo*, size_t*)                            \
   X(KernelInfoGetConstantInput_tensor, 249, Status*, const KernelInfo*, size_t, int*, const Value**) \
   X(KernelContext_ParallelFor, 274, Status*, const KernelContext*, void (*)(void*, size_t), size_t, size_t, void*)
+
+// These stay null before kNewerApiVersion.
+#define OW_NEWER_ORT_FUNCTIONS(X)                                                                  \
+  X(GetTensorElementTypeAndShapeDataReference, 414, Status*, const Value*, int*, const int64_t**, size_t*)
 // clang-format on
 
 using Function = void (*)();
@@ -53,6 +58,7 @@ using Function = void (*)();
 struct Api {
 #define OW_DECLARE(name, position, Result, ...) Result (*name)(__VA_ARGS__);
   OW_ORT_FUNCTIONS(OW_DECLARE)
+  OW_NEWER_ORT_FUNCTIONS(OW_DECLARE)
 #undef OW_DECLARE
 };
 

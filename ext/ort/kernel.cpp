@@ -41,7 +41,8 @@ Attributes read_attributes(const NodeType& type, const KernelInfo* info) {
   return attributes;
 }
 
-void view(const Value* value, Tensor& tensor) {
+// The host allocates several blocks for each of these.
+void copy_type_and_shape(const Value* value, Tensor& tensor) {
   ShapeInfo* raw = nullptr;
   check(api.GetTensorTypeAndShape(value, &raw));
   const std::unique_ptr<ShapeInfo, void (*)(ShapeInfo*)> info(raw,
@@ -53,6 +54,19 @@ void view(const Value* value, Tensor& tensor) {
   tensor.dtype = static_cast<DType>(dtype);
   tensor.shape.resize(rank);
   check(api.GetDimensions(raw, tensor.shape.begin(), rank));
+}
+
+void view(const Value* value, Tensor& tensor) {
+  if (const auto refer = api.GetTensorElementTypeAndShapeDataReference) {
+    int dtype = 0;
+    const int64_t* dims = nullptr;
+    size_t rank = 0;
+    check(refer(value, &dtype, &dims, &rank));
+    tensor.dtype = static_cast<DType>(dtype);
+    tensor.shape.assign(dims, rank);
+  } else {
+    copy_type_and_shape(value, tensor);
+  }
   check(api.GetTensorMutableData(const_cast<Value*>(value), &tensor.data));
 }
 
@@ -127,7 +141,7 @@ Kernel::Kernel(const NodeType& type, const KernelInfo* info) {
   }
   auto node = std::make_shared<CheckedNode>(type, attributes);
   offer_constants(info, *node);
-  prepared_ = {std::move(node), 0};
+  prepared_ = {std::move(node), {}, 0};
 }
 
 void Kernel::compute(KernelContext* context) const {
@@ -143,6 +157,7 @@ void Kernel::compute(KernelContext* context) const {
     check(api.KernelContext_GetInput(context, index, &value));
     if (value) view(value, inputs[index]);
   }
+  for (const HeldConstant& held : prepared_.constants) inputs[held.index] = held.tensor;
   node.infer(inputs, outputs);
   for (size_t index = 0; index < outputs.size(); ++index) {
     Tensor& output = outputs[index];

@@ -60,11 +60,22 @@ Domain* create_domain() {
   return domain;
 }
 
-bool bind(const Function* table) {
+// Asked for a table that it lacks, the host would print an error.
+bool has_newer_api(const ApiBase& base) {
+  unsigned major = 0, minor = 0;
+  return std::sscanf(base.GetVersionString(), "%u.%u", &major, &minor) == 2 && major == 1 &&
+         minor >= kNewerApiVersion;
+}
+
+bool bind(const ApiBase& base) {
+  const Function* table = base.GetApi(kApiVersion);
   if (!table) return false;
 #define OW_BIND(name, position, ...) \
   api.name = reinterpret_cast<decltype(api.name)>(table[position]);
   OW_ORT_FUNCTIONS(OW_BIND)
+  if (has_newer_api(base) && (table = base.GetApi(kNewerApiVersion))) {
+    OW_NEWER_ORT_FUNCTIONS(OW_BIND)
+  }
 #undef OW_BIND
   return true;
 }
@@ -72,7 +83,7 @@ bool bind(const Function* table) {
 }  // namespace
 
 extern "C" Status* RegisterCustomOps(SessionOptions* options, const ApiBase* base) noexcept {
-  static const bool bound = bind(base->GetApi(kApiVersion));
+  static const bool bound = bind(*base);
   if (!bound) {
     char message[128];
     std::snprintf(message, sizeof message, "opwright needs ONNX Runtime 1.%u or later, not %s",

@@ -24,6 +24,18 @@ Table* const table = [] {
 
 }  // namespace
 
+std::vector<HeldConstant> hold(Inputs constants) {
+  std::vector<HeldConstant> held;
+  for (size_t index = 0; index < constants.size(); ++index) {
+    const Tensor& given = constants[index];
+    if (!given.present()) continue;
+    const auto copy = std::make_shared<const Buffer>(given.bytes());
+    std::copy_n(given.as<char>(), given.bytes(), static_cast<char*>(copy->data()));
+    held.push_back({index, copy, {given.dtype, given.shape, copy->data()}});
+  }
+  return held;
+}
+
 PreparedHandle::PreparedHandle(Prepared prepared) {
   // Random, so that an id in a model from anywhere else finds nothing.
   std::random_device entropy;

@@ -5,12 +5,24 @@
 
 #include <memory>
 
+#include "runtime/buffer.h"
 #include "runtime/node.h"
 
 namespace ow::ort {
 
+// A copy of a small constant input. The host would take time over it on every run.
+struct HeldConstant {
+  size_t index;
+  std::shared_ptr<const Buffer> buffer;
+  Tensor tensor;
+};
+
+// Of those that are present.
+std::vector<HeldConstant> hold(Inputs constants);
+
 struct Prepared {
   std::shared_ptr<const CheckedNode> node;
+  std::vector<HeldConstant> constants;
   int threads;
 };
 

@@ -161,10 +161,16 @@ void bind_node(nb::module_& module) {
   nb::class_<ort::PreparedHandle>(module, "PreparedHandle", "Lets ONNX Runtime find a Node by id.")
       .def(
           "__init__",
-          [](ort::PreparedHandle* self, const SharedNode& shared, int threads) {
-            new (self) ort::PreparedHandle({shared.node, threads});
+          [](ort::PreparedHandle* self, const SharedNode& shared, int threads,
+             const nb::tuple& constants) {
+            std::vector<Tensor> inputs(shared.node->input_count());
+            view_all(*shared.node, constants, inputs);
+            new (self) ort::PreparedHandle({shared.node, ort::hold(inputs), threads});
           },
-          "node"_a, "threads"_a)
+          "node"_a, "threads"_a, "constants"_a,
+          nb::sig("def __init__(self, node: Node, threads: int, constants: tuple[object, ...]) -> "
+                  "None"),
+          "It copies the constants, which the graph then leaves out. The other inputs are None.")
       .def_prop_ro("id", &ort::PreparedHandle::id);
 }
 

@@ -14,7 +14,6 @@
 namespace ow {
 namespace {
 
-constexpr size_t kSmallestCached = size_t{32} << 10;  // malloc recycles smaller blocks itself
 constexpr size_t kMostCached = 32;
 
 struct Cache {

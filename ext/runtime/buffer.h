@@ -30,6 +30,8 @@ class Buffer {
   bool lasting_ = false;
 };
 
+inline constexpr size_t kSmallestCached = size_t{32}
+                                          << 10;  // malloc recycles smaller blocks itself
 inline constexpr size_t kBufferCacheBytes = size_t{256} << 20;
 
 // A Buffer that comes from the cache where one fits, and goes back to it.

@@ -141,7 +141,13 @@ std::string CheckedNode::kernel_name(Inputs inputs) const {
 void CheckedNode::run(Inputs inputs, Outputs outputs, const Parallel& parallel) const {
   if (usage_) usage_->add(node_->kernel(inputs));
   const size_t bytes = node_->workspace(inputs, parallel);
-  const CachedBuffer workspace = bytes ? CachedBuffer(bytes) : CachedBuffer();
+  // Between large products malloc's lists are out of the cache, and the stack is not.
+  if (bytes < kSmallestCached) {
+    constexpr size_t kAlignmentBits = 8 * 64;
+    void* const workspace = __builtin_alloca_with_align(bytes, kAlignmentBits);
+    return node_->run({inputs, outputs, parallel, workspace});
+  }
+  const CachedBuffer workspace(bytes);
   node_->run({inputs, outputs, parallel, workspace.data()});
 }
 

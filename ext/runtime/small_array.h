@@ -23,7 +23,7 @@ class SmallArray {
   std::span<T> all() { return items_; }
 
  private:
-  static constexpr size_t kFew = 8;
+  static constexpr size_t kFew = 10;
   union {
     T few_[kFew];  // in a union, so that only those in use are made
   };

@@ -27,6 +27,7 @@ constexpr bool same_call(R (*)(A...), S (*)(B...)) {
   static_assert(offsetof(OrtApi, name) == position * sizeof(void*)); \
   static_assert(same_call(decltype(OrtApi::name){}, decltype(ours::Api::name){}));
 OW_ORT_FUNCTIONS(CHECK_FUNCTION)
+OW_NEWER_ORT_FUNCTIONS(CHECK_FUNCTION)
 
 #define CHECK_OFFSET(name) \
   static_assert(offsetof(OrtCustomOp, name) == offsetof(ours::CustomOp, name));
@@ -55,4 +56,4 @@ static_assert(offsetof(OrtApiBase, GetVersionString) == offsetof(ours::ApiBase, 
 static_assert(ours::kFail == ORT_FAIL && ours::kInvalidArgument == ORT_INVALID_ARGUMENT);
 static_assert(ours::kRequired == INPUT_OUTPUT_REQUIRED && ours::kOptional == INPUT_OUTPUT_OPTIONAL);
 static_assert(ours::kDefaultMemory == OrtMemTypeDefault);
-static_assert(ours::kApiVersion <= ORT_API_VERSION);
+static_assert(ours::kNewerApiVersion <= ORT_API_VERSION);

@@ -174,7 +174,10 @@ def add_compiled_kernel(address: int, family: str, dtype: str, isa: str, outputs
 class PreparedHandle:
     """Lets ONNX Runtime find a Node by id."""
 
-    def __init__(self, node: Node, threads: int) -> None: ...
+    def __init__(self, node: Node, threads: int, constants: tuple[object, ...]) -> None:
+        """
+        It copies the constants, which the graph then leaves out. The other inputs are None.
+        """
 
     @property
     def id(self) -> int: ...

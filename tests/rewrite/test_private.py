@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 from support.models import parse, stock_session
 
@@ -40,10 +41,17 @@ def test_onnxruntime_still_keeps_the_model_in_model_bytes():
     assert not any(isinstance(member, bytes) for member in vars(session).values())
 
 
+def test_onnxruntime_still_keeps_the_native_session_in_sess():
+    session = stock_session(parse("g (float[1] x) => (float[1] y) { y = Neg(x) }"))
+    run = private.bare_run(session)
+    assert run.__self__ is not session
+    assert run(["y"], {"x": np.float32([2])}, None) == [-2]
+
+
 def test_no_other_module_reaches_into_them():
     package = Path(ow.__file__).parent
     used = re.compile(
-        r"(?<!self)\._(uses|nodes|target_pattern|model_bytes)\b|onnx(_ir|script)\S*\._"
+        r"(?<!self)\._(uses|nodes|target_pattern|model_bytes|sess)\b|onnx(_ir|script)\S*\._"
     )
     reaching = [path.name for path in package.rglob("*.py") if used.search(path.read_text())]
     assert reaching == ["private.py"]

@@ -41,6 +41,23 @@ def assert_looks_up(session):
     assert_meets_contract("MatMul", session.run(None, {"i": rows})[0], TABLE[rows], W)
 
 
+@pytest.mark.parametrize("use", ["read by another node", "an output", "fed"])
+def test_a_small_constant_that_our_node_copies_keeps_its_other_uses(use):
+    scale, fed = normal("float32", (96,), (96,))
+    inputs = "float[3, 96] x" + ", float[96] s" * (use == "fed")
+    other = "s" if use == "an output" else "n"
+    body = "p = LayerNormalization(x, s) y = Abs(p)" + " n = Identity(s)" * (other == "n")
+    model = parse(f"g ({inputs}) => (float[3, 96] y, float[96] {other}) {{ {body} }}", s=scale)
+    session = ow.Session(model)
+    assert session.plan == "hosted" and any(row.kernel for row in session.explain())
+    rows = np.float64(X) - X.mean(1, "float64", keepdims=True)
+    rows /= np.sqrt((rows**2).mean(1, keepdims=True) + 1e-5)
+    for feeds in [{}, {"s": fed}][: 1 + (use == "fed")]:
+        y, s = session.run(None, {"x": X, **feeds})
+        np.testing.assert_array_equal(s, feeds.get("s", scale))
+        np.testing.assert_allclose(y, np.abs(rows * s), rtol=1e-5, atol=1e-6)
+
+
 @pytest.mark.parametrize("field", ["raw_data", "float_data"])
 def test_an_outline_has_no_weights_and_loses_nothing(field):
     model = with_a_table()

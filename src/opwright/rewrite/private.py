@@ -33,6 +33,11 @@ def forget_model_bytes(session: Any) -> None:
     session._model_bytes = None
 
 
+def bare_run(session: Any) -> Any:
+    """``run`` without its checks in Python, which take longer than a small model does."""
+    return getattr(session, "_sess", session).run
+
+
 def adopt_session(heir: Any, session: Any, model: Any, options: Any, metadata: Any) -> None:
     """Make one ``InferenceSession`` another, but for what it remembers being given.
 

@@ -10,21 +10,24 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from opwright import _core
+from opwright.dtypes import kernel_ready
 from opwright.graph import edit, saved_format
-from opwright.graph.host import ORT_ERRORS, open_session, plain_message
+from opwright.graph.host import CPU, ORT_ERRORS, open_session, plain_message
 from opwright.graph.load import fix_names
 from opwright.graph.weights import Blobs
 from opwright.machine import library_path
 from opwright.registry.backends import DOMAIN
 from opwright.registry.node_types import hosted_name
 from opwright.registry.values import dtype_name
-from opwright.rewrite.private import forget_model_bytes
+from opwright.rewrite.constants import constant
+from opwright.rewrite.private import bare_run, forget_model_bytes
 from opwright.runtime.handover import Handover
 from opwright.runtime.host_options import FOLDER_ENTRY, Host
 from opwright.runtime.plan import Settings, prepare
 
 # Ten times as fast as NumPy's cast.
 _TO_BFLOAT16 = _core.Node("Convert", {"to": onnx.TensorProto.BFLOAT16})
+_MOST_HELD = 1 << 14  # elements of a constant that each of its readers gets a copy of
 
 
 class HostedPlan:
@@ -40,6 +43,9 @@ class HostedPlan:
             host.options.add_session_config_entry(FOLDER_ENTRY, str(weights_folder))
         self.session = open_session(model, host.options, label, **host.arguments)
         forget_model_bytes(self.session)
+        # A Session checks the feeds itself, and the other checks concern other providers.
+        on_cpu = self.session.get_providers() == [CPU]
+        self._run = bare_run(self.session) if on_cpu else self.session.run
         self._host = host  # holds the values that its options were given
         self._outputs = [arg.name for arg in self.session.get_outputs()]
         self._stand_ins = widened_outputs or {}
@@ -54,7 +60,7 @@ class HostedPlan:
                 n: _ort_bfloat16(v) if n in self._bfloat16_inputs else v for n, v in feeds.items()
             }
         try:
-            results: list[Any] = self.session.run(names, feeds, run_options)
+            results: list[Any] = self._run(names, feeds, run_options)
         except ORT_ERRORS as error:
             raise ValueError(plain_message(error)) from None
         if self._widened:
@@ -102,12 +108,19 @@ def _hand_over(node: ir.Node, settings: Settings) -> _core.PreparedHandle:
     """Pack a node's weights here, and take them out of the graph, so that they are held once."""
     native, absorbed = prepare(node, settings)
     node.op_type = hosted_name(node.op_type, list(map(dtype_name, node.inputs)))
-    for index in absorbed:
+    small = {
+        index: kernel_ready(array)
+        for index, value in enumerate(node.inputs)
+        if index not in {0, *absorbed} and (array := constant(value, _MOST_HELD)) is not None
+    }
+    for index in (*absorbed, *small):
         value = node.inputs[index]
         assert value is not None
         node.replace_input_with(index, None)
         edit.prune(edit.release(value))
-    handle = _core.PreparedHandle(native, settings.threads)
+    handle = _core.PreparedHandle(
+        native, settings.threads, tuple(map(small.get, range(len(node.inputs))))
+    )
     node.attributes["prepared"] = ir.AttrInt64("prepared", handle.id)
     return handle
 
