@@ -17,7 +17,9 @@ struct Codes : CodeForm<4, uint8_t> {
 #if defined(OW_EMULATE_AVX512)
     sum = emulated::dot<uint8_t, int8_t>(a, b, sum);
 #elif defined(OW_TARGET_AVX512)
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    auto raw = sum.raw;
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+    sum.raw = raw;
 #else
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
 #endif

@@ -31,7 +31,8 @@ class Prefetcher {
   OW_INLINE void fetch(const Rows& rows) const {
     const char* row = static_cast<const char*>(rows.data) +
                       row_ * rows.stride * (rows.dtype == DType::f32 ? 4 : 2);
-    for (int64_t at = 0; at < bytes_; at += 64) __builtin_prefetch(row + at, 0, 2);
+    // Zen 5 gains nothing from a prefetch that stops at the second-level cache.
+    for (int64_t at = 0; at < bytes_; at += 64) __builtin_prefetch(row + at);
   }
 
   const Head* head_;

@@ -121,7 +121,7 @@ struct MethodTable {
 };
 
 // For integer sums. They become (A - its zero) * (B - its zero), and then, unless the result is
-// int32, floats times both scales. Each array has a whole vector's room after its end.
+// int32, floats times both scales. Each array is padded to whole panels.
 struct Dequantising {
   // A weight that the panels leave out.
   struct Extra {

@@ -89,6 +89,11 @@ void pack_contiguous_columns(const Operand& b, int64_t columns, int64_t depth, c
     const Stored* first = static_cast<const Stored*>(b.data) + (lines > 0 ? column * stride : 0);
     Packed* out = reinterpret_cast<Packed*>(panels + column / kPanelColumns * panel_bytes) +
                   column % kPanelColumns;
+    if (lines <= 0) {
+      for (int64_t k = 0; k < depth; k += Form::kDepth, out += kPanelColumns)
+        store_narrow(out, Words::zero());
+      continue;
+    }
     int64_t k = 0;
     for (; lines == kLanes && k + kVectorDepth <= depth; k += kVectorDepth) {
       Words block[kLanes];

@@ -87,6 +87,20 @@ Walk walk_of(const void* data, DType dtype, int64_t stride, int64_t row, int64_t
           width * size};
 }
 
+// What the epilogue needs for those columns. A model's other weights have pushed it out of the
+// cache.
+void prefetch_column_facts(const Epilogue& epilogue, int64_t first, int64_t count) {
+  const auto fetch = [&](const void* row, int64_t size) {
+    for (int64_t at = first * size; row && at < (first + count) * size; at += 64) {
+      __builtin_prefetch(static_cast<const char*>(row) + at);
+      asm volatile("");  // GCC drops a function that only prefetches
+    }
+  };
+  if (epilogue.c_column_stride != 0) fetch(epilogue.c, size_of(epilogue.dtype));
+  fetch(epilogue.integers.scales, sizeof(float));
+  fetch(epilogue.integers.sums, sizeof(int32_t));
+}
+
 }  // namespace
 
 int64_t panel_bytes(const GemmKernels& kernels, const PanelFormat& format, int64_t depth) {
@@ -322,6 +336,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     tile.columns = std::min<int>(span * source.width, columns.count - column);
     tile.b.first = source.b.first + panel * source.b.panel_bytes;
     tile.bias = bias ? bias + column : nullptr;
+    if (last && pass.tiles > 1) prefetch_column_facts(epilogue, column, tile.columns);
     tile.ahead = source.ahead;
     tile.ahead.first += panel * source.ahead.panel_bytes;
     for (int t = 0, row = 0; t < pass.tiles; row += pass.height_of(t++)) {

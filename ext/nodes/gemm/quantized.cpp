@@ -170,6 +170,8 @@ class IntegerProduct final : public Node {
     float* scales = reinterpret_cast<float*>(space);
     if constexpr (kScales) {
       const Tensor& given = inputs[kBScale];
+      if (given.shape.elements() == columns && columns % kWidestPanel == 0)
+        return given.as<float>();
       std::fill_n(scales, padded_columns(columns), *given.as<float>());
       std::copy_n(given.as<float>(), given.shape.elements(), scales);
     }
