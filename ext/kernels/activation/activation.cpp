@@ -87,9 +87,9 @@ void activate(const void* input, const void* bias_data, void* output, int64_t wi
       if ((column += kStep) == width) column = 0;
       return z;
     };
-    activate_each<kActivation, true>(count / kStep, slope, next_widened, put);
+    activate_each<kActivation>(count / kStep, slope, next_widened, put);
   } else {
-    activate_each<kActivation, Half<Stored>>(count / kStep, slope, next, put);
+    activate_each<kActivation>(count / kStep, slope, next, put);
   }
 
   count %= kStep;

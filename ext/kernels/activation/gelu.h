@@ -109,8 +109,9 @@ inline constexpr int kGeluGroup = Vec<float>::lanes == 16 ? 4 : 2;
 
 // put(gelu(next())), `count` times. Where GELU has halves, each runs over a batch in a loop of its
 // own: the whole chain is too long for the processor to overlap with the next, and its constants
-// too many for the registers. A next() that converts is slow, and best called a round early.
-template <bool kReadsEarly, class Next, class Put>
+// too many for the registers. Elsewhere, a put() that comes a round late need not wait for its
+// values.
+template <class Next, class Put>
 OW_INLINE void gelu_of_each(int64_t count, const Next& next, const Put& put) {
   if constexpr (requires { begin_gelu(next()); }) {
     constexpr int kBatch = 32;
@@ -122,17 +123,14 @@ OW_INLINE void gelu_of_each(int64_t count, const Next& next, const Put& put) {
       OW_NOT_UNROLLED
       for (int i = 0; i < batch; ++i) put(end_gelu(begun[i]));
     }
-  } else if constexpr (kReadsEarly) {
-    if (count <= 0) return;
-    auto z = next();
+  } else if (count > 0) {
+    auto result = gelu(next());
     while (--count > 0) {
-      auto following = next();
-      put(gelu(z));
-      z = following;
+      auto z = next();
+      put(result);
+      result = gelu(z);
     }
-    put(gelu(z));
-  } else {
-    while (count-- > 0) put(gelu(next()));
+    put(result);
   }
 }
 
