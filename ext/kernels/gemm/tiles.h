@@ -97,6 +97,12 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   const int64_t ahead_step = tile.ahead.step, ahead_panel_bytes = tile.ahead.panel_bytes;
   const char* b = tile.b.first + panel * panel_bytes;
   const char* ahead = tile.ahead.first + panel * ahead_panel_bytes;
+  // Where tiles share the prefetching of B, one line a step covers it, and the other goes to A.
+  constexpr bool kMayFetchA = Rows > 10 && Panel::kRowBytes == 128 && Panel::kParts == 1;
+  const bool fetches_a = ahead_step <= 64;
+  const char* second =
+      fetches_a ? reinterpret_cast<const char*>(tile.a + 2 * Rows * kChunkWords) : ahead + 64;
+  const int64_t second_step = fetches_a ? Rows * sizeof(float) : ahead_step;
   const auto step = [&](const float* a, int part) OW_INLINE_LAMBDA {
     add_products<Form>(
         sums, [&](int r) OW_INLINE_LAMBDA { return splat(a[r * kChunkWords]); },
@@ -108,11 +114,11 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
     for (int p = 0; kPrefetches && p < Panels; ++p) {
       OW_UNROLLED
       for (int line = 0; line < Panel::kRowBytes; line += 64) {
-        __builtin_prefetch(ahead + p * ahead_panel_bytes + line);
+        __builtin_prefetch(kMayFetchA && line ? second : ahead + p * ahead_panel_bytes + line);
       }
     }
     b += b_step;
-    ahead += ahead_step;
+    ahead += ahead_step, second += second_step;
   };
   const uint64_t words = (tile.depth + Form::kDepth - 1) / Form::kDepth;
   const uint64_t whole = words / kUnroll * kUnroll;
