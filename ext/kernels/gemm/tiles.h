@@ -99,6 +99,8 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   const char* ahead = tile.ahead.first + panel * ahead_panel_bytes;
   // Where tiles share the prefetching of B, one line a step covers it, and the other goes to A.
   constexpr bool kMayFetchA = Rows > 10 && Panel::kRowBytes == 128 && Panel::kParts == 1;
+  // The next panels are larger than the first-level cache, and would only push A out of it.
+  constexpr bool kFetchesFar = Rows > kShortTile && kLanes == 16;
   const bool fetches_a = ahead_step <= 64;
   const char* second =
       fetches_a ? reinterpret_cast<const char*>(tile.a + 2 * Rows * kChunkWords) : ahead + 64;
@@ -114,7 +116,13 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
     for (int p = 0; kPrefetches && p < Panels; ++p) {
       OW_UNROLLED
       for (int line = 0; line < Panel::kRowBytes; line += 64) {
-        __builtin_prefetch(kMayFetchA && line ? second : ahead + p * ahead_panel_bytes + line);
+        if (kMayFetchA && line) {
+          __builtin_prefetch(second);
+        } else if (kFetchesFar) {
+          read_far_ahead(ahead, p * ahead_panel_bytes + line);
+        } else {
+          __builtin_prefetch(ahead + p * ahead_panel_bytes + line);
+        }
       }
     }
     b += b_step;
