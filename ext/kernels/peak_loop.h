@@ -13,13 +13,13 @@ OW_INLINE double peak_loop(int64_t rounds, const Step& step) {
   volatile T opaque = T(0.5);
   const Vec<T> half = Vec<T>::broadcast(opaque);
   Vec<T> chains[kChains];
-#pragma GCC unroll 32
+  OW_UNROLLED
   for (int i = 0; i < kChains; ++i) chains[i] = Vec<T>::broadcast(opaque + i);
   for (int64_t round = 0; round < rounds; ++round) {
-#pragma GCC unroll 32
+    OW_UNROLLED
     for (int i = 0; i < kChains; ++i) chains[i] = step(chains[i], half);
   }
-#pragma GCC unroll 32
+  OW_UNROLLED
   for (int i = 0; i < kChains; ++i) opaque = sum_lanes(chains[i]);
   return 2.0 * Vec<T>::lanes * kChains * rounds;
 }

@@ -4,10 +4,6 @@
 
 #include "simd/simd.h"
 
-#define OW_UNROLLED _Pragma("GCC unroll 32")
-#define OW_NOT_UNROLLED _Pragma("GCC unroll 1")
-#define OW_INLINE_LAMBDA __attribute__((always_inline))
-
 namespace ow::OW_ISA {
 
 // Emits nothing, but the compiler must have x in a register here, and keep such points in order.

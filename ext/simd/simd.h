@@ -56,7 +56,7 @@ OW_INLINE Vec<T> load_splat(const T* p) {
 template <int Step = 1, class T>
 OW_INLINE void transpose(Vec<T>* rows) {
   if constexpr (Step < Vec<T>::lanes) {
-#pragma GCC unroll 16
+    OW_UNROLLED
     for (int i = 0; i < Vec<T>::lanes; ++i) {
       if (!(i & Step)) unzip<Step>(rows[i], rows[i | Step]);
     }
@@ -68,7 +68,7 @@ OW_INLINE void transpose(Vec<T>* rows) {
 template <int Step = 1, class T, class Combine>
 OW_INLINE Vec<T> fold_each(Vec<T>* rows, const Combine& combine) {
   if constexpr (Step < Vec<T>::lanes) {
-#pragma GCC unroll 16
+    OW_UNROLLED
     for (int i = 0; i < Vec<T>::lanes; i += 2 * Step) {
       unzip<Step>(rows[i], rows[i + Step]);
       rows[i] = combine(rows[i], rows[i + Step]);

@@ -22,7 +22,7 @@ OW_INLINE void add_rows(Terms<kTerm, T> terms, const T* one, const T* const* row
   int64_t n = 0;
   const auto add_vector = [&]() __attribute__((always_inline)) {
     const V x = V::load(one + n);
-    OW_UNROLL
+    OW_UNROLLED
     for (int i = 0; i < kChains; ++i) sums[i] = terms.add(sums[i], x, V::load(rows[i] + n));
   };
   for (; ahead && n + V::lanes <= features; n += V::lanes, ahead += kChains * sizeof(V)) {
@@ -32,7 +32,7 @@ OW_INLINE void add_rows(Terms<kTerm, T> terms, const T* one, const T* const* row
   for (; n + V::lanes <= features; n += V::lanes) add_vector();
   if (const int rest = features - n) {
     const V x = V::load_partial(one + n, rest);
-    OW_UNROLL
+    OW_UNROLLED
     for (int i = 0; i < kChains; ++i)
       sums[i] = terms.add(sums[i], x, V::load_partial(rows[i] + n, rest));
   }
@@ -110,10 +110,10 @@ OW_INLINE void group(const DistanceBlock<T>& block, Rows<T> few, int64_t few_ste
   for (int64_t row = 0; row < few.count; ++row) {
     V sums[kGroup<T>] = {};
     const T* one = few.data + row * few.stride;
-    OW_UNROLL
+    OW_UNROLLED
     for (int i = 0; i < kGroup<T>; i += kChains)
       add_rows(terms, one, rows + i, block.features, row ? 0 : ahead, sums + i);
-    OW_UNROLL
+    OW_UNROLLED
     for (int i = 0; i < kGroup<T>; i += V::lanes) {
       const int count = at_most(many.count - i, V::lanes);
       if (count <= 0) break;

@@ -14,7 +14,7 @@ OW_INLINE T sum_of_squares(const T* row, int64_t features, T factor) {
   int64_t n = 0;
   for (; n + 4 * V::lanes <= features; n += 4 * V::lanes) {
     read_ahead<sizeof sums>(row + n, 2048);
-    OW_UNROLL
+    OW_UNROLLED
     for (int i = 0; i < 4; ++i) add(sums[i], V::load(row + n + i * V::lanes));
   }
   for (; n + V::lanes <= features; n += V::lanes) add(sums[0], V::load(row + n));
@@ -47,7 +47,7 @@ void normalize(Rows<T> rows, int64_t features, const UnitScale<T>* scales, T* ou
     int64_t n = 0;
     const auto scale = [&](int64_t at) { (V::load(row + at) * coarse * fine).store(out + at); };
     for (; n + 4 * V::lanes <= features; n += 4 * V::lanes) {
-      OW_UNROLL
+      OW_UNROLLED
       for (int j = 0; j < 4; ++j) scale(n + j * V::lanes);
     }
     for (; n + V::lanes <= features; n += V::lanes) scale(n);

@@ -16,11 +16,11 @@ OW_INLINE Vec<T> in_feature_order(Terms<kTerm, T> terms, const T* one, Rows<T> b
   locate_rows(b, first, rows);
   const auto add = [&](int64_t n, int count) __attribute__((always_inline)) {
     V square[V::lanes];
-    OW_UNROLL
+    OW_UNROLLED
     for (int i = 0; i < V::lanes; ++i)
       square[i] = count == V::lanes ? V::load(rows[i] + n) : V::load_partial(rows[i] + n, count);
     transpose(square);
-    OW_UNROLL
+    OW_UNROLLED
     for (int i = 0; i < V::lanes; ++i) {
       // One line at a time, since a burst of prefetches would hold up the sums.
       if (i * sizeof(V) % kCacheLine == 0) read_far_ahead(rows[0], ahead + (n + i) * sizeof(V));

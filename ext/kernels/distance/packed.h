@@ -29,7 +29,7 @@ void pack(Rows<T> b, int64_t features, T* panel) {
     for (int column = 0; column < width; column += V::lanes) {
       const auto copy = [&](int64_t n, int count) __attribute__((always_inline)) {
         V square[V::lanes];
-        OW_UNROLL
+        OW_UNROLLED
         for (int i = 0; i < V::lanes; ++i) {
           const T* source = rows[column + i] + n;
           square[i] =
@@ -37,7 +37,7 @@ void pack(Rows<T> b, int64_t features, T* panel) {
         }
         read_ahead<sizeof square>(rows[column], ahead + n * V::lanes * sizeof(T));
         transpose(square);
-        OW_UNROLL
+        OW_UNROLLED
         for (int i = 0; i < V::lanes; ++i) {
           if (i < count) square[i].store(panel + (n + i) * kWidth + column);
         }
@@ -60,9 +60,9 @@ struct Tile {
   // Calls action(sum, its place in out, whether it ends its row).
   template <class Action>
   OW_INLINE void each(T* out, int64_t stride, const Action& action) {
-    OW_UNROLL
+    OW_UNROLLED
     for (int r = 0; r < kRows; ++r, out += stride) {
-      OW_UNROLL
+      OW_UNROLLED
       for (int v = 0; v < kVectors; ++v) action(sums[r][v], out + v * V::lanes, v == kVectors - 1);
     }
   }
@@ -75,25 +75,25 @@ struct Tile {
     if (kFetchesAhead && !kShallow)
       read_far_ahead(reinterpret_cast<const void*>(ahead), offset * kRowsFetched);
     V points[kVectors];
-    OW_UNROLL
+    OW_UNROLLED
     for (int v = 0; v < kVectors; ++v) points[v] = V::load(panel + v * V::lanes);
-    OW_UNROLL
+    OW_UNROLLED
     for (int r = 0; r < kRows; ++r) {
       const V feature = load_splat(reinterpret_cast<const T*>(rows[r] + offset));
       if constexpr (kTerm == Term::product) {
-        OW_UNROLL
+        OW_UNROLLED
         for (int v = 0; v < kVectors; ++v)
           sums[r][v] =
               in_order(kFirst ? feature * points[v] : mul_add(feature, points[v], sums[r][v]));
         continue;
       }
-      OW_UNROLL
+      OW_UNROLLED
       for (int first = 0; first < kVectors; first += kAtOnce) {
         const int end = at_most(first + kAtOnce, kVectors);
         V differences[kVectors];
-        OW_UNROLL
+        OW_UNROLLED
         for (int v = first; v < end; ++v) differences[v] = in_order(feature - points[v]);
-        OW_UNROLL
+        OW_UNROLLED
         for (int v = first; v < end; ++v) {
           sums[r][v] =
               in_order(kFirst ? terms.of(differences[v]) : terms.add(sums[r][v], differences[v]));
@@ -128,7 +128,7 @@ struct Aside {
   // That many vectors of one row.
   template <int kCount>
   OW_INLINE static void root(const T* sums, T* target) {
-    OW_UNROLL
+    OW_UNROLLED
     for (int i = 0; i < kCount * V::lanes; i += V::lanes) sqrt(V::load(sums + i)).store(target + i);
     // The same place of the next tile.
     if (kFetchesAhead) read_ahead<kCount * sizeof(V)>(target, kTileVectors * sizeof(V));
@@ -152,7 +152,7 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
   const Finish finish = kTerm == Term::square ? block.finish : Finish::none;
   const bool negates = kTerm == Term::product && block.finish == Finish::negate;
   const char* rows[kRows];
-  OW_UNROLL
+  OW_UNROLLED
   for (int r = 0; r < kRows; ++r)
     rows[r] = opaque(reinterpret_cast<const char*>(a + r * block.a.stride));
 

@@ -17,11 +17,11 @@ int find_below(const T* values, int count, T bound, int32_t* positions) {
   int first = 0;
   for (; first + kRun <= count; first += kRun) {
     V least = bounds;
-    OW_UNROLL
+    OW_UNROLLED
     for (int i = 0; i < kRun; i += V::lanes) least = lesser(V::load(values + first + i), least);
     if (!below_or_nan(least, bounds)) continue;
     uint64_t mask = 0;
-    OW_UNROLL
+    OW_UNROLLED
     for (int i = 0; i < kRun; i += V::lanes) {
       mask |= uint64_t{below_or_nan(V::load(values + first + i), bounds)} << i;
     }
@@ -50,14 +50,14 @@ T bound_smallest(const T* values, int count, int64_t k) {
   T minima[kMostPiles];
   for (int pile = 0; pile < piles; pile += kStep) {
     V least[kStep / V::lanes];
-    OW_UNROLL
+    OW_UNROLLED
     for (V& lanes : least) lanes = V::broadcast(infinity);
     for (int first = pile; first + kStep <= count; first += piles) {
-      OW_UNROLL
+      OW_UNROLLED
       for (int i = 0; i < kStep / V::lanes; ++i)
         least[i] = lesser(V::load(values + first + i * V::lanes), least[i]);
     }
-    OW_UNROLL
+    OW_UNROLLED
     for (int i = 0; i < kStep / V::lanes; ++i) least[i].store(minima + pile + i * V::lanes);
   }
 
@@ -67,7 +67,7 @@ T bound_smallest(const T* values, int count, int64_t k) {
     const V candidate = V::broadcast(minima[pile]);
     int below = 0;
     for (int first = 0; first < piles; first += kStep) {
-      OW_UNROLL
+      OW_UNROLLED
       for (int i = 0; i < kStep; i += V::lanes)
         below += __builtin_popcount(below_or_nan(V::load(minima + first + i), candidate));
     }

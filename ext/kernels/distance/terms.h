@@ -5,8 +5,6 @@
 #include "simd/mask.h"
 #include "simd/prefetch.h"
 
-#define OW_UNROLL _Pragma("GCC unroll 16")
-
 namespace ow::OW_ISA::distance {
 
 OW_INLINE int64_t at_most(int64_t value, int64_t limit) { return value < limit ? value : limit; }
@@ -32,10 +30,10 @@ template <class T, int kCount>
 OW_INLINE void locate_rows(Rows<T> rows, int64_t first, const T* (&pointers)[kCount]) {
   const T* row = rows.data + first * rows.stride;
   if (first + kCount <= rows.count) {
-    OW_UNROLL
+#pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i) pointers[i] = opaque(row + i * rows.stride);
   } else {
-    OW_UNROLL
+#pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i)
       pointers[i] = row + at_most(i, rows.count - first - 1) * rows.stride;
   }
