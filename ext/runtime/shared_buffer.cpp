@@ -1,6 +1,8 @@
 #include "runtime/shared_buffer.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cstdint>
 #include <cstring>
 #include <functional>
 #include <mutex>
@@ -27,6 +29,25 @@ Table* const table = [] {
   system::around_fork([] { table->mutex.lock(); }, unlock, unlock);
   return new Table;
 }();
+
+constexpr uintptr_t kPage = 4096;
+
+// Holds that address while a shared buffer starts there, unless another has taken the slot.
+std::atomic<uintptr_t>& slot_of(uintptr_t start) {
+  static std::atomic<uintptr_t> slots[2039];  // a prime, since weights lie at even distances
+  return slots[start / kPage % std::size(slots)];
+}
+
+struct Listed {
+  explicit Listed(Buffer given) : buffer(std::move(given)) { slot_of(start()) = start(); }
+  ~Listed() {
+    uintptr_t own = start();
+    slot_of(own).compare_exchange_strong(own, 0);
+  }
+  uintptr_t start() const { return reinterpret_cast<uintptr_t>(buffer.data()); }
+
+  const Buffer buffer;
+};
 
 // Only narrows the search, so it need not read everything.
 size_t fingerprint(const Buffer& buffer) {
@@ -58,7 +79,8 @@ std::shared_ptr<const Buffer> share_equal(Buffer buffer) {
       return held;
     }
   }
-  auto shared = std::make_shared<const Buffer>(std::move(buffer));
+  const auto listed = std::make_shared<Listed>(std::move(buffer));
+  std::shared_ptr<const Buffer> shared(listed, &listed->buffer);
   const std::lock_guard lock(table->mutex);
   if (table->buffers.size() >= table->next_sweep) {
     std::erase_if(table->buffers, [](const auto& entry) { return entry.second.expired(); });
@@ -66,6 +88,12 @@ std::shared_ptr<const Buffer> share_equal(Buffer buffer) {
   }
   table->buffers.emplace(key, shared);
   return shared;
+}
+
+bool is_followed(const Buffer& buffer) {
+  const uintptr_t end = reinterpret_cast<uintptr_t>(buffer.data()) + buffer.bytes();
+  const uintptr_t next = (end + kPage - 1) / kPage * kPage;
+  return slot_of(next) == next;
 }
 
 }  // namespace ow

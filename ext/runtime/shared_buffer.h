@@ -11,4 +11,8 @@ namespace ow {
 // Every byte must have been written.
 std::shared_ptr<const Buffer> share_equal(Buffer buffer);
 
+// Whether a living shared buffer starts on the page after this one, as a model's next weights do.
+// It is a hint for prefetching, and may miss one.
+bool is_followed(const Buffer& buffer);
+
 }  // namespace ow

@@ -156,6 +156,23 @@ void test_equal_buffers_are_shared() {
   OW_CHECK(watched.expired(), "the table keeps nothing alive");
 }
 
+#ifdef __linux__
+void test_following_buffers() {
+  const auto weights = [](char value) {
+    Buffer buffer(256 << 10, /*lasting=*/true);
+    std::memset(buffer.data(), value, buffer.bytes());
+    return share_equal(std::move(buffer));
+  };
+  const auto first = weights(1);
+  OW_CHECK(!is_followed(*first), "nothing comes after the last weights");
+  auto second = weights(2);
+  OW_CHECK(is_followed(*first) && !is_followed(*second),
+           "weights lie in the order of their making");
+  second.reset();
+  OW_CHECK(!is_followed(*first), "released weights leave a gap");
+}
+#endif
+
 void test_sizes() {
   constexpr int64_t kHuge = int64_t{1} << 40;
   OW_CHECK(throws<ValueError>([] { Shape({kHuge, kHuge}).elements(); }), "overflow");
@@ -172,6 +189,7 @@ int main([[maybe_unused]] int argc, [[maybe_unused]] char** argv) {
   test_worker_limit();
   test_errors_and_interrupts();
 #ifdef __linux__
+  test_following_buffers();
   // ThreadSanitizer and qemu cannot start threads in a forked child.
   if (argc < 2 || std::strcmp(argv[1], "--no-fork") != 0) test_fork();
   test_cgroups();

@@ -130,7 +130,8 @@ struct Blocks::Pass {
   bool last() const { return depth.end() == product.depth; }
 };
 
-// B as tiles read it, and what they prefetch meanwhile.
+// B as tiles read it, and what they prefetch meanwhile. That stops at B's end, unless other
+// weights follow: on Skylake, prefetches of absent pages can double the time of a product.
 struct Blocks::Source {
   const Tiles* tiles;
   int width;  // of a panel
@@ -139,6 +140,7 @@ struct Blocks::Source {
   Walk ahead;
   int prefetching_tiles;
   int64_t ahead_tile_bytes;  // from one tile's share of the prefetching to the next's
+  int lead = 0;              // panels by which the prefetching runs further ahead, while B lasts
 
   // The first tile prefetches that many bytes beyond all that it reads.
   static Source prefetching_along(const Tiles* tiles, int width, const Walk& b, int64_t distance) {
@@ -287,13 +289,14 @@ Blocks::Source Blocks::source(const Pass& pass) const {
   const int span = std::clamp<int64_t>(
       span_bytes / std::max<int64_t>(1, row_bytes * pass.depth.count), fewest, strip_ / width);
   const int64_t step = divide_up(step_bytes, pass.tiles);
-  return {tiles_,
-          width,
-          span,
-          b,
-          {b.first + span * b.panel_bytes, step, b.panel_bytes},
-          pass.tiles,
-          step * (pass.depth.count / step_depth)};
+  return {.tiles = tiles_,
+          .width = width,
+          .span = span,
+          .b = b,
+          .ahead = {b.first, step, b.panel_bytes},
+          .prefetching_tiles = static_cast<int>(divide_up(step_bytes, step)),
+          .ahead_tile_bytes = step * (pass.depth.count / step_depth),
+          .lead = span};
 }
 
 Blocks::Source Blocks::repacked(const Pass& pass, Range columns) const {
@@ -305,14 +308,16 @@ Blocks::Source Blocks::repacked(const Pass& pass, Range columns) const {
 
   // The next strip is prefetched from B itself: by one tile, or else by each tile a column.
   const int64_t size = size_of(b.dtype);
-  const Walk ahead{static_cast<const char*>(from(b, strip_, 0).data),
+  const int64_t next = std::min(strip_, pass.product.columns - columns.end());
+  const int sharers = b.line_stride == 1 ? 1 : width;
+  const Walk ahead{static_cast<const char*>(from(b, next, 0).data),
                    b.depth_stride * format.depth_per_row * size, width * b.line_stride * size};
   return {format.tiles,
           width,
           kStripPanels,
           {pass.packed_strip, width * size_of(format.dtype) * format.depth_per_row, bytes},
           ahead,
-          b.line_stride == 1 ? 1 : width,
+          next > 0 ? sharers : 0,
           b.line_stride * size};
 }
 
@@ -322,7 +327,8 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
   move_by(epilogue, pass.rows.first, columns.first);
   const bool to_y = last && writes_y(epilogue) && columns.count % source.width == 0;
   float* sums = pass.sums + (one_pass_ ? 0 : columns.first - pass.columns.first);
-  const int span = pass.tiles == 1 ? columns.count : source.span;
+  const int64_t panels_to_end = divide_up(pass.product.columns - columns.first, source.width) +
+                                (pass.product.panels.followed ? source.lead : 0);
   float* out = to_y ? static_cast<float*>(epilogue.y) : sums;
   const float* bias = to_y ? static_cast<const float*>(epilogue.c) : nullptr;
 
@@ -332,13 +338,17 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
   tile.earlier_stride = pass.sums_stride;
   tile.b = source.b;
   tile.adds_residual = to_y && epilogue.residual;
-  for (int panel = 0, column; (column = panel * source.width) < columns.count; panel += span) {
-    tile.columns = std::min<int>(span * source.width, columns.count - column);
+  for (int64_t panel = 0, span; panel * source.width < columns.count; panel += span) {
+    const int64_t column = panel * source.width, left = panels_to_end - panel;
+    // A lone tile takes all the panels that have the whole lead, and then the rest.
+    span = pass.tiles > 1 ? source.span : left > source.lead ? left - source.lead : left;
+    tile.columns = std::min(span * source.width, columns.count - column);
     tile.b.first = source.b.first + panel * source.b.panel_bytes;
     tile.bias = bias ? bias + column : nullptr;
     if (last && pass.tiles > 1) prefetch_column_facts(epilogue, column, tile.columns);
     tile.ahead = source.ahead;
-    tile.ahead.first += panel * source.ahead.panel_bytes;
+    const int64_t beyond = left - divide_up(tile.columns, source.width);
+    tile.ahead.first += (panel + std::min<int64_t>(source.lead, beyond)) * source.ahead.panel_bytes;
     for (int t = 0, row = 0; t < pass.tiles; row += pass.height_of(t++)) {
       if (t == source.prefetching_tiles) tile.ahead = {tile.b.first, 0, 0};
       tile.a = pass.packed_rows + row * row_words_;

@@ -11,6 +11,7 @@ namespace ow::gemm {
 struct Panels {
   const char* data = nullptr;
   int64_t panel_bytes = 0;
+  bool followed = false;  // by other weights, which are likely the next to be read
 };
 
 // [rows, depth] times [depth, columns].

@@ -24,7 +24,8 @@ class IntegerWeights {
 
   const Method& method() const { return *method_; }
   Panels panels() const {
-    return {static_cast<const char*>(packed_ ? packed_->data() : own_.data()), panel_bytes_};
+    return {static_cast<const char*>(packed_ ? packed_->data() : own_.data()), panel_bytes_,
+            packed_ && is_followed(*packed_)};
   }
   // Fills in the columns' sums and the extras.
   void describe(Dequantising& by) const;

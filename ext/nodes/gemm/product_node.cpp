@@ -177,7 +177,8 @@ Product ProductNode::product_of(Inputs inputs, const Tensor& y, Batch& batch) co
         lines_of(weights_->buffer->data(), weights_->dtype, product.columns, product.depth, true);
   } else {
     product.b = {nullptr, weights_->dtype, 0, 0};
-    product.panels = {static_cast<const char*>(weights_->buffer->data()), weights_->panel_bytes};
+    product.panels = {static_cast<const char*>(weights_->buffer->data()), weights_->panel_bytes,
+                      is_followed(*weights_->buffer)};
   }
   return product;
 }
