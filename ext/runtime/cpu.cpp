@@ -22,9 +22,13 @@ Registers cpuid(unsigned leaf, unsigned subleaf) {
 
 constexpr bool has_all(unsigned word, unsigned bits) { return (word & bits) == bits; }
 
-bool is_zen_3_or_4() {
-  const unsigned version = cpuid(1, 0).eax, family = (version >> 8 & 0xf) + (version >> 20 & 0xff);
-  return cpuid(0, 0).ebx == signature_AMD_ebx && family == 0x19;
+constexpr unsigned kZen3Or4 = 0x19, kZen5 = 0x1a;
+
+// 0 for other makers.
+unsigned amd_family() {
+  if (cpuid(0, 0).ebx != signature_AMD_ebx) return 0;
+  const unsigned version = cpuid(1, 0).eax;
+  return (version >> 8 & 0xf) + (version >> 20 & 0xff);
 }
 
 Cpu detect_cpu() {
@@ -37,7 +41,8 @@ Cpu detect_cpu() {
   const Registers extended = cpuid(7, 0), further = extended.eax >= 1 ? cpuid(7, 1) : Registers();
   if (!has_all(saved_state, kYmmState) || !has_all(extended.ebx, bit_AVX2)) return cpu;
   cpu.isas.push_back(Isa::avx2);
-  cpu.streams_unaided = is_zen_3_or_4();
+  cpu.streams_unaided = amd_family() == kZen3Or4;
+  cpu.fetches_near = amd_family() >= kZen5;
   if (has_all(further.eax, kAvxVnni)) cpu.features.add(Feature::avx_vnni);
 #ifdef OW_EMULATE_AVX512
   cpu.isas.push_back(Isa::avx512);

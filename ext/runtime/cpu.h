@@ -11,6 +11,9 @@ struct Cpu {
   // Whether software prefetches slow down one long stream from memory, as they do by a quarter on
   // Zen 4.
   bool streams_unaided = false;
+  // Whether prefetches of weights do best when they go to the first-level cache, as on Zen 5.
+  // Zen 4's is smaller, and its products of a few rows take up to 40% longer that way.
+  bool fetches_near = false;
 };
 
 const Cpu& this_cpu();

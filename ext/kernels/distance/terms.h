@@ -29,6 +29,7 @@ OW_INLINE int64_t prefetch_distance(Rows<T> rows, int64_t features, int group) {
 template <class T, int kCount>
 OW_INLINE void locate_rows(Rows<T> rows, int64_t first, const T* (&pointers)[kCount]) {
   const T* row = rows.data + first * rows.stride;
+  // Not OW_UNROLLED, which would write out all 64 rows of a panel.
   if (first + kCount <= rows.count) {
 #pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i) pointers[i] = opaque(row + i * rows.stride);

@@ -73,6 +73,9 @@ struct Tile {
   const int32_t* column_sums = nullptr;
   const float* scales = nullptr;  // null for a result of integers
 
+  // Otherwise a tall tile's `ahead` stops at the second-level cache, and leaves the first to A.
+  bool fetches_near = false;
+
   // A lone row of integers then reads panel after panel, and leaves prefetching to the hardware.
   bool one_stream = false;
 };

@@ -99,13 +99,12 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   const char* ahead = tile.ahead.first + panel * ahead_panel_bytes;
   // Where tiles share the prefetching of B, one line a step covers it, and the other goes to A.
   constexpr bool kMayFetchA = Rows > 10 && Panel::kRowBytes == 128 && Panel::kParts == 1;
-  // The next panels are larger than the first-level cache, and would only push A out of it.
-  constexpr bool kFetchesFar = Rows > kShortTile && kLanes == 16;
+  const bool fetches_far = Rows > kShortTile && kLanes == 16 && !tile.fetches_near;
   const bool fetches_a = ahead_step <= 64;
   const char* second =
       fetches_a ? reinterpret_cast<const char*>(tile.a + 2 * Rows * kChunkWords) : ahead + 64;
   const int64_t second_step = fetches_a ? Rows * sizeof(float) : ahead_step;
-  const auto step = [&](const float* a, int part) OW_INLINE_LAMBDA {
+  const auto step = [&](const float* a, int part, bool far) OW_INLINE_LAMBDA {
     add_products<Form>(
         sums, [&](int r) OW_INLINE_LAMBDA { return splat(a[r * kChunkWords]); },
         [&](int v) OW_INLINE_LAMBDA {
@@ -118,7 +117,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
       for (int line = 0; line < Panel::kRowBytes; line += 64) {
         if (kMayFetchA && line) {
           __builtin_prefetch(second);
-        } else if (kFetchesFar) {
+        } else if (far) {
           read_far_ahead(ahead, p * ahead_panel_bytes + line);
         } else {
           __builtin_prefetch(ahead + p * ahead_panel_bytes + line);
@@ -135,16 +134,19 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
     fetch_rows<Rows, kVectors>(tile, panel, word / kChunkWords);
     const float* a = packed + word * Rows;
     const float* end = a + at_most(whole - word, kChunkWords);
-    OW_NOT_UNROLLED
-    do {
-      OW_UNROLLED
-      for (int i = 0; i < kUnroll; ++i) step(a + i, i % Panel::kParts);
-      a += kUnroll;
-    } while (a != end);
+    const auto chunk = [&](bool far) OW_INLINE_LAMBDA {
+      OW_NOT_UNROLLED
+      do {
+        OW_UNROLLED
+        for (int i = 0; i < kUnroll; ++i) step(a + i, i % Panel::kParts, far);
+        a += kUnroll;
+      } while (a != end);
+    };
+    fetches_far ? chunk(true) : chunk(false);
   }
   OW_NOT_UNROLLED
   for (uint64_t word = whole; word < words; ++word) {
-    step(packed + word_offset(word, Rows), word % Panel::kParts);
+    step(packed + word_offset(word, Rows), word % Panel::kParts, false);
   }
 
   if (const float* earlier = tile.earlier) {

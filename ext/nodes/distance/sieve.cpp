@@ -123,6 +123,7 @@ class Sieve {
                                 .earlier_stride = 0,
                                 .out = static_cast<float*>(sums_.data()),
                                 .out_stride = kBlock,
+                                .fetches_near = this_cpu().fetches_near,
                                 .one_stream = one_stream_});
       if (one_stream_) touch_in_order(sifting.terms, panels + panel_bytes);
       for (int64_t query = first; query < first + rows; ++query) {

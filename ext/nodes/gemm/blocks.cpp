@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "runtime/cpu.h"
 #include "runtime/errors.h"
 #include "runtime/parallel.h"
 
@@ -159,6 +160,7 @@ Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& 
       finish_(finish_for(kernels, product.epilogue)),
       route_(choose_route(method, product)),
       tiles_(route_ == Route::dots ? method.dots : method.kept.tiles),
+      fetches_near_(this_cpu().fetches_near),
       strip_(kStripPanels * kernels.panel_columns),
       column_step_(product.rows <= kShortTile ? strip_ : strip_ / 2) {
   const int64_t passes =
@@ -280,8 +282,10 @@ Blocks::Source Blocks::source(const Pass& pass) const {
          step_bytes, panels.panel_bytes};
   }
   if (route_ == Route::panels && pass.rows.count <= kShortTile) {
-    // Memory sets the pace, and each panel is a stream already.
-    return Source::prefetching_along(tiles_, width, b, 768);
+    // Memory sets the pace, and each panel is a stream already. More rows take fewer panels at
+    // once.
+    const int64_t distance = fetches_near_ ? 1024 * pass.rows.count : 768;
+    return Source::prefetching_along(tiles_, width, b, distance);
   }
   // The tiles that share some panels each prefetch their part of the next ones.
   const int64_t span_bytes = route_ == Route::dots ? 4 << 10 : kernels_.cache_bytes / 8;
@@ -337,6 +341,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
   tile.out_stride = to_y ? epilogue.y_stride : pass.sums_stride;
   tile.earlier_stride = pass.sums_stride;
   tile.b = source.b;
+  tile.fetches_near = fetches_near_;
   tile.adds_residual = to_y && epilogue.residual;
   for (int64_t panel = 0, span; panel * source.width < columns.count; panel += span) {
     const int64_t column = panel * source.width, left = panels_to_end - panel;

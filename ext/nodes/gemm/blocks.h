@@ -82,6 +82,7 @@ class Blocks {
   Finish finish_;
   Route route_;
   const Tiles* tiles_;
+  bool fetches_near_;
   int64_t strip_;  // columns
   int64_t column_step_;
   int64_t depth_;      // of one pass
