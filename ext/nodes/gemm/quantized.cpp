@@ -183,7 +183,8 @@ class IntegerProduct final : public Node {
     const uint8_t flip = b_of(inputs).dtype == DType::u8 ? 128 : 0, absent = 0;
     const uint8_t* codes = given.present() ? given.as<uint8_t>() : &absent;
     const int64_t count = given.present() ? given.shape.elements() : 1;
-    if (std::count(codes, codes + count, flip) == count) return nullptr;
+    const bool all_alike = std::equal(codes + 1, codes + count, codes);
+    if (all_alike && codes[0] == flip) return nullptr;
     int32_t* zeros = reinterpret_cast<int32_t*>(space);
     std::fill_n(zeros, padded_columns(columns), static_cast<int8_t>(codes[0] ^ flip));
     for (int64_t i = 0; i < count; ++i) zeros[i] = static_cast<int8_t>(codes[i] ^ flip);
