@@ -11,8 +11,9 @@ namespace ow::ort {
 inline constexpr uint32_t kApiVersion = 17;  // the first with KernelContext_ParallelFor
 inline constexpr uint32_t kNewerApiVersion = 24;
 inline constexpr int kFail = 1, kInvalidArgument = 2;
-inline constexpr int kRequired = 0, kOptional = 1;
-inline constexpr int kDefaultMemory = 0;
+inline constexpr int kRequired = 0, kOptional = 1, kVariadic = 2;
+inline constexpr int kDefaultMemory = 0, kArenaAllocator = 1;
+inline constexpr int kAnyType = 0;
 
 struct Status;
 struct SessionOptions;
@@ -21,6 +22,8 @@ struct KernelInfo;
 struct KernelContext;
 struct Value;
 struct ShapeInfo;
+struct MemoryInfo;
+struct Allocator;
 struct CustomOp;
 
 // X(name, position, result, parameters...)
@@ -36,6 +39,9 @@ struct CustomOp;
   X(GetDimensionsCount, 61, Status*, const ShapeInfo*, size_t*)                                    \
   X(GetDimensions, 62, Status*, const ShapeInfo*, int64_t*, size_t)                                \
   X(GetTensorTypeAndShape, 65, Status*, const Value*, ShapeInfo**)                                 \
+  X(CreateCpuMemoryInfo, 69, Status*, int, int, MemoryInfo**)                                      \
+  X(AllocatorAlloc, 75, Status*, Allocator*, size_t, void**)                                       \
+  X(AllocatorFree, 76, Status*, Allocator*, void*)                                                 \
   X(KernelInfoGetAttribute_float, 85, Status*, const KernelInfo*, const char*, float*)             \
   X(KernelInfoGetAttribute_int64, 86, Status*, const KernelInfo*, const char*, int64_t*)           \
   X(KernelInfoGetAttribute_string, 87, Status*, const KernelInfo*, const char*, char*, size_t*)    \
@@ -44,8 +50,10 @@ struct CustomOp;
   X(KernelContext_GetOutput, 91, Status*, KernelContext*, size_t, const int64_t*, size_t, Value**) \
   X(ReleaseStatus, 93, void, Status*)                                                              \
   X(ReleaseTensorTypeAndShapeInfo, 99, void, ShapeInfo*)                                           \
+  X(ReleaseAllocator, 132, void, Allocator*)                                                       \
   X(KernelInfo_GetInputCount, 230, Status*, const KernelInfo*, size_t*)                            \
   X(KernelInfoGetConstantInput_tensor, 249, Status*, const KernelInfo*, size_t, int*, const Value**) \
+  X(KernelContext_GetAllocator, 253, Status*, const KernelContext*, const MemoryInfo*, Allocator**) \
   X(KernelContext_ParallelFor, 274, Status*, const KernelContext*, void (*)(void*, size_t), size_t, size_t, void*)
 
 // These stay null before kNewerApiVersion.
@@ -81,10 +89,10 @@ struct CustomOp {
   int (*GetInputCharacteristic)(const CustomOp*, size_t);
   int (*GetOutputCharacteristic)(const CustomOp*, size_t);
   int (*GetInputMemoryType)(const CustomOp*, size_t);
-  Function GetVariadicInputMinArity;
-  Function GetVariadicInputHomogeneity;
-  Function GetVariadicOutputMinArity;
-  Function GetVariadicOutputHomogeneity;
+  int (*GetVariadicInputMinArity)(const CustomOp*);
+  int (*GetVariadicInputHomogeneity)(const CustomOp*);
+  int (*GetVariadicOutputMinArity)(const CustomOp*);
+  int (*GetVariadicOutputHomogeneity)(const CustomOp*);
   Status* (*CreateKernelV2)(const CustomOp*, const void* api, const KernelInfo*, void** kernel);
   Status* (*KernelComputeV2)(void* kernel, KernelContext*);
   Function InferOutputShapeFn;

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ort/api.h"
+#include "ort/bundle.h"
 #include "ort/kernel.h"
 
 namespace ow::ort {
@@ -17,14 +18,28 @@ struct Overload : CustomOp {
 
 const Overload& self(const CustomOp* op) { return *static_cast<const Overload*>(op); }
 
+using Op = const CustomOp*;
+
 // InferOutputShapeFn stays null: the host passes an unknown rank as rank 0, and would then fold
 // wrong shapes. Lowered models state their shapes as value_info instead.
-CustomOp callbacks() {
-  using Op = const CustomOp*;
+template <class Runner>
+CustomOp common_callbacks() {
   CustomOp op{};
   op.version = kApiVersion;
-  op.GetName = [](Op o) { return self(o).name.c_str(); };
   op.GetExecutionProviderType = [](Op) { return "CPUExecutionProvider"; };
+  op.GetInputMemoryType = [](Op, size_t) { return kDefaultMemory; };
+  op.GetStartVersion = [](Op) { return 1; };
+  op.GetEndVersion = [](Op) { return std::numeric_limits<int>::max(); };
+  op.KernelComputeV2 = [](void* kernel, KernelContext* context) {
+    return to_status([&] { static_cast<const Runner*>(kernel)->compute(context); });
+  };
+  op.KernelDestroy = [](void* kernel) { delete static_cast<Runner*>(kernel); };
+  return op;
+}
+
+CustomOp overload_callbacks() {
+  CustomOp op = common_callbacks<Kernel>();
+  op.GetName = [](Op o) { return self(o).name.c_str(); };
   op.GetInputTypeCount = [](Op o) { return self(o).signature->inputs.size(); };
   op.GetInputType = [](Op o, size_t i) { return static_cast<int>(self(o).signature->inputs[i]); };
   op.GetOutputTypeCount = [](Op o) { return self(o).signature->outputs.size(); };
@@ -34,16 +49,24 @@ CustomOp callbacks() {
   op.GetOutputCharacteristic = [](Op o, size_t i) {
     return self(o).type->outputs[i].optional ? kOptional : kRequired;
   };
-  op.GetInputMemoryType = [](Op, size_t) { return kDefaultMemory; };
-  op.GetStartVersion = [](Op) { return 1; };
-  op.GetEndVersion = [](Op) { return std::numeric_limits<int>::max(); };
   op.CreateKernelV2 = [](Op o, const void*, const KernelInfo* info, void** kernel) {
     return to_status([&] { *kernel = new Kernel(*self(o).type, info); });
   };
-  op.KernelComputeV2 = [](void* kernel, KernelContext* context) {
-    return to_status([&] { static_cast<const Kernel*>(kernel)->compute(context); });
+  return op;
+}
+
+// Any number of inputs and outputs, each of any type.
+CustomOp bundle_callbacks() {
+  CustomOp op = common_callbacks<Bundle>();
+  op.GetName = [](Op) { return Bundle::kName; };
+  op.GetInputTypeCount = op.GetOutputTypeCount = [](Op) { return size_t{1}; };
+  op.GetInputType = op.GetOutputType = [](Op, size_t) { return kAnyType; };
+  op.GetInputCharacteristic = op.GetOutputCharacteristic = [](Op, size_t) { return kVariadic; };
+  op.GetVariadicInputMinArity = op.GetVariadicOutputMinArity = [](Op) { return 1; };
+  op.GetVariadicInputHomogeneity = op.GetVariadicOutputHomogeneity = [](Op) { return 0; };
+  op.CreateKernelV2 = [](Op, const void*, const KernelInfo* info, void** kernel) {
+    return to_status([&] { *kernel = new Bundle(info); });
   };
-  op.KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
   return op;
 }
 
@@ -53,10 +76,11 @@ Domain* create_domain() {
   check(api.CreateCustomOpDomain("ai.opwright", &domain));
   for (const NodeType* type : node_types()) {
     for (const Signature& signature : type->signatures) {
-      check(api.CustomOpDomain_Add(
-          domain, new Overload{callbacks(), type, &signature, type->hosted_name(signature)}));
+      check(api.CustomOpDomain_Add(domain, new Overload{overload_callbacks(), type, &signature,
+                                                        type->hosted_name(signature)}));
     }
   }
+  check(api.CustomOpDomain_Add(domain, new CustomOp(bundle_callbacks())));
   return domain;
 }
 

@@ -24,18 +24,6 @@ Table* const table = [] {
 
 }  // namespace
 
-std::vector<HeldConstant> hold(Inputs constants) {
-  std::vector<HeldConstant> held;
-  for (size_t index = 0; index < constants.size(); ++index) {
-    const Tensor& given = constants[index];
-    if (!given.present()) continue;
-    const auto copy = std::make_shared<const Buffer>(given.bytes());
-    std::copy_n(given.as<char>(), given.bytes(), static_cast<char*>(copy->data()));
-    held.push_back({index, copy, {given.dtype, given.shape, copy->data()}});
-  }
-  return held;
-}
-
 PreparedHandle::PreparedHandle(Prepared prepared) {
   // Random, so that an id in a model from anywhere else finds nothing.
   std::random_device entropy;
@@ -51,11 +39,17 @@ PreparedHandle::~PreparedHandle() {
   table->entries.erase(id_);
 }
 
-Prepared find_prepared(int64_t id, const NodeType& type) {
+Prepared PreparedHandle::prepared() const {
+  const std::lock_guard lock(table->mutex);
+  return table->entries.at(id_);
+}
+
+Prepared find_prepared(int64_t id, const NodeType* type) {
+  const auto type_of = [](const Prepared& p) { return p.node ? &p.node->type() : nullptr; };
   const std::lock_guard lock(table->mutex);
   const auto entry = table->entries.find(id);
-  if (entry == table->entries.end() || &entry->second.node->type() != &type) {
-    throw ValueError(type.name +
+  if (entry == table->entries.end() || type_of(entry->second) != type) {
+    throw ValueError((type ? type->name : "a bundle") +
                      ": attribute 'prepared' belongs to a Session that is not in this process; "
                      "save models with opwright.optimize");
   }

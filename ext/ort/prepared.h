@@ -5,25 +5,16 @@
 
 #include <memory>
 
-#include "runtime/buffer.h"
-#include "runtime/node.h"
+#include "runtime/steps.h"
 
 namespace ow::ort {
 
-// A copy of a small constant input. The host would take time over it on every run.
-struct HeldConstant {
-  size_t index;
-  std::shared_ptr<const Buffer> buffer;
-  Tensor tensor;
-};
-
-// Of those that are present.
-std::vector<HeldConstant> hold(Inputs constants);
-
+// One node with its constants, or else the steps of a bundle.
 struct Prepared {
   std::shared_ptr<const CheckedNode> node;
   std::vector<HeldConstant> constants;
   int threads;
+  std::shared_ptr<const Steps> steps{};
 };
 
 // Keeps a node findable for as long as it lives.
@@ -35,11 +26,13 @@ class PreparedHandle {
   ~PreparedHandle();
 
   int64_t id() const { return id_; }
+  Prepared prepared() const;
 
  private:
   int64_t id_;
 };
 
-Prepared find_prepared(int64_t id, const NodeType& type);
+// A bundle has no type.
+Prepared find_prepared(int64_t id, const NodeType* type);
 
 }  // namespace ow::ort

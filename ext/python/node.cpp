@@ -5,6 +5,8 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
@@ -107,6 +109,22 @@ size_t workspace(const SharedNode& shared, const TypeNames& names,
   return shared.node->workspace(inputs, PoolParallel(threads));
 }
 
+using BundledStep = std::tuple<const ort::PreparedHandle*, std::vector<int>, std::vector<bool>>;
+
+std::unique_ptr<ort::PreparedHandle> bundle(int given, const std::vector<BundledStep>& steps,
+                                            std::vector<int> results) {
+  std::vector<Steps::Spec> specs;
+  int threads = 0;
+  for (const auto& [handle, inputs, wanted] : steps) {
+    const ort::Prepared one = handle ? handle->prepared() : ort::Prepared{};
+    if (!one.node) throw ValueError("each step of a bundle must be a single node");
+    specs.push_back({one.node, inputs, wanted, one.constants});
+    threads = one.threads;
+  }
+  const auto all = std::make_shared<const Steps>(given, std::move(specs), std::move(results));
+  return std::make_unique<ort::PreparedHandle>(ort::Prepared{nullptr, {}, threads, all});
+}
+
 }  // namespace
 
 void bind_node(nb::module_& module) {
@@ -165,12 +183,14 @@ void bind_node(nb::module_& module) {
              const nb::tuple& constants) {
             std::vector<Tensor> inputs(shared.node->input_count());
             view_all(*shared.node, constants, inputs);
-            new (self) ort::PreparedHandle({shared.node, ort::hold(inputs), threads});
+            new (self) ort::PreparedHandle({shared.node, hold(inputs), threads});
           },
           "node"_a, "threads"_a, "constants"_a,
           nb::sig("def __init__(self, node: Node, threads: int, constants: tuple[object, ...]) -> "
                   "None"),
           "It copies the constants, which the graph then leaves out. The other inputs are None.")
+      .def_static("bundle", &bundle, "given"_a, "steps"_a, "results"_a,
+                  "One handle for several, which run in turn. The slots are as in a DirectPlan.")
       .def_prop_ro("id", &ort::PreparedHandle::id);
 }
 

@@ -7,7 +7,7 @@
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/shared_node.h"
-#include "runtime/errors.h"
+#include "runtime/steps.h"
 
 namespace ow::python {
 namespace {
@@ -35,10 +35,9 @@ class FeedCheck {
   std::vector<Input> inputs_;
 };
 
-// Values live in numbered slots: the feeds first, then the constants, then what the steps make.
+// The slots of its Steps hold the feeds first, then the constants, then what the steps make.
 class DirectPlan {
  public:
-  static constexpr int kAbsent = -1;
   // The node, the slots that it reads, and whether each of its outputs is wanted.
   using StepSpec = std::tuple<SharedNode, std::vector<int>, std::vector<bool>>;
 
@@ -49,61 +48,31 @@ class DirectPlan {
       : feeds_(std::move(feeds)),
         constants_(std::move(constants)),
         outputs_(std::move(outputs)),
-        threads_(threads) {
-    first_made_ = slot_count_ = static_cast<int>(feeds_.size() + constants_.size());
-    for (const auto& [shared, inputs, wanted] : steps) {
-      const auto known = [&](int slot) { return slot >= kAbsent && slot < slot_count_; };
-      if (inputs.size() > shared.node->input_count() || !std::ranges::all_of(inputs, known)) {
-        throw ValueError("a step reads a value that does not exist");
-      }
-      Step& step = steps_.emplace_back(Step{shared.node, inputs, {}, {}});
-      for (const Port& port : shared.node->type().outputs) {
-        const size_t index = step.outputs.size();
-        const bool is_wanted = index < wanted.size() && wanted[index];
-        if (!is_wanted && !port.optional)
-          throw ValueError("output " + port.name + " must be named");
-        step.outputs.push_back(is_wanted ? slot_count_++ : kAbsent);
-      }
-    }
-    for (nb::handle slot : outputs_.values()) {
-      output_slots_.push_back(nb::cast<int>(slot));
-      if (output_slots_.back() < first_made_ || output_slots_.back() >= slot_count_) {
-        throw ValueError("every output must be made by a step");
-      }
-    }
-    schedule_releases();
-  }
+        steps_(feeds_.size() + constants_.size(), specs_of(steps),
+               nb::cast<std::vector<int>>(outputs_.values())),
+        threads_(threads) {}
 
   nb::list run(nb::handle names, const nb::dict& feeds, nb::handle run_options) const {
-    SmallArray<Slot> storage(slot_count_);
-    const std::span<Slot> slots = storage.all();
-    auto next = slots.begin();
+    SmallArray<Slot> storage(steps_.slot_count());
+    Slots slots{storage.all()};
+    auto next = slots.all.begin();
     // Each slot holds its array: another thread may change the dict while we compute.
     for (const nb::str& name : feeds_) (next++)->hold(feeds[name]);
     for (const nb::object& constant : constants_) (next++)->hold(constant);
 
-    const auto all_steps = [&](const Parallel& parallel) {
-      for (const Step& step : steps_) execute(step, slots, parallel);
-    };
-    compute(threads_, all_steps, run_options);
+    compute(threads_, [&](const Parallel& parallel) { steps_.run(slots, parallel); }, run_options);
 
     nb::list results;
     if (names.is_none()) {
-      for (int slot : output_slots_) results.append(slots[slot].result());
+      for (int slot : steps_.results()) results.append(slots.all[slot].result());
     } else {
-      for (nb::handle name : names) results.append(slots[nb::cast<int>(outputs_[name])].result());
+      for (nb::handle name : names)
+        results.append(slots.all[nb::cast<int>(outputs_[name])].result());
     }
     return results;
   }
 
  private:
-  struct Step {
-    std::shared_ptr<const CheckedNode> node;
-    std::vector<int> inputs;
-    std::vector<int> outputs;
-    std::vector<int> releases;
-  };
-
   struct Slot {
     Tensor tensor;
     CachedBuffer buffer;
@@ -119,50 +88,29 @@ class DirectPlan {
     }
   };
 
-  void schedule_releases() {
-    std::vector<Step*> last_use(slot_count_, nullptr);
-    for (Step& step : steps_) {
-      for (int slot : step.inputs) {
-        if (slot >= first_made_) last_use[slot] = &step;
-      }
-      for (int slot : step.outputs) {
-        if (slot != kAbsent) last_use[slot] = &step;
-      }
-    }
-    for (int slot : output_slots_) last_use[slot] = nullptr;
-    for (int slot = first_made_; slot < slot_count_; ++slot) {
-      if (last_use[slot]) last_use[slot]->releases.push_back(slot);
-    }
-  }
+  struct Slots {
+    std::span<Slot> all;
 
-  static void execute(const Step& step, std::span<Slot> slots, const Parallel& parallel) {
-    Tensors input_views(step.node->input_count()), output_views(step.node->output_count());
-    const std::span<Tensor> inputs = input_views.all(), outputs = output_views.all();
-    for (size_t i = 0; i < step.inputs.size(); ++i) {
-      if (step.inputs[i] != kAbsent) inputs[i] = slots[step.inputs[i]].tensor;
+    Tensor& tensor(int slot) { return all[slot].tensor; }
+    void allocate(int index) {
+      Slot& slot = all[index];
+      slot.buffer = CachedBuffer(slot.tensor.bytes());
+      slot.tensor.data = slot.buffer.data();
     }
-    step.node->infer(inputs, outputs);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (step.outputs[i] == kAbsent) {
-        outputs[i] = {};
-        continue;
-      }
-      Slot& slot = slots[step.outputs[i]];
-      slot.buffer = CachedBuffer(outputs[i].bytes());
-      outputs[i].data = slot.buffer.data();
-      slot.tensor = outputs[i];
-    }
-    step.node->run(inputs, outputs, parallel);
-    for (int slot : step.releases) slots[slot].buffer = CachedBuffer();
+    void release(int slot) { all[slot].buffer = CachedBuffer(); }
+  };
+
+  static std::vector<Steps::Spec> specs_of(const std::vector<StepSpec>& steps) {
+    std::vector<Steps::Spec> specs;
+    for (const auto& [shared, inputs, wanted] : steps)
+      specs.push_back({shared.node, inputs, wanted});
+    return specs;
   }
 
   std::vector<nb::str> feeds_;
   std::vector<nb::object> constants_;
-  std::vector<Step> steps_;
   nb::dict outputs_;  // name to slot
-  std::vector<int> output_slots_;
-  int first_made_;
-  int slot_count_;
+  Steps steps_;
   int threads_;
 };
 

@@ -46,6 +46,10 @@ CHECK_CALLBACK(KernelDestroy)
 CHECK_CALLBACK(GetInputCharacteristic)
 CHECK_CALLBACK(GetOutputCharacteristic)
 CHECK_CALLBACK(GetInputMemoryType)
+CHECK_CALLBACK(GetVariadicInputMinArity)
+CHECK_CALLBACK(GetVariadicInputHomogeneity)
+CHECK_CALLBACK(GetVariadicOutputMinArity)
+CHECK_CALLBACK(GetVariadicOutputHomogeneity)
 CHECK_CALLBACK(CreateKernelV2)
 CHECK_CALLBACK(KernelComputeV2)
 CHECK_CALLBACK(GetStartVersion)
@@ -55,5 +59,8 @@ static_assert(offsetof(OrtApiBase, GetApi) == offsetof(ours::ApiBase, GetApi));
 static_assert(offsetof(OrtApiBase, GetVersionString) == offsetof(ours::ApiBase, GetVersionString));
 static_assert(ours::kFail == ORT_FAIL && ours::kInvalidArgument == ORT_INVALID_ARGUMENT);
 static_assert(ours::kRequired == INPUT_OUTPUT_REQUIRED && ours::kOptional == INPUT_OUTPUT_OPTIONAL);
-static_assert(ours::kDefaultMemory == OrtMemTypeDefault);
+static_assert(ours::kVariadic == INPUT_OUTPUT_VARIADIC);
+static_assert(ours::kAnyType == ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED);
+static_assert(ours::kDefaultMemory == OrtMemTypeDefault &&
+              ours::kArenaAllocator == OrtArenaAllocator);
 static_assert(ours::kNewerApiVersion <= ORT_API_VERSION);

@@ -179,6 +179,12 @@ class PreparedHandle:
         It copies the constants, which the graph then leaves out. The other inputs are None.
         """
 
+    @staticmethod
+    def bundle(given: int, steps: Sequence[tuple[PreparedHandle, Sequence[int], Sequence[bool]]], results: Sequence[int]) -> PreparedHandle:
+        """
+        One handle for several, which run in turn. The slots are as in a DirectPlan.
+        """
+
     @property
     def id(self) -> int: ...
 

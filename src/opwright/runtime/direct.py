@@ -7,9 +7,7 @@ from opwright.dtypes import Array, kernel_ready
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import node_label
 from opwright.rewrite.constants import constant, constant_tensor
-from opwright.runtime.plan import Settings, prepare
-
-_ABSENT = -1
+from opwright.runtime.plan import Settings, number_slots, prepare
 
 
 def _is_step(node: ir.Node) -> bool:
@@ -39,7 +37,7 @@ def direct_plan(graph: ir.Graph, settings: Settings) -> _core.DirectPlan:
                 # A view would keep the whole model alive.
                 constants[value] = kernel_ready(array.copy())
     values = (*graph.inputs, *constants, *(v for node in nodes for v in node.outputs if v.name))
-    slots: dict[ir.Value | None, int] = {None: _ABSENT, **{v: i for i, v in enumerate(values)}}
+    slots = number_slots(values)
     return _core.DirectPlan(
         [value.name or "" for value in graph.inputs],
         list(constants.values()),

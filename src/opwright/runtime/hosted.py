@@ -21,6 +21,7 @@ from opwright.registry.node_types import hosted_name
 from opwright.registry.values import dtype_name
 from opwright.rewrite.constants import constant
 from opwright.rewrite.private import bare_run, forget_model_bytes
+from opwright.runtime.bundles import bundle, needs_single_nodes
 from opwright.runtime.handover import Handover
 from opwright.runtime.host_options import FOLDER_ENTRY, Host
 from opwright.runtime.plan import Settings, prepare
@@ -95,10 +96,12 @@ def hosted_plan(model: ir.Model, settings: Settings) -> HostedPlan:
         for node in ours:
             node.attributes.update({k: ir.AttrInt64(k, v) for k, v in settings.tuning.items()})
         saved_format.mark(model)
-    _handles = [] if saved else [_hand_over(node, settings) for node in ours]  # until it has loaded
+    # The handles must last until the graph has loaded.
+    handles = {} if saved else {node: _hand_over(node, settings) for node in ours}
     widened = {} if settings.drop_in else _widen_bfloat16_outputs(model)
     fix_names(model)
     stand_ins = {name: value.name or "" for name, value in widened.items()}
+    _bundles = [] if needs_single_nodes(host.options) else bundle(model.graph, handles)
     with Handover(embedded=saved) as handover:
         data, folder = handover.of_graph(model)
         return HostedPlan(data, host, settings.label, folder, stand_ins)

@@ -1,6 +1,6 @@
 """What every way of running a lowered graph has in common."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import onnx_ir as ir
@@ -10,6 +10,8 @@ from opwright.dtypes import SHORT_NAMES, kernel_ready
 from opwright.registry.values import attribute_values, node_label
 from opwright.rewrite.constants import constant
 from opwright.runtime.host_options import Host
+
+_ABSENT = -1
 
 
 class Plan(Protocol):
@@ -39,6 +41,11 @@ class Settings:
 
     def take_host(self) -> Host:
         return self._unused.pop() if self._unused else self._new_host()
+
+
+def number_slots(values: Iterable[ir.Value]) -> dict[ir.Value | None, int]:
+    """Where native steps find each value. None is an input that a step goes without."""
+    return {None: _ABSENT, **{value: index for index, value in enumerate(values)}}
 
 
 def prepare(node: ir.Node, settings: Settings) -> tuple[_core.Node, set[int]]:
