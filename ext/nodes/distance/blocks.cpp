@@ -229,7 +229,9 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
       }
       for (int64_t done = 0; done < rows.count; done += height) {
         const Range strip{rows.first + done, std::min(height, rows.count - done)};
-        block.a = stage(a_, strip, features, scratch.a_scales + done, scratch.unit_a);
+        const Rows<T> a = stage(a_, strip, features, scratch.a_scales + done, scratch.unit_a);
+        // A copy of the whole would read two fresh stores as one, and so wait for all earlier ones.
+        block.a.data = a.data, block.a.count = strip.count, block.a.stride = a.stride;
         block.out = reader ? scratch.values + (depth_ < features_ ? done * width_ : 0)
                            : matrix + strip.first * b_.count + column;
         for (int64_t row = 0; screens && row < strip.count; ++row)
