@@ -351,11 +351,13 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     tile.b.first = source.b.first + panel * source.b.panel_bytes;
     tile.bias = bias ? bias + column : nullptr;
     if (last && pass.tiles > 1) prefetch_column_facts(epilogue, column, tile.columns);
-    tile.ahead = source.ahead;
     const int64_t beyond = left - divide_up(tile.columns, source.width);
-    tile.ahead.first += (panel + std::min<int64_t>(source.lead, beyond)) * source.ahead.panel_bytes;
+    const char* ahead = source.ahead.first +
+                        (panel + std::min<int64_t>(source.lead, beyond)) * source.ahead.panel_bytes;
     for (int t = 0, row = 0; t < pass.tiles; row += pass.height_of(t++)) {
-      if (t == source.prefetching_tiles) tile.ahead = {tile.b.first, 0, 0};
+      tile.ahead = t < source.prefetching_tiles ? Walk{ahead + t * source.ahead_tile_bytes,
+                                                       source.ahead.step, source.ahead.panel_bytes}
+                                                : Walk{tile.b.first, 0, 0};
       tile.a = pass.packed_rows + row * row_words_;
       tile.earlier = pass.depth.first > 0 ? sums + row * pass.sums_stride + column : nullptr;
       tile.out = out + row * tile.out_stride + column;
@@ -374,15 +376,12 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
       }
       // Sums that are finished at once can all take the same few lines.
       if (finishes && one_pass_ && column == 0) tile.out = sums;
-      const Walk ahead = tile.ahead;
       if (columns.first + column == pass.columns.first) pack_rows(pass, t, row, tile);
       source.tiles->of_rows[height - 1](tile);
-      tile.ahead = ahead;
       if (finishes) {
         finish_(epilogue, tile.out - column, pass.sums_stride, height, columns.count);
         move_by(epilogue, height, 0);
       }
-      if (t < source.prefetching_tiles) tile.ahead.first += source.ahead_tile_bytes;
     }
   }
 }
