@@ -6,6 +6,8 @@ namespace {
 
 using V = Vec<float>;
 
+constexpr int64_t kLongRow = 1 << 14;  // two of which would not stay in the cache
+
 void widen(const float* x, int64_t count, Extremes& extremes) {
   ExtremesOf seen;
   seen.meet(x, count);
@@ -63,9 +65,11 @@ uint32_t quantise(const float* x, int64_t count, float scale, int32_t zero, uint
     sum = sum + (parts[0] + parts[1]) + (parts[2] + parts[3]);
     store_bytes(parts, to);
   };
+  // Beyond where of_row will be on the next row, so that memory works while this divides.
+  const int64_t ahead = kReadAhead + (count < kLongRow ? 2 * count * sizeof(float) : 0);
   int64_t at = 0;
   for (; at + kStep <= count; at += kStep) {
-    read_ahead<kStep * sizeof(float)>(x + at);
+    read_ahead<kStep * sizeof(float)>(x + at, ahead);
     step(x + at, codes + at);
   }
   if (at < count) {
