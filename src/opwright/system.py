@@ -2,8 +2,11 @@
 
 import os
 import sys
+import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 LIBRARY = {"win32": "opwright.dll", "darwin": "libopwright.dylib"}.get(
@@ -41,3 +44,19 @@ def read_into(descriptor: int, buffer: memoryview, offset: int) -> int:
     content = read_at(descriptor, min(len(buffer), 1 << 20), offset)
     buffer[: len(content)] = content
     return len(content)
+
+
+def nameless_file() -> int:
+    """The descriptor of an empty temporary file. On Linux, `name_file` can name it once."""
+    with suppress(OSError, AttributeError):
+        return os.open(tempfile.gettempdir(), os.O_TMPFILE | os.O_RDWR, 0o600)
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def name_file(descriptor: int, path: Path) -> None:
+    """Raises OSError where that cannot be done."""
+    if sys.platform != "linux":
+        raise OSError("an open file cannot be given a name")
+    # Without a folder's descriptor, Python would link to the link itself.
+    os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)

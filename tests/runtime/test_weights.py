@@ -18,6 +18,7 @@ from support.models import parse, stock_session
 from support.processes import python
 
 import opwright as ow
+from opwright.graph.blobs import Blob
 from opwright.graph.source import read_source
 
 X, W, TABLE = normal("float32", (3, 96), (96, 96), (3000, 96))
@@ -39,6 +40,27 @@ def with_a_table():
 def assert_looks_up(session):
     rows = np.array([2999, 0, 17])
     assert_meets_contract("MatMul", session.run(None, {"i": rows})[0], TABLE[rows], W)
+
+
+@on_linux
+@pytest.mark.parametrize("shift", range(4))
+def test_a_table_is_not_copied_twice_wherever_it_starts(shift, tmp_path, monkeypatch):
+    try:
+        os.close(os.open(tmp_path, os.O_TMPFILE | os.O_RDWR))
+    except OSError:
+        pytest.skip("this file system has no files without a name")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    model, path = with_a_table(), tmp_path / "model.onnx"
+    model.producer_name = "x" * (1 + shift)
+    onnx.save(model, path)
+    copied, copy_to = [], Blob.copy_to
+    monkeypatch.setattr(Blob, "copy_to", lambda *given: (copied.append(given[3]), copy_to(*given)))
+    session = ow.Session(path)
+    assert copied == [path.stat().st_size]
+    assert list(tmp_path.iterdir()) == [path]
+    path.write_bytes(b"")
+    assert_looks_up(session)
+    assert_looks_up(copy.copy(session))
 
 
 @pytest.mark.parametrize("use", ["read by another node", "an output", "fed"])

@@ -1,6 +1,7 @@
 """Runs of bytes that stay where they are, in memory or in a file, until someone needs them."""
 
 import os
+import secrets
 import stat
 import tempfile
 import weakref
@@ -40,11 +41,22 @@ class Blob:
         if self._private or self.size <= LARGEST_IN_MEMORY:
             return self
         try:
-            with tempfile.TemporaryFile() as file:
+            with os.fdopen(system.nameless_file(), "r+b") as file:
                 self.copy_to(file.fileno(), 0, self.size)
                 return Blob(os.dup(file.fileno()), private=True)
         except OSError:  # nowhere to write, so memory it is
             return Blob(self.read(0, self.size))
+
+    def lend_name(self) -> Path | None:
+        """A path to a private copy's file, for the caller to unlink. None if it can have none."""
+        if not self._private or not isinstance(self._place, int):
+            return None
+        try:
+            path = Path(tempfile.gettempdir(), f"opwright-{secrets.token_hex(8)}").resolve()
+            system.name_file(self._place, path)
+        except OSError:
+            return None
+        return path
 
     def read(self, offset: int, count: int) -> bytes:
         """Fewer bytes where it ends first."""

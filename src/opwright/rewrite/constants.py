@@ -57,7 +57,7 @@ def constant(value: ir.Value | None, largest: float = math.inf) -> Array | None:
 def _folded(value: ir.Value | None, largest: float, depth: int, widen: bool) -> Array | None:
     """A root of a half value is not rounded, so it is float32 if ``widen``, and else unknown."""
     if (tensor := constant_tensor(value)) is not None:
-        return tensor.numpy() if tensor.size <= largest else None
+        return tensor.numpy() if math.prod(tensor.shape.numpy()) <= largest else None
     node = None if value is None else value.producer()
     if node is None or node.domain or node.op_type not in _FOLDED or depth == 0:
         return None

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from opwright.graph.blobs import Blob, Region
 from opwright.graph.load import serialize
 from opwright.graph.outline import OWN_BYTES, SMALLEST_WEIGHT
-from opwright.graph.protos import all_tensors
+from opwright.graph.protos import all_graphs, all_tensors
 from opwright.graph.weights import Blobs, StoredTensor, embed, map_tensors, region_of, set_place
 
 _ALIGNMENT = 4096
@@ -30,6 +30,7 @@ class Handover(ExitStack):
         self._embedded = embedded or sys.platform == "win32"
         self._file: IO[bytes] | None = None
         self._blobs: dict[str, Blob] = {}
+        self._lent: Path | None = None
 
     def of_graph(self, model: ir.Model) -> tuple[bytes, Path | None]:
         """As `of_outline`. The graph's tensors are of no use afterwards."""
@@ -54,11 +55,12 @@ class Handover(ExitStack):
         tensors = [tensor for tensor, _ in all_tensors(proto) if tensor.data_location == external]
         regions = [region_of(tensor, blobs) for tensor in tensors]
         fits = sum(region.length for region in regions) < _MOST_EMBEDDED
-        outside = []
+        outside, tables = [], _tables(proto.graph) if tensors else set()
         for tensor, region in zip(tensors, regions, strict=True):
             place: Region | None = None if self._embedded and fits else region
             if place and place.location == OWN_BYTES:
-                place = self._written(place)
+                lent = self._where_it_lies(place) if tensor.name in tables else None
+                place = lent or self._written(place)
             if place:
                 outside.append((tensor, place))
             else:
@@ -78,6 +80,15 @@ class Handover(ExitStack):
             return None
         return self._written(Region(Blob(tensor.tobytes()), OWN_BYTES, 0, tensor.nbytes))
 
+    def _where_it_lies(self, region: Region) -> Region | None:
+        """In the Session's private copy of the model, which spares a second one."""
+        if self._lent is None and (path := region.blob.lend_name()):
+            self._lent = path
+            self.callback(path.unlink, missing_ok=True)
+        if self._lent is None:
+            return None
+        return Region(Blob(self._lent), str(self._lent), region.offset, region.length)
+
     def _written(self, region: Region) -> Region | None:
         """None if there is nowhere to write."""
         if sys.platform == "win32":
@@ -94,3 +105,13 @@ class Handover(ExitStack):
             return None
         path = Path(self._file.name).resolve()
         return Region(Blob(path), str(path), offset, region.length)
+
+
+def _tables(graph: onnx.GraphProto) -> set[str]:
+    """The weights of which rows are only copied, so that they need not be aligned."""
+    names = {tensor.name for tensor in graph.initializer}
+    for part in all_graphs(graph):
+        names -= {output.name for output in part.output}
+        for node in part.node:
+            names.difference_update(node.input[node.op_type == "Gather" and not node.domain :])
+    return names

@@ -1,5 +1,6 @@
 """What inference knows of one value, and what a rule sees of one node."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -39,15 +40,16 @@ NOTHING = Fact()
 
 
 def fact_of_tensor(tensor: ir.TensorProtocol) -> Fact:
-    readable = tensor.size <= MOST_CONTENTS and tensor.dtype != ir.DataType.STRING
+    shape = tuple(tensor.shape.numpy())
+    readable = math.prod(shape) <= MOST_CONTENTS and tensor.dtype != ir.DataType.STRING
     try:
         contents = np.asarray(tensor.numpy()) if readable else None
     except (ValueError, TypeError, AssertionError):
         raise ValueError(
             f"tensor {tensor.name!r} is damaged: its data does not fill the shape "
-            f"{list(tensor.shape.numpy())}; export the model again"
+            f"{list(shape)}; export the model again"
         ) from None
-    return Fact(tensor.dtype, tuple(tensor.shape.numpy()), contents)
+    return Fact(tensor.dtype, shape, contents)
 
 
 def declared_shape(value: ir.Value) -> tuple[Dim, ...] | None:

@@ -1,7 +1,7 @@
 """How a tensor holds its heads: the attributes `q_axes`, `q_heads`, `q_size` and `q_start`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,11 +26,11 @@ class Layout:
 
     @classmethod
     def of(cls, attributes: Mapping[str, Any], operand: str) -> "Layout":
-        return cls(**{k: attributes.get(f"{operand}_{k}", v) for k, v in asdict(cls()).items()})
+        return cls(**{k: attributes.get(f"{operand}_{k}", v) for k, v in vars(cls()).items()})
 
     def attributes(self, operand: str) -> dict[str, Any]:
-        usual = asdict(Layout())
-        return {f"{operand}_{k}": v for k, v in asdict(self).items() if v != usual[k]}
+        usual = vars(Layout())
+        return {f"{operand}_{k}": v for k, v in vars(self).items() if v != usual[k]}
 
     @property
     def is_wide(self) -> bool:
