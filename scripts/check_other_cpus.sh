@@ -34,7 +34,11 @@ fi
 
 if [[ $host == x86_64 ]]; then
   python=$(python -c 'import sys; print(sys.executable)')
-  qemu-x86_64 -cpu Nehalem "$python" scripts/check_routing.py scalar
+  if [[ -z ${OPENBLAS_CORETYPE:-} ]]; then
+    qemu-x86_64 -cpu Nehalem "$python" scripts/check_routing.py scalar
+  else
+    echo "SKIPPED: routing on Nehalem, where NumPy cannot start with OPENBLAS_CORETYPE=$OPENBLAS_CORETYPE"
+  fi
   qemu-x86_64 -cpu "$haswell" "$python" scripts/check_routing.py avx2
   if [[ -n ${SIMDE_INCLUDE:-} ]]; then
     build simde "-DOPWRIGHT_EMULATE_AVX512=$SIMDE_INCLUDE"
