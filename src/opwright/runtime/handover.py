@@ -113,5 +113,6 @@ def _tables(graph: onnx.GraphProto) -> set[str]:
     for part in all_graphs(graph):
         names -= {output.name for output in part.output}
         for node in part.node:
-            names.difference_update(node.input[node.op_type == "Gather" and not node.domain :])
+            looks_up = node.op_type == "Gather" and not node.domain
+            names.difference_update(node.input[1:] if looks_up else node.input)
     return names
