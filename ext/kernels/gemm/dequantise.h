@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/gemm/epilogue.h"
-#include "kernels/quantise/extremes.h"
 #include "simd/codes.h"
 
 namespace ow::gemm::OW_ISA {
@@ -39,48 +38,31 @@ inline void write_integers(const Epilogue& epilogue, float* sums, int64_t stride
   }
 }
 
-template <Activation kActivation>
-void write_floats(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
+inline void scale_sums(const Epilogue& epilogue, float* sums, int64_t stride, int rows,
+                       int columns) {
   const Dequantising& by = epilogue.integers;
-  const int32_t* column_sums = by.sums;
-  const float *scales = by.scales, *bias = static_cast<const float*>(epilogue.c);
-  const float* residual = static_cast<const float*>(epilogue.residual);
-  float* y = static_cast<float*>(epilogue.y);
-  const int64_t y_stride = epilogue.y_stride;
-  const bool watched = by.extremes;
-  ExtremesOf seen;
-  for (int row = 0; row < rows; ++row, sums += stride, y += y_stride) {
-    const RowFacts facts = by.rows[row];
-    activate_row<kActivation>(
-        columns, epilogue.slope,
-        [&](int at, int n) OW_INLINE_LAMBDA {
-          const Words exact = less_zero(Words::load(sums + at), facts.zero, column_sums + at);
-          const Words value = scaled_sums(exact, facts.scale, scales + at);
-          return bias ? value + load_up_to(bias + at, n) : value;
-        },
-        [&](Words value, int at, int n) OW_INLINE_LAMBDA {
-          if (residual) value = value + load_up_to(residual + row * y_stride + at, n);
-          store_up_to(y + at, value, n);
-          if (!watched) return;
-          seen.meet(n == kLanes ? value : select(Mask<float>::first(n), value, Words::zero()));
-        });
+  const RowFacts* const facts = by.rows;
+  const float* bias = static_cast<const float*>(epilogue.c);
+  for (int at = 0; at < columns; at += kLanes) {
+    const Words added = bias ? load_up_to(bias + at, columns - at) : Words::broadcast(-0.0f);
+    const int32_t* column_sums = by.sums + at;
+    const float* scales = by.scales + at;
+    for (int row = 0; row < rows; ++row) {
+      float* sum = sums + row * stride + at;
+      const Words exact = less_zero(Words::load(sum), facts[row].zero, column_sums);
+      (scaled_sums(exact, facts[row].scale, scales) + added).store(sum);
+    }
   }
-  if (watched) seen.merge_into(*by.extremes);
 }
 
 inline void finish_integers(const Epilogue& epilogue, float* sums, int64_t stride, int rows,
                             int columns) {
-  constexpr Finish kByActivation[kActivations] = {
-      write_floats<Activation::none>, write_floats<Activation::gelu>,
-      write_floats<Activation::relu>, write_floats<Activation::gelu_tanh>,
-      write_floats<Activation::silu>};
   const Dequantising& by = epilogue.integers;
   if (by.extras) add_extras(by, sums, stride, rows, columns);
   if (by.zeros) subtract_zeros(by, sums, stride, rows, columns);
-  const Finish write = epilogue.result == DType::i32
-                           ? write_integers
-                           : kByActivation[static_cast<int>(epilogue.activation)];
-  write(epilogue, sums, stride, rows, columns);
+  if (epilogue.result == DType::i32) return write_integers(epilogue, sums, stride, rows, columns);
+  scale_sums(epilogue, sums, stride, rows, columns);
+  finish_biased(epilogue, sums, stride, rows, columns);
 }
 
 }  // namespace ow::gemm::OW_ISA

@@ -2,6 +2,7 @@
 
 #include "kernels/activation/functions.h"
 #include "kernels/gemm/words.h"
+#include "kernels/quantise/extremes.h"
 
 namespace ow::gemm::OW_ISA {
 
@@ -62,6 +63,73 @@ void finish(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int
       finish_strip<Stored, Result, Activation::gelu_tanh>,
       finish_strip<Stored, Result, Activation::silu>};
   kByActivation[static_cast<int>(epilogue.activation)](epilogue, sums, stride, rows, columns);
+}
+
+// With nothing to do before the activation, the rows go through it as one run. A row of a strip is
+// so short that, by itself, it mostly waits for its own first and last values.
+template <class Result, Activation kActivation, bool kWatched>
+void activate_strip(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
+  using T = float;
+  constexpr int N = kGeluGroup, kStep = N * kLanes;
+  const float* const residual = static_cast<const float*>(epilogue.residual);
+  Result* const y = static_cast<Result*>(epilogue.y);
+  const float slope = epilogue.slope;
+  const int64_t y_stride = epilogue.y_stride;
+  ExtremesOf seen;
+  const auto write = [&](Words value, int64_t at, int n, int chain) OW_INLINE_LAMBDA {
+    if (residual) value = value + load_up_to(residual + at, n);
+    store_up_to(y + at, value, n);
+    if (!kWatched) return;
+    seen.meet(n == kLanes ? value : select(Mask<T>::first(n), value, Words::zero()), chain);
+  };
+
+  struct Cursor {
+    int64_t stride, whole, at = 0, end = whole;
+    OW_INLINE void advance() {
+      if ((at += kStep) == end) at += stride - whole, end += stride;
+    }
+  };
+  const int whole = columns / kStep * kStep;
+  Cursor from{stride, whole}, to{y_stride, whole};
+  const auto next = [&]() OW_INLINE_LAMBDA {
+    auto values = OW_EACH(Words::load(sums + from.at + i * kLanes));
+    from.advance();
+    return values;
+  };
+  const auto put = [&](const Group<T, N>& values) OW_INLINE_LAMBDA {
+    OW_UNROLLED
+    for (int i = 0; i < N; ++i) write(values[i], to.at + i * kLanes, kLanes, i % 2);
+    to.advance();
+  };
+  activate_each<kActivation>(rows * (whole / kStep), slope, next, put);
+  for (int at = whole; at < columns; at += kLanes) {
+    OW_NOT_UNROLLED
+    for (int row = 0; row < rows; ++row) {
+      const Group<T, 1> value{Words::load(sums + row * stride + at)};
+      write(activated<kActivation>(value, slope)[0], row * y_stride + at,
+            at_most(columns - at, kLanes), 0);
+    }
+  }
+  if (kWatched) seen.merge_into(*epilogue.integers.extremes);
+}
+
+template <class Result, bool kWatched = false>
+void activate(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
+  constexpr Finish kByActivation[kActivations] = {
+      activate_strip<Result, Activation::none, kWatched>,
+      activate_strip<Result, Activation::gelu, kWatched>,
+      activate_strip<Result, Activation::relu, kWatched>,
+      activate_strip<Result, Activation::gelu_tanh, kWatched>,
+      activate_strip<Result, Activation::silu, kWatched>};
+  kByActivation[static_cast<int>(epilogue.activation)](epilogue, sums, stride, rows, columns);
+}
+
+inline void finish_biased(const Epilogue& epilogue, float* sums, int64_t stride, int rows,
+                          int columns) {
+  const Finish chosen = epilogue.result == DType::bf16 ? activate<BFloat16>
+                        : epilogue.integers.extremes   ? activate<float, true>
+                                                       : activate<float>;
+  chosen(epilogue, sums, stride, rows, columns);
 }
 
 }  // namespace ow::gemm::OW_ISA

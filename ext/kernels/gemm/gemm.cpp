@@ -56,7 +56,7 @@ constexpr const Method* kSmallIntegers = nullptr;
 constinit const GemmKernels gemm_kernels{
     kPanelColumns,
     kCacheBytes,
-    {finish<float>, finish<Float16>, finish<BFloat16>, finish<float, BFloat16>, finish_integers},
+    {finish<float>, finish<Float16>, finish<BFloat16>, finish<float, BFloat16>, finish_integers, finish_biased},
     {kMethods, sizeof kMethods / sizeof(Method)},
     &kIntegers,
     kSmallIntegers};

@@ -168,6 +168,7 @@ struct GemmKernels {
   int64_t cache_bytes;  // the L2 that a core with this ISA usually has
   struct {
     Finish f32, f16, bf16, f32_to_bf16, integers;
+    Finish biased;  // for float32 sums that the tiles have scaled, and added c to
   } finish;
   MethodTable methods;
   const Method* integers;

@@ -228,12 +228,18 @@ void Blocks::sweep(const Pass& pass) const {
   if (rest.count > 0) multiply(pass, route_ == Route::in_place ? repacked(pass, rest) : b, rest);
 }
 
-// Whether tiles can do all of the epilogue by themselves.
-bool Blocks::writes_y(const Epilogue& e) const {
+// Whether tiles can do all that comes before the activation.
+bool Blocks::adds_bias(const Epilogue& e) const {
   const Dequantising& by = e.integers;
-  const bool plain = by.rows ? !by.zeros && !by.extras && !by.extremes : e.result == DType::f32;
-  return route_ != Route::dots && plain && e.activation == Activation::none && e.alpha == 1 &&
+  const bool plain = by.rows ? !by.zeros && !by.extras : e.dtype == DType::f32;
+  return route_ != Route::dots && plain && e.alpha == 1 &&
          (!e.c || (e.beta == 1 && e.c_row_stride == 0 && e.c_column_stride == 1));
+}
+
+// Whether they can do all of the epilogue.
+bool Blocks::writes_y(const Epilogue& e) const {
+  return adds_bias(e) && e.activation == Activation::none && e.result == e.dtype &&
+         !e.integers.extremes;
 }
 
 // Packs a tile's rows, just before their first use. The tile then prefetches the next one's rows,
@@ -329,12 +335,14 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
   const bool last = pass.last();
   Epilogue epilogue = pass.product.epilogue;
   move_by(epilogue, pass.rows.first, columns.first);
-  const bool to_y = last && writes_y(epilogue) && columns.count % source.width == 0;
+  const bool biased = last && adds_bias(epilogue) && columns.count % source.width == 0;
+  const bool to_y = biased && writes_y(epilogue);
+  const Finish finish = biased ? kernels_.finish.biased : finish_;
   float* sums = pass.sums + (one_pass_ ? 0 : columns.first - pass.columns.first);
   const int64_t panels_to_end = divide_up(pass.product.columns - columns.first, source.width) +
                                 (pass.product.panels.followed ? source.lead : 0);
   float* out = to_y ? static_cast<float*>(epilogue.y) : sums;
-  const float* bias = to_y ? static_cast<const float*>(epilogue.c) : nullptr;
+  const float* bias = biased ? static_cast<const float*>(epilogue.c) : nullptr;
 
   Tile tile;
   tile.depth = pass.depth.count;
@@ -361,14 +369,15 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
       tile.a = pass.packed_rows + row * row_words_;
       tile.earlier = pass.depth.first > 0 ? sums + row * pass.sums_stride + column : nullptr;
       tile.out = out + row * tile.out_stride + column;
-      if (const Dequantising& by = epilogue.integers; to_y && by.rows) {
-        tile.rows = by.rows + row, tile.column_sums = by.sums + column;
-        if (epilogue.result == DType::f32) tile.scales = by.scales + column;
-      }
       const int height = pass.height_of(t);
       const bool finishes = last && !to_y && column + tile.columns == columns.count;
       // Once a tile is finished, the epilogue has moved on to the next one's rows.
-      if (const int first = finishes ? 0 : row; last) {
+      const int first = finishes ? 0 : row;
+      if (const Dequantising& by = epilogue.integers; biased && by.rows) {
+        tile.rows = by.rows + first, tile.column_sums = by.sums + column;
+        if (epilogue.result == DType::f32) tile.scales = by.scales + column;
+      }
+      if (last) {
         const int64_t stride = epilogue.y_stride;
         tile.results = walk_of(epilogue.y, epilogue.result, stride, first, column, source.width);
         tile.residual =
@@ -379,7 +388,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
       if (columns.first + column == pass.columns.first) pack_rows(pass, t, row, tile);
       source.tiles->of_rows[height - 1](tile);
       if (finishes) {
-        finish_(epilogue, tile.out - column, pass.sums_stride, height, columns.count);
+        finish(epilogue, tile.out - column, pass.sums_stride, height, columns.count);
         move_by(epilogue, height, 0);
       }
     }

@@ -70,6 +70,7 @@ class Blocks {
   struct Pass;
   struct Source;
 
+  bool adds_bias(const Epilogue& epilogue) const;
   bool writes_y(const Epilogue& epilogue) const;
   void pack_rows(const Pass& pass, int index, int64_t row, Tile& tile) const;
   void sweep(const Pass& pass) const;
