@@ -42,41 +42,63 @@ OW_INLINE Moments moments(int64_t width, const Term& term) {
   return total;
 }
 
-// The row is read up to three times, from the first-level cache after the first.
+// z(at, n) is the row's sum.
 template <class Stored, int kAddends>
-void normalise_sum(const Row& row, const Stored* second, const Stored* third) {
-  using T = Wide<Stored>;
-  using V = Vec<T>;
-  const Stored* x = static_cast<const Stored*>(row.x);
-  const int64_t width = row.width;
-  const auto z = [&](int64_t at, int n) OW_INLINE_LAMBDA {
-    V value = load_up_to(x + at, n);
+struct Sum {
+  const Stored *x, *second, *third;
+
+  Sum(const Rows& rows, int index)
+      : x(static_cast<const Stored*>(rows.of[index].x)),
+        second(static_cast<const Stored*>(rows.of[index].residual)),
+        third(static_cast<const Stored*>(rows.offset)) {
+    if (!second) second = third;
+  }
+
+  OW_INLINE Vec<Wide<Stored>> operator()(int64_t at, int n) const {
+    auto value = load_up_to(x + at, n);
     if constexpr (kAddends > 1) value = value + load_up_to(second + at, n);
     if constexpr (kAddends > 2) value = value + load_up_to(third + at, n);
     return value;
-  };
+  }
+};
 
+template <class T>
+struct Statistics {
   // The rounded mean is off by `drift`, which matters where the spread is small beside it.
-  V mean = V::zero(), drift = V::zero();
-  double variance;
-  if (row.centres) {
-    mean = V::broadcast(moments<T, true, false>(width, z).first / width);
+  T mean, drift, factor;
+};
+
+template <class T, class Z>
+OW_INLINE void find_spread(const Rows& rows, const Z& z, Statistics<T>& found) {
+  using V = Vec<T>;
+  const int64_t width = rows.width;
+  double variance, missed = 0;
+  if (rows.centres) {
+    const V mean = V::broadcast(found.mean);
     const Moments about = moments<T, true, true>(width, [&](int64_t at, int n) OW_INLINE_LAMBDA {
       const V deviation = z(at, n) - mean;
       return n == V::lanes ? deviation : select(Mask<T>::first(n), deviation, V::zero());
     });
-    const double missed = about.first / width;
-    drift = V::broadcast(missed);
+    missed = about.first / width;
     variance = about.second / width - missed * missed;
     if (variance < 0) variance = 0;
   } else {
     variance = moments<T, false, true>(width, z).second / width;
   }
-  const V factor = V::broadcast(1 / __builtin_sqrt(variance + row.epsilon));
+  found.drift = missed;
+  found.factor = 1 / __builtin_sqrt(variance + rows.epsilon);
+}
 
-  const Stored* scale = static_cast<const Stored*>(row.scale);
-  const Stored* bias = static_cast<const Stored*>(row.bias);
-  Stored *y = static_cast<Stored*>(row.y), *sum = static_cast<Stored*>(row.sum);
+template <class Stored, int kAddends>
+OW_INLINE void write_row(const Rows& rows, int index, const Statistics<Wide<Stored>>& found) {
+  using V = Vec<Wide<Stored>>;
+  const Sum<Stored, kAddends> z(rows, index);
+  const V mean = V::broadcast(found.mean), drift = V::broadcast(found.drift);
+  const V factor = V::broadcast(found.factor);
+  const Stored* scale = static_cast<const Stored*>(rows.scale);
+  const Stored* bias = static_cast<const Stored*>(rows.bias);
+  Stored* y = static_cast<Stored*>(rows.of[index].y);
+  Stored* sum = static_cast<Stored*>(rows.of[index].sum);
   const auto write = [&](int64_t at, int n) OW_INLINE_LAMBDA {
     const auto put = [&](Stored* p, V value) OW_INLINE_LAMBDA {
       n == V::lanes ? store_narrow(p + at, value) : store_narrow(p + at, value, n);
@@ -87,24 +109,38 @@ void normalise_sum(const Row& row, const Stored* second, const Stored* third) {
     if (scale) value = value * load_up_to(scale + at, n);
     put(y, bias ? value + load_up_to(bias + at, n) : value);
   };
+  const int64_t width = rows.width;
   int64_t at = 0;
   for (; at + V::lanes <= width; at += V::lanes) {
-    read_ahead(x + at), read_ahead(y + at);
-    if constexpr (kAddends > 1) read_ahead(second + at);
+    read_ahead(z.x + at), read_ahead(y + at);
+    if constexpr (kAddends > 1) read_ahead(z.second + at);
     if (sum) read_ahead(sum + at);
     write(at, V::lanes);
   }
   if (at < width) write(at, width - at);
 }
 
+// A row is read up to three times, from the first-level cache after the first. Each reading ends
+// in a long chain of scalar steps, which the same reading of the next row hides.
+template <class Stored, int kAddends>
+void normalise_sum(const Rows& rows) {
+  using T = Wide<Stored>;
+  using Z = Sum<Stored, kAddends>;
+  Statistics<T> found[kMostRows];
+  for (int i = 0; i < rows.count; ++i) {
+    found[i].mean =
+        rows.centres ? moments<T, true, false>(rows.width, Z(rows, i)).first / rows.width : 0;
+  }
+  for (int i = 0; i < rows.count; ++i) find_spread(rows, Z(rows, i), found[i]);
+  for (int i = 0; i < rows.count; ++i) write_row<Stored, kAddends>(rows, i, found[i]);
+}
+
 template <class Stored>
-void normalise(const Row& row) {
-  const Stored* residual = static_cast<const Stored*>(row.residual);
-  const Stored* offset = static_cast<const Stored*>(row.offset);
-  if (residual && offset) return normalise_sum<Stored, 3>(row, residual, offset);
-  if (residual || offset)
-    return normalise_sum<Stored, 2>(row, residual ? residual : offset, nullptr);
-  normalise_sum<Stored, 1>(row, nullptr, nullptr);
+void normalise(const Rows& rows) {
+  const bool residual = rows.of[0].residual, offset = rows.offset;
+  if (residual && offset) return normalise_sum<Stored, 3>(rows);
+  if (residual || offset) return normalise_sum<Stored, 2>(rows);
+  normalise_sum<Stored, 1>(rows);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ namespace ow::norm {
 namespace {
 
 constexpr DType kTypes[] = {DType::f32, DType::f64, DType::f16, DType::bf16};
+constexpr int64_t kBytesTogether = 6 << 10;  // less than the kernel reads ahead
 constexpr int64_t kCachedFloats = 2048;
 enum Input { kX, kScale, kBias, kResidual, kOffset };
 
@@ -116,14 +117,22 @@ class Norm final : public Node {
     const NormKernels& table = norm_kernels_for(isa_);
     const Kernel kernels[] = {table.f32, table.f64, table.f16, table.bf16};
     const size_t type = std::ranges::find(kTypes, y.dtype) - kTypes;
+    const int together =
+        std::clamp<int64_t>(kBytesTogether / (width * size_of(y.dtype)), 1, kMostRows);
     schedules_[type].run(y.shape.elements() / width, width, call.parallel, [&](Range rows) {
-      for (int64_t row = rows.first, unseen = row; row < rows.end(); ++row) {
-        kernels[type]({x[row], residual[row], inputs[kOffset].data, inputs[kScale].data,
-                       inputs[kBias].data, result[row], sum[row], width, epsilon_, kCentres});
-        const int64_t fresh = (row + 1 - unseen) * width;
-        if (extremes && (fresh >= kCachedFloats || row + 1 == rows.end())) {
+      Rows some;  // not zeroed, which would show in a call on one row
+      some.offset = inputs[kOffset].data, some.scale = inputs[kScale].data;
+      some.bias = inputs[kBias].data, some.width = width;
+      some.epsilon = epsilon_, some.centres = kCentres;
+      for (int64_t row = rows.first, unseen = row; row < rows.end();) {
+        for (some.count = 0; some.count < together && row < rows.end(); ++row) {
+          some.of[some.count++] = {x[row], residual[row], result[row], sum[row]};
+        }
+        kernels[type](some);
+        const int64_t fresh = (row - unseen) * width;
+        if (extremes && (fresh >= kCachedFloats || row == rows.end())) {
           quantise_kernels_for(isa_).widen(y.as<float>() + unseen * width, fresh, *extremes);
-          unseen = row + 1;
+          unseen = row;
         }
       }
     });
