@@ -67,6 +67,12 @@ template <class T>
 OW_INLINE Vec<T> greater(Vec<T> a, Vec<T> b) {
   return {a.raw > b.raw ? a.raw : b.raw};
 }
+// Beside a constant, GCC makes a comparison and a blend of that.
+#if defined(OW_TARGET_AVX512) || defined(OW_TARGET_AVX512_BF16)
+OW_INLINE Vec<float> greater(Vec<float> a, Vec<float> b) { return {_mm512_max_ps(a.raw, b.raw)}; }
+#elif defined(OW_TARGET_AVX2)
+OW_INLINE Vec<float> greater(Vec<float> a, Vec<float> b) { return {_mm256_max_ps(a.raw, b.raw)}; }
+#endif
 
 // The greater of the two, or NaN if either is.
 template <class T>

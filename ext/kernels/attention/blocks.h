@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/attention/finish.h"
-#include "kernels/attention/prefetch.h"
 #include "kernels/attention/scores.h"
 #include "kernels/gemm/pack.h"
 
@@ -23,6 +22,7 @@ class Blocks {
  private:
   static constexpr int kMostBlocks = 8;
   static constexpr int kValueWords = kKeys / Form::kDepth * kPanelColumns;  // of a block's panel
+  static constexpr int kTiles = (kKeys + kQueries) / kMostRows;  // at least, as two blocks meet
   // A block whose masks lower every score by this much waits until the maxima are known.
   static constexpr float kProbablyHidden = -200;
 
@@ -55,7 +55,10 @@ class Blocks {
         sizes_(head.size, head.value_size),
         first_(first),
         count_(count),
-        ahead_(head.next, 3 * (count / kQueries) * (head.keys / kKeys)) {
+        ahead_(head),
+        is_long_(!ahead_.has_room_for(head)) {
+    if (head.next && ahead_.has_room_for(*head.next))
+      ahead_.aim(*head.next, kTiles * (count / kQueries) * (head.keys / kKeys));
     const auto take = [&](size_t floats) { return (scratch += floats) - floats; };
     const size_t padded = round_up(count, kQueries);
     scores_ = take(kKeys * kQueries);
@@ -65,24 +68,40 @@ class Blocks {
     results_ = take(padded * sizes_.width);
     queries_ = take(padded * sizes_.words);
     packed_ = scratch;
-    for (size_t i = 0; i < padded; ++i) maxima_[i] = kLowest;
-    __builtin_memset(sums_, 0, padded * (1 + sizes_.width) * sizeof(float));
   }
 
   void run() {
+    const int64_t keys = visible_keys(head_, first_ + count_), stretch = sizes_.blocks * kKeys;
+    for (int64_t start = 0; start == 0 || start < keys; start += stretch) {
+      for (int i = 0; i < kMostBlocks; ++i) is_packed_[i] = false, key_norms_[i] = -1;
+      const bool begins = start == 0, ends = start + stretch >= keys;
+      for (int query = 0; query < count_; query += kQueries) {
+        const int queries = at_most(count_ - query, kQueries);
+        if (begins) begin(query, queries);
+        if (is_long_ && (begins || ends)) {
+          const int next = query + queries;
+          ahead_.aim(begins ? head_.q : head_.y, ends ? head_.y : head_.q, first_ + next,
+                     at_most(count_ - next, kQueries), kTiles * sizes_.blocks / 2);
+        }
+        meet_stretch(query, start);
+        if (!ends) continue;
+        write_results(head_, first_ + query, queries, results_ + size_t(query) * sizes_.width,
+                      sizes_.width, sums_ + query);
+      }
+    }
+  }
+
+  void begin(size_t query, int queries) {
     typed(head_.q.data, head_.q.dtype, [&]<class Stored>(const Stored* q) {
       pack_contiguous_columns<Form, Stored, float>(
-          {q + first_ * head_.q.stride, head_.q.dtype, head_.q.stride, 1}, count_, head_.size,
-          reinterpret_cast<char*>(queries_), sizes_.words * sizeof(float) * kQueries);
+          {q + (first_ + query) * head_.q.stride, head_.q.dtype, head_.q.stride, 1}, queries,
+          head_.size, reinterpret_cast<char*>(queries_ + query * sizes_.words), 0);
     });
-    const int64_t keys = visible_keys(head_, first_ + count_);
-    for (int64_t start = 0; start < keys; start += sizes_.blocks * kKeys) {
-      for (int i = 0; i < kMostBlocks; ++i) is_packed_[i] = false, key_norms_[i] = -1;
-      for (int query = 0; query < count_; query += kQueries) meet_stretch(query, start);
+    for (int at = 0; at < kQueries; at += kLanes) {
+      V::broadcast(kLowest).store(maxima_ + query + at);
+      V::zero().store(sums_ + query + at);
     }
-    for (int query = 0; query < count_; ++query) {
-      write_result(head_, first_ + query, results_ + size_t(query) * sizes_.width, sums_[query]);
-    }
+    __builtin_memset(results_ + query * sizes_.width, 0, sizeof(float) * queries * sizes_.width);
   }
 
   void meet_stretch(int query, int64_t start) {
@@ -153,7 +172,11 @@ class Blocks {
   void meet(const Block& block, int index, const Patches& patches) {
     float* keys = packed_ + index * sizes_.block_floats();
     float* values = keys + size_t{kKeys} * sizes_.key_words;
-    if (!is_packed_[index]) pack(block.key, keys, values);
+    if (!is_packed_[index]) {
+      pack(block.key, keys, values);
+      const int64_t next = block.key + kKeys;
+      if (is_long_) ahead_.aim(head_.k, head_.v, next, at_most(head_.keys - next, kKeys), kTiles);
+    }
     is_packed_[index] = true;
 
     float shrink[kQueries];
@@ -164,8 +187,7 @@ class Blocks {
     }
     float* results = results_ + (block.query - first_) * sizes_.width;
     for (int at = 0; at < sizes_.width; at += kPanelColumns, values += kValueWords) {
-      if (at == 0) ahead_.step();
-      add_weighted<Form>(scores_, block, values, shrink, results + at, sizes_.width);
+      add_weighted<Form>(scores_, block, values, shrink, results + at, sizes_.width, ahead_);
     }
   }
 
@@ -173,14 +195,12 @@ class Blocks {
   void weigh(const Block& block, const float* keys, const Patches& patches, float* shrink) {
     const int64_t query = block.query - first_;
     Scores<Form, N> scores(scores_, block);
-    ahead_.step();
     scores.multiply(keys, sizes_.key_words, queries_ + query * sizes_.words, sizes_.words,
-                    head_.scale);
+                    head_.scale, ahead_);
     for (int i = 0; i < kPlanes; ++i) {
       if (patches.matters[i]) scores.apply(patches.of[i], i, head_.masks.fill);
     }
     scores.hide_future(head_.masks.diagonal);
-    ahead_.step();
     scores.exponentiate(maxima_ + query, sums_ + query, shrink);
   }
 
@@ -189,6 +209,7 @@ class Blocks {
   const int64_t first_;
   const int count_;
   Prefetcher ahead_;
+  const bool is_long_;  // and so fetches its own rows, since the head before it could not
   float *scores_, *patches_, *maxima_, *sums_, *results_, *queries_, *packed_;
   bool is_packed_[kMostBlocks];
   float key_norms_[kMostBlocks];

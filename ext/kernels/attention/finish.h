@@ -4,20 +4,29 @@
 
 namespace ow::attention::OW_ISA {
 
-// Divides a query's weighted values by the sum of its weights, which is 0 if all keys are hidden.
-inline void write_result(const Head& head, int64_t query, const float* weighted, float sum) {
-  const bool zeros = head.keys == 0 || (head.mending == Mending::empty && sum == 0) ||
-                     (head.mending == Mending::nan && !(sum > 0));
-  const V factor = V::broadcast(1 / sum);
+// Divides each query's weighted values by the sum of its weights, which is 0 if all keys are
+// hidden.
+inline void write_results(const Head& head, int64_t first, int count, const float* weighted,
+                          int64_t stride, const float* sums) {
+  const bool keyless = head.keys == 0;
+  const Mending mending = head.mending;
   const int size = head.value_size;
+  const int64_t y_stride = head.y.stride;
   typed(head.y.data, head.y.dtype, [&](auto* y) OW_INLINE_LAMBDA {
-    y += query * head.y.stride;
-    const auto result = [&](int at) OW_INLINE_LAMBDA {
-      return zeros ? V::zero() : V::load(weighted + at) * factor;
-    };
-    int at = 0;
-    for (; at + kLanes <= size; at += kLanes) store_narrow(y + at, result(at));
-    if (at < size) store_narrow(y + at, result(at), size - at);
+    y += first * y_stride;
+    for (int query = 0; query < count; ++query, y += y_stride, weighted += stride) {
+      const float sum = sums[query];
+      const bool zeros =
+          keyless ||
+          (!(sum > 0) && (mending == Mending::nan || (mending == Mending::empty && sum == 0)));
+      const V factor = V::broadcast(1 / sum);
+      const auto result = [&](int at) OW_INLINE_LAMBDA {
+        return zeros ? V::zero() : V::load(weighted + at) * factor;
+      };
+      int at = 0;
+      for (; at + kLanes <= size; at += kLanes) store_narrow(y + at, result(at));
+      if (at < size) store_narrow(y + at, result(at), size - at);
+    }
   });
 }
 

@@ -21,7 +21,7 @@ class OneQuery {
     const int64_t keys = visible_keys(head_, query_ + 1);
     for (int64_t key = 0; key < keys; key += kKeys)
       meet({query_, key, 1, at_most(keys - key, kKeys)});
-    write_result(head_, query_, result_, sum_);
+    write_results(head_, query_, 1, result_, 0, &sum_);
   }
 
  private:

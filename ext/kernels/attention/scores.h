@@ -4,6 +4,7 @@
 
 #include "kernels/activation/exponential.h"
 #include "kernels/attention/masks.h"
+#include "kernels/attention/prefetch.h"
 #include "kernels/gemm/tiles.h"
 
 namespace ow::attention::OW_ISA {
@@ -54,10 +55,12 @@ class Scores {
   Scores(float* space, const Block& block) : data_(space), block_(block) {}
 
   // The keys are rows of that many words, and the queries a panel.
-  void multiply(const float* keys, int64_t stride, const float* queries, int words, float scale) {
+  void multiply(const float* keys, int64_t stride, const float* queries, int words, float scale,
+                Prefetcher& ahead) {
     float* const data = data_;
     auto top = OW_EACH(V::broadcast(-kInfinity));
     in_tiles<kMostRows>(0, block_.keys, [&]<int Rows>(int key) OW_INLINE_LAMBDA {
+      ahead.step();
       tile<Form, Rows, N, 1>(keys + key * stride, stride, queries, words,
                              [&](int r, int v, V sum) OW_INLINE_LAMBDA {
                                const V score = sum * V::broadcast(scale);
@@ -162,9 +165,10 @@ class Scores {
 // results[query] = results[query] * shrink[query] + weights[query] * values, for one panel.
 template <class Form>
 void add_weighted(const float* weights, const Block& block, const float* values,
-                  const float* shrink, float* results, int stride) {
+                  const float* shrink, float* results, int stride, Prefetcher& ahead) {
   const int words = (block.keys + Form::kDepth - 1) / Form::kDepth;
   in_tiles<kMostRows>(0, block.queries, [&]<int Rows>(int query) OW_INLINE_LAMBDA {
+    ahead.step();
     tile<Form, Rows, kPanelVectors, kQueries>(
         weights + query, 1, values, words, [&](int r, int v, V sum) OW_INLINE_LAMBDA {
           float* out = results + (query + r) * stride + v * kLanes;

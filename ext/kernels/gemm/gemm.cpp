@@ -53,12 +53,12 @@ constexpr const Method* kSmallIntegers = nullptr;
 
 }  // namespace
 
-constinit const GemmKernels gemm_kernels{
-    kPanelColumns,
-    kCacheBytes,
-    {finish<float>, finish<Float16>, finish<BFloat16>, finish<float, BFloat16>, finish_integers, finish_biased},
-    {kMethods, sizeof kMethods / sizeof(Method)},
-    &kIntegers,
-    kSmallIntegers};
+constinit const GemmKernels gemm_kernels{kPanelColumns,
+                                         kCacheBytes,
+                                         {finish<float>, finish<Float16>, finish<BFloat16>,
+                                          finish<float, BFloat16>, finish_integers, finish_biased},
+                                         {kMethods, sizeof kMethods / sizeof(Method)},
+                                         &kIntegers,
+                                         kSmallIntegers};
 
 }  // namespace ow::gemm::OW_ISA
