@@ -42,7 +42,10 @@ struct Ints {
   OW_INLINE friend Ints greater(Ints a, Ints b) { return {a.raw > b.raw ? a.raw : b.raw}; }
   OW_INLINE friend int32_t sum_lanes(Ints a) {
     uint32_t sum = 0;
-    for (int i = 0; i < lanes; ++i) sum += a.bits()[i];
+    uint32_t parts[lanes];  // from the vector itself, GCC extracts them one by one
+    __builtin_memcpy(parts, &a, sizeof parts);
+    OW_NOT_UNROLLED
+    for (uint32_t part : parts) sum += part;
     return static_cast<int32_t>(sum);
   }
 

@@ -22,48 +22,59 @@ Extremes of_row(const float* x, int64_t count) {
   return seen.result();
 }
 
-// Four vectors of numbers from 0 to 255.
-OW_INLINE void store_bytes(const Ints (&parts)[4], uint8_t* out) {
+// Writes clamp(round(quotient) + zero) for four vectors, and returns sums of some of those codes.
+// On x86 the packing clamps, and NaN converts to the least integer.
+OW_INLINE Ints store_codes(const V (&quotients)[4], int32_t zero, uint8_t* out) {
+  [[maybe_unused]] const auto not_huge = [&](int i) OW_INLINE_LAMBDA {
+    return lesser(V::broadcast(255), quotients[i]).raw;
+  };
 #ifdef OW_TARGET_AVX2
-  const auto raw = [&](int i)
-                       OW_INLINE_LAMBDA { return __builtin_bit_cast(__m256i, parts[i].raw); };
-  const __m256i mixed =
-      _mm256_packus_epi16(_mm256_packs_epi32(raw(0), raw(1)), _mm256_packs_epi32(raw(2), raw(3)));
-  _mm256_storeu_si256(
-      reinterpret_cast<__m256i*>(out),
-      _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  const auto pair = [&](int i) OW_INLINE_LAMBDA {
+    const __m256i both =
+        _mm256_packs_epi32(_mm256_cvtps_epi32(not_huge(i)), _mm256_cvtps_epi32(not_huge(i + 1)));
+    return _mm256_adds_epi16(both, _mm256_set1_epi16(zero));
+  };
+  const __m256i mixed = _mm256_packus_epi16(pair(0), pair(2));
+  const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), _mm256_permutevar8x32_epi32(mixed, order));
+  return __builtin_bit_cast(Ints, _mm256_sad_epu8(mixed, _mm256_setzero_si256()));
 #elif defined(OW_TARGET_AVX512)
-  const auto raw = [&](int i)
-                       OW_INLINE_LAMBDA { return __builtin_bit_cast(__m512i, parts[i].raw); };
-  const __m512i mixed =
-      _mm512_packus_epi16(_mm512_packs_epi32(raw(0), raw(1)), _mm512_packs_epi32(raw(2), raw(3)));
+  const auto pair = [&](int i) OW_INLINE_LAMBDA {
+    const __m512i both =
+        _mm512_packs_epi32(_mm512_cvtps_epi32(not_huge(i)), _mm512_cvtps_epi32(not_huge(i + 1)));
+    return _mm512_adds_epi16(both, _mm512_set1_epi16(zero));
+  };
+  const __m512i mixed = _mm512_packus_epi16(pair(0), pair(2));
   const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
   _mm512_storeu_si512(out, _mm512_permutexvar_epi32(order, mixed));
+  return __builtin_bit_cast(Ints, _mm512_sad_epu8(mixed, _mm512_setzero_si512()));
 #else
   typedef uint8_t Bytes __attribute__((vector_size(V::lanes)));
+  const V rounder = V::broadcast(kRounder<float>);
+  const V least = V::broadcast(-zero), greatest = V::broadcast(255 - zero);
+  const Ints shift = Ints::broadcast(zero) - Ints::of(bits_of(rounder));
+  Ints sums = Ints::zero();
   OW_UNROLLED
   for (int i = 0; i < 4; ++i) {
-    const Bytes bytes = __builtin_convertvector(parts[i].raw, Bytes);
+    const V kept = lesser(greater(quotients[i], least), greatest);
+    const Ints codes = Ints::of(bits_of(kept + rounder)) + shift;
+    const Bytes bytes = __builtin_convertvector(codes.raw, Bytes);
     __builtin_memcpy(out + i * V::lanes, &bytes, sizeof bytes);
+    sums = sums + codes;
   }
+  return sums;
 #endif
 }
 
 uint32_t quantise(const float* x, int64_t count, float scale, int32_t zero, uint8_t* codes) {
   constexpr int kStep = 4 * V::lanes;
-  const V divisor = V::broadcast(scale), rounder = V::broadcast(kRounder<float>);
-  const V least = V::broadcast(-zero), greatest = V::broadcast(255 - zero);
-  const Ints shift = Ints::broadcast(zero) - Ints::of(bits_of(rounder));
+  const V divisor = V::broadcast(scale);
   Ints sum = Ints::zero();
   const auto step = [&](const float* from, uint8_t* to) OW_INLINE_LAMBDA {
-    Ints parts[4];
+    V quotients[4];
     OW_UNROLLED
-    for (int i = 0; i < 4; ++i) {
-      const V kept = lesser(greater(V::load(from + i * V::lanes) / divisor, least), greatest);
-      parts[i] = Ints::of(bits_of(kept + rounder)) + shift;
-    }
-    sum = sum + (parts[0] + parts[1]) + (parts[2] + parts[3]);
-    store_bytes(parts, to);
+    for (int i = 0; i < 4; ++i) quotients[i] = V::load(from + i * V::lanes) / divisor;
+    sum = sum + store_codes(quotients, zero, to);
   };
   // Beyond where of_row will be on the next row, so that memory works while this divides.
   const int64_t ahead = kReadAhead + (count < kLongRow ? 2 * count * sizeof(float) : 0);
