@@ -78,9 +78,11 @@ Bundle::Bundle(const KernelInfo* info) {
   int64_t id = 0;
   consume(api.KernelInfoGetAttribute_int64(info, "prepared", &id));  // no handle has the id 0
   prepared_ = find_prepared(id, nullptr);
+  lines_ = prepared_.steps->lines();
 }
 
 void Bundle::compute(KernelContext* context) const {
+  lines_.fetch();
   const Steps& steps = *prepared_.steps;
   HostSlots slots(context, steps);
   for (int index = 0; index < steps.given(); ++index) {

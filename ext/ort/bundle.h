@@ -16,6 +16,7 @@ class Bundle {
 
  private:
   Prepared prepared_;
+  CacheLines lines_;
 };
 
 }  // namespace ow::ort

@@ -151,6 +151,13 @@ void CheckedNode::run(Inputs inputs, Outputs outputs, const Parallel& parallel) 
   node_->run({inputs, outputs, parallel, workspace.data()});
 }
 
+void CheckedNode::note_lines(CacheLines& lines) const {
+  constexpr size_t kUsualNodeBytes = 1024;  // a prefetch beyond its end does no harm
+  lines.add(this, sizeof *this), lines.add(node_.get(), kUsualNodeBytes);
+  lines.add(accepted_), lines.add(absorbed_);
+  lines.add(&type_, sizeof type_), lines.add(type_.inputs);
+}
+
 void CheckedNode::infer(Inputs inputs, Outputs outputs) const {
   infer_any_size(inputs, outputs);
   labelled([&] {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/attributes.h"
+#include "runtime/cache_lines.h"
 #include "runtime/parallel.h"
 #include "runtime/tensor.h"
 #include "runtime/usage.h"
@@ -126,6 +127,8 @@ class CheckedNode {
     return node_->workspace(inputs, parallel);
   }
   void run(Inputs inputs, Outputs outputs, const Parallel& parallel) const;
+
+  void note_lines(CacheLines& lines) const;
 
  private:
   const Signature& match(Inputs inputs) const;

@@ -40,6 +40,20 @@ Steps::Steps(int given, std::vector<Spec> specs, std::vector<int> results)
   schedule_releases();
 }
 
+CacheLines Steps::lines() const {
+  CacheLines lines;
+  lines.add(steps_), lines.add(results_);
+  for (const Step& step : steps_) {
+    step.node->note_lines(lines);
+    lines.add(step.inputs), lines.add(step.outputs), lines.add(step.releases);
+    for (const HeldConstant& held : step.constants) {
+      lines.add(&held.index, sizeof held.index), lines.add(held.tensor.shape.begin(), 1);
+      lines.add(&held.tensor.data, sizeof held.tensor.data);
+    }
+  }
+  return lines;
+}
+
 void Steps::schedule_releases() {
   std::vector<Step*> last_use(slot_count_, nullptr);
   for (Step& step : steps_) {

@@ -38,6 +38,9 @@ class Steps {
   int slot_count() const { return slot_count_; }
   const std::vector<int>& results() const { return results_; }
 
+  // What run() reads besides tensors.
+  CacheLines lines() const;
+
   // slots.tensor(slot) is a Tensor&. slots.allocate(slot) gives it data for its type and shape,
   // and slots.release(slot) comes after the last use of one that is not a result.
   template <class Slots>
