@@ -216,3 +216,33 @@ def test_a_session_that_the_first_release_pickled():
     with kernels_run() as calls:
         exported.assert_stored_outputs(name, session.run(None, exported.feeds_of(name)))
     assert (session.threads, list(calls)) == (1, [f"cdist.f32.{BEST}"])
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "f = Cast<to = 1>(h)",
+        "n = Neg(h) m = Neg(n) f = Cast<to = 1>(m)",
+        "d = Cast<to = 11>(h) f = Cast<to = 1>(d)",
+        "g = Cast<to = 1>(h) s = Shape(h) f = Reshape(g, s)",
+        """t = Constant<value = bool {1}>() f = If(t) <
+            then_branch = a () => (float[m, 5] u) { u = Cast<to = 1>(h) },
+            else_branch = b () => (float[m, 5] v) { v = Neg(b) }>""",
+    ],
+)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_bfloat16_inputs_of_a_hosted_graph(reading, layout):
+    model = parse(
+        f"""g (bfloat16[m, 5] h, float[m, 5] b) => (float[m, m] y, float[m, 5] f, bfloat16[m, 5] e)
+        {{ {reading} d2 = com.microsoft.CDist(f, b) y = Neg(d2) e = Identity(h) }}"""
+    )
+    h, b = np.arange(15).reshape(3, 5).astype("bfloat16"), np.zeros((3, 5), "float32")
+    session = ow.Session(model)
+    assert session.plan == "hosted"
+    assert session.get_inputs()[0].type == "tensor(bfloat16)"
+    feeds = {"h": LAYOUTS[layout](h), "b": b}
+    y, f, e = session.run(None, feeds)
+    assert y[:, 0].tolist() == [-30, -255, -730]
+    assert (f.dtype, e.dtype) == ("float32", "bfloat16")
+    assert f.tolist() == e.tolist() == h.tolist()
+    assert session.run(["e"], feeds)[0].tolist() == h.tolist()

@@ -1,13 +1,10 @@
 """The plan in which ONNX Runtime hosts the graph, and our nodes run inside it."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime as ort
 
 from opwright import _core
 from opwright.dtypes import kernel_ready
@@ -21,13 +18,12 @@ from opwright.registry.node_types import hosted_name
 from opwright.registry.values import dtype_name
 from opwright.rewrite.constants import constant
 from opwright.rewrite.private import bare_run, forget_model_bytes
+from opwright.runtime.bfloat16_ends import WideEnds, widen_inputs, widen_outputs, with_conversions
 from opwright.runtime.bundles import bundle, needs_single_nodes
 from opwright.runtime.handover import Handover
 from opwright.runtime.host_options import FOLDER_ENTRY, Host
 from opwright.runtime.plan import Settings, prepare
 
-# Ten times as fast as NumPy's cast.
-_TO_BFLOAT16 = _core.Node("Convert", {"to": onnx.TensorProto.BFLOAT16})
 _MOST_HELD = 1 << 14  # elements of a constant that each of its readers gets a copy of
 
 
@@ -38,7 +34,7 @@ class HostedPlan:
         host: Host,
         label: str,
         weights_folder: Path | None = None,
-        widened_outputs: Mapping[str, str] | None = None,
+        ends: WideEnds | None = None,
     ) -> None:
         if weights_folder:
             host.options.add_session_config_entry(FOLDER_ENTRY, str(weights_folder))
@@ -46,36 +42,16 @@ class HostedPlan:
         forget_model_bytes(self.session)
         # A Session checks the feeds itself, and the other checks concern other providers.
         on_cpu = self.session.get_providers() == [CPU]
-        self._run = bare_run(self.session) if on_cpu else self.session.run
+        run = bare_run(self.session) if on_cpu else self.session.run
+        self._run = with_conversions(run, self.session, ends or WideEnds())
         self._host = host  # holds the values that its options were given
         self._outputs = [arg.name for arg in self.session.get_outputs()]
-        self._stand_ins = widened_outputs or {}
-        self._widened = set(self._stand_ins.values())
-        fed = (*self.session.get_inputs(), *self.session.get_overridable_initializers())
-        self._bfloat16_inputs = {arg.name for arg in fed if arg.type == "tensor(bfloat16)"}
 
     def run(self, names: list[str] | None, feeds: dict[str, Any], run_options: Any) -> list[Any]:
-        names = self._outputs if names is None else [self._stand_ins.get(n, n) for n in names]
-        if self._bfloat16_inputs:
-            feeds = {
-                n: _ort_bfloat16(v) if n in self._bfloat16_inputs else v for n, v in feeds.items()
-            }
         try:
-            results: list[Any] = self._run(names, feeds, run_options)
+            return self._run(self._outputs if names is None else names, feeds, run_options)
         except ORT_ERRORS as error:
             raise ValueError(plain_message(error)) from None
-        if self._widened:
-            return [
-                _TO_BFLOAT16.run((result,), threads=1) if name in self._widened else result
-                for name, result in zip(names, results, strict=True)
-            ]
-        return results
-
-
-def _ort_bfloat16(array: Any) -> ort.OrtValue:
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
-        array.view(np.uint16), onnx.TensorProto.BFLOAT16
-    )
 
 
 def untouched_plan(outline: onnx.ModelProto, blobs: Blobs, settings: Settings) -> HostedPlan:
@@ -98,13 +74,14 @@ def hosted_plan(model: ir.Model, settings: Settings) -> HostedPlan:
         saved_format.mark(model)
     # The handles must last until the graph has loaded.
     handles = {} if saved else {node: _hand_over(node, settings) for node in ours}
-    widened = {} if settings.drop_in else _widen_bfloat16_outputs(model)
+    outputs = {} if settings.drop_in else widen_outputs(model)
+    inputs = set() if settings.drop_in or saved else widen_inputs(model.graph)
     fix_names(model)
-    stand_ins = {name: value.name or "" for name, value in widened.items()}
+    ends = WideEnds(inputs, {name: value.name or "" for name, value in outputs.items()})
     _bundles = [] if needs_single_nodes(host.options) else bundle(model.graph, handles)
     with Handover(embedded=saved) as handover:
         data, folder = handover.of_graph(model)
-        return HostedPlan(data, host, settings.label, folder, stand_ins)
+        return HostedPlan(data, host, settings.label, folder, ends)
 
 
 def _hand_over(node: ir.Node, settings: Settings) -> _core.PreparedHandle:
@@ -126,22 +103,3 @@ def _hand_over(node: ir.Node, settings: Settings) -> _core.PreparedHandle:
     )
     node.attributes["prepared"] = ir.AttrInt64("prepared", handle.id)
     return handle
-
-
-def _widen_bfloat16_outputs(model: ir.Model) -> dict[str, ir.Value]:
-    """``run`` cannot return bfloat16, so those outputs come as float32 and are narrowed here."""
-    widened = {}
-    for index, value in enumerate(model.graph.outputs):
-        if dtype_name(value) == "bfloat16":
-            wide = _before_rounding(value) or edit.insert_cast(model, value, ir.DataType.FLOAT)
-            model.graph.outputs[index] = widened[value.name or ""] = wide
-            edit.prune(edit.release(value))
-    return widened
-
-
-def _before_rounding(value: ir.Value) -> ir.Value | None:
-    """The float32 result that a Cast rounds to this value. Narrowing it here rounds alike."""
-    cast = value.producer()
-    source = cast.inputs[0] if cast and cast.op_identifier() == ("", "Cast", "") else None
-    private = source is not None and source.producer() and not source.is_graph_output()
-    return source if private and dtype_name(source) == "float32" else None

@@ -1,7 +1,7 @@
 """What every way of running a lowered graph has in common."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import onnx_ir as ir
 
@@ -10,6 +10,8 @@ from opwright.dtypes import SHORT_NAMES, kernel_ready
 from opwright.registry.values import attribute_values, node_label
 from opwright.rewrite.constants import constant
 from opwright.runtime.host_options import Host
+
+Run: TypeAlias = Callable[[list[str] | None, dict[str, Any], Any], list[Any]]
 
 _ABSENT = -1
 

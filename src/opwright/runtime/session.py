@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import onnxruntime as ort
 
@@ -24,9 +24,7 @@ from opwright.runtime.host_options import Host, configured_host
 from opwright.runtime.hosted import HostedPlan
 from opwright.runtime.interface import NodeArg, are_kept
 from opwright.runtime.metadata import ModelMetadata, metadata_of
-from opwright.runtime.plan import Settings
-
-_Run: TypeAlias = Callable[[list[str] | None, dict[str, Any], Any], list[Any]]
+from opwright.runtime.plan import Run, Settings
 
 
 class Session:
@@ -213,7 +211,7 @@ class Session:
         self._lock = threading.Lock()
         self._built, self.plan = built, built.kind
         self._interface, self._accepts = built.interface, built.interface.accepts
-        self._run: _Run = self._run_and_check if built.hints else built.plan.run
+        self._run: Run = self._run_and_check if built.hints else built.plan.run
 
     def _run_and_check(
         self, names: list[str] | None, feeds: dict[str, Any], options: Any
