@@ -17,6 +17,7 @@
 #include "python/bindings.h"
 #include "runtime/buffer.h"
 #include "runtime/build_info.h"
+#include "runtime/contention.h"
 #include "runtime/peak.h"
 #include "runtime/usage.h"
 
@@ -79,6 +80,7 @@ void bind_machine(nb::module_& module) {
       },
       "isa"_a, "dtype"_a, "rounds"_a, nb::call_guard<nb::gil_scoped_release>(),
       "Run a bare multiply-add loop, as products of that type do, and return the operations done.");
+  module.def("contention", contention, "A number that rises while another thread shares the core.");
   module.def(
       "exit_without_destructors",
       [] {

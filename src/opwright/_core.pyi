@@ -43,6 +43,9 @@ def multiply_add(isa: str, dtype: str, rounds: int) -> float:
     Run a bare multiply-add loop, as products of that type do, and return the operations done.
     """
 
+def contention() -> float:
+    """A number that rises while another thread shares the core."""
+
 def exit_without_destructors() -> None:
     """
     Once Python has finished, end the process without the C exit handlers registered so far.

@@ -249,3 +249,8 @@ def test_the_load_suite_checks_answers_and_fails_on_time_or_memory(make):
     assert failures(0.34, 119) == ""
     assert "time is 3.12 times" in failures(0.32, 119)
     assert "peak memory is 1.21 times" in failures(0.34, 121)
+
+
+def test_waiting_needs_one_thread():
+    with pytest.raises(ValueError, match="wait watches one core"):
+        bench.run("cdist", cases="1x1x1", threads=2, wait=1)

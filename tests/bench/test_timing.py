@@ -3,7 +3,7 @@ import gc
 import pytest
 
 from opwright.bench import Timing, measure
-from opwright.measure import timing
+from opwright.measure import quiet, timing
 
 
 @pytest.fixture
@@ -64,3 +64,60 @@ def test_the_collector_is_back_on_after_an_interruption():
 def test_bad_counts(counts):
     with pytest.raises((ValueError, TypeError), match=next(iter(counts))):
         measure({"a": list}, **counts)
+
+
+@pytest.fixture
+def sharing(monkeypatch):
+    """Makes a call of 0.1 s, which takes twice that while a pretend neighbour is busy."""
+    now = [0.0]
+    for module in (timing, quiet):
+        monkeypatch.setattr(module, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(quiet, "_level", quiet.Level())
+
+    def make(busy):
+        def contention():
+            now[0] += 0.001
+            return 1.8 if busy(now[0]) else 0.9
+
+        def call():
+            for _ in range(10):
+                now[0] += 0.02 if busy(now[0]) else 0.01
+
+        monkeypatch.setattr(quiet, "contention", contention)
+        return call
+
+    return make
+
+
+def test_waiting_leaves_out_what_a_neighbour_disturbed(sharing):
+    call = sharing(lambda now: now % 1 < 0.75)
+    assert measure({"a": call}, repeat=21).timings["a"].median > 0.15
+    result = measure({"a": call}, repeat=21, wait=60)
+    assert result.timings["a"].samples == pytest.approx([0.1] * 21)
+    assert result.disturbed == 0
+
+
+def test_a_wait_that_runs_out_is_reported(sharing):
+    result = measure({"a": sharing(lambda now: now > 1)}, repeat=7, wait=3)
+    assert result.timings["a"].samples == pytest.approx([0.2] * 7)
+    assert result.disturbed == 7
+
+
+def test_waiting_keeps_a_sample_that_is_slow_by_itself(sharing):
+    call, turns = sharing(lambda now: False), iter([1, 1, 5, 1])
+    uneven = {"a": lambda: [call() for _ in range(next(turns))]}
+    result = measure(uneven, repeat=3, warmup=0, wait=5)
+    assert result.timings["a"].samples == pytest.approx([0.1, 0.5, 0.1])
+
+
+def test_one_low_reading_does_not_set_the_level(monkeypatch):
+    readings = iter([0.9] * 20 + [0.2] + [0.9] * 20 + [1.3])
+    monkeypatch.setattr(quiet, "contention", lambda: next(readings))
+    level = quiet.Level()
+    assert [level.is_shared() for _ in range(42)] == [False] * 41 + [True]
+
+
+@pytest.mark.parametrize("wait", [-1, float("inf"), float("nan")])
+def test_a_wait_must_be_an_amount_of_time(wait):
+    with pytest.raises(ValueError, match="wait must be finite and not negative"):
+        measure({"a": print}, wait=wait)

@@ -23,6 +23,7 @@ from opwright.registry.backends import DOMAIN
 from opwright.registry.cases import Case
 
 _SECONDS_PER_CASE = 0.5
+_DISTURBED = "the wait ran out, so some samples were taken on a shared core"
 _MOST_SAMPLES = 301  # so that 30 lie beyond the p90, and a few interruptions do not decide it
 
 
@@ -75,6 +76,7 @@ def _run_workload(workload: Workload, settings: Settings) -> Row:
             settings.warmup,
             seconds=_SECONDS_PER_CASE,
             most=_MOST_SAMPLES,
+            wait=settings.wait,
         )
         timings = measured.timings
         ours = timings[OURS]
@@ -85,6 +87,7 @@ def _run_workload(workload: Workload, settings: Settings) -> Row:
             workload.dtype,
             settings.isa or cpu_info().isas[-1],
             min(settings.threads, _core.default_threads()),
+            settings.wait,
         )
         peer = min(contest.peers, key=lambda name: timings[name].median, default=None)
         accuracy = contest.judge(answers, peer)
@@ -109,7 +112,7 @@ def _run_workload(workload: Workload, settings: Settings) -> Row:
             order=measured.order,
             memory=contest.memory,
             profile=profile(contest, runs, settings.threads) if runs else None,
-            notes=(*rerouted, *contest.notes),
+            notes=(*rerouted, *contest.notes, *([_DISTURBED] if measured.disturbed else [])),
         )
 
 

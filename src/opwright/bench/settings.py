@@ -1,10 +1,9 @@
 """How a benchmark is run."""
 
-import math
 from dataclasses import dataclass, field
 
-from opwright.arguments import real_number, thread_count
-from opwright.measure.timing import WARMUP, at_least, check_counts
+from opwright.arguments import thread_count
+from opwright.measure.timing import WARMUP, at_least, check_amount, check_counts
 from opwright.registry.selection import make_options
 
 
@@ -22,6 +21,8 @@ class Settings:
     rtol: float | None = None
     """With ``atol``, how far from ONNX Runtime an answer may be; by default it suits the type."""
     atol: float | None = None
+    wait: float = 0
+    """Seconds for each case to spend on avoiding another thread on its core."""
 
     def check(self) -> None:
         """Against this machine, which a saved report's settings need not suit."""
@@ -32,5 +33,8 @@ class Settings:
         at_least("seed", self.seed, 0)
         at_least("profile_runs", self.profile_runs, 0)
         for name, value in (("rtol", self.rtol), ("atol", self.atol)):
-            if value is not None and not 0 <= real_number(name, value) < math.inf:
-                raise ValueError(f"{name} must be finite and not negative, not {value}")
+            if value is not None:
+                check_amount(name, value)
+        check_amount("wait", self.wait)
+        if self.wait and self.threads > 1:
+            raise ValueError("wait watches one core, so it needs threads=1")

@@ -152,7 +152,7 @@ def bench(options: Namespace) -> None:
     _check_outputs(options.plot, options.output, keep=[options.baseline])
     baseline = None if options.baseline is None else load_report(options.baseline)
     names = ("threads", "cpus", "isa", "seed", "repeat", "warmup", "profile_runs", "rtol", "atol")
-    report = run(*selection, **{name: getattr(options, name) for name in names})
+    report = run(*selection, wait=options.wait, **{name: getattr(options, name) for name in names})
     if options.output:
         report.save(options.output)
     if options.plot and report.rows:

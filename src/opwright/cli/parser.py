@@ -132,6 +132,13 @@ def _add_bench(command: argparse.ArgumentParser) -> None:
     _add_threads(command, 1)
     _add_isa(command)
     _add_sampling(command)
+    add(
+        "--wait",
+        type=float,
+        default=0,
+        metavar="SECONDS",
+        help="for an unshared core, in each case",
+    )
     add("--rtol", type=float, metavar="X", help="relative tolerance against ONNX Runtime")
     add("--atol", type=float, metavar="X", help="absolute tolerance against ONNX Runtime")
     add("--profile-runs", type=int, default=0, metavar="N", help="profile N more, untimed runs")

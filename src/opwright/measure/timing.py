@@ -4,13 +4,15 @@ import gc
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat as repeated
 from time import perf_counter
 from typing import TypeAlias
 
 import numpy as np
 
-from opwright.arguments import whole_number
+from opwright.arguments import real_number, whole_number
+from opwright.measure.quiet import Patience
 
 Call: TypeAlias = Callable[[], object]
 
@@ -46,11 +48,18 @@ class Measurement:
     timings: dict[str, Timing]
     order: tuple[tuple[str, ...], ...]
     """For each round, the candidates in the order in which they ran."""
+    disturbed: int = 0
+    """With ``wait``, the samples that were taken on a shared core all the same."""
 
 
 def at_least(name: str, value: int, least: int) -> None:
     if whole_number(name, value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
+
+
+def check_amount(name: str, value: float) -> None:
+    if not 0 <= real_number(name, value) < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, not {value}")
 
 
 def check_counts(repeat: int | None, warmup: int) -> None:
@@ -67,6 +76,7 @@ def measure(
     seconds: float = 1.0,
     most: int = MOST_SAMPLES,
     track: Callable[[range], Iterable[int]] = iter,
+    wait: float = 0,
 ) -> Measurement:
     """Time callables against one another.
 
@@ -75,11 +85,13 @@ def measure(
         repeat: Samples of each. By default as many as fit in ``seconds``, from 5 to ``most``.
         warmup: Untimed calls of each, before any sample.
         track: Wraps the rounds, as a progress bar does.
+        wait: Seconds to spend, in all, on avoiding another thread on this one's core.
     """
     check_counts(repeat, warmup)
+    check_amount("wait", wait)
     if not calls:
         raise ValueError("there is nothing to time")
-    names = list(calls)
+    names, patience = list(calls), Patience(wait)
     for call in calls.values():
         _time(call, warmup)
     batches = {name: _calibrate(call) for name, call in calls.items()}
@@ -96,14 +108,18 @@ def measure(
             first = index % len(names)
             order.append((*names[first:], *names[:first]))
             for name in order[-1]:
-                count, taken = batches[name]
-                if taken < _CACHE_MATTERS_SECONDS:
-                    calls[name]()  # the last candidate left its own data in the caches
-                samples[name].append(_time(calls[name], count) / count)
+                samples[name].append(patience.sample(partial(_sample, calls[name], *batches[name])))
     finally:
         if collecting:
             gc.enable()
-    return Measurement({n: Timing.of(samples[n], batches[n][0]) for n in names}, tuple(order))
+    timings = {name: Timing.of(samples[name], batches[name][0]) for name in names}
+    return Measurement(timings, tuple(order), patience.disturbed)
+
+
+def _sample(call: Call, count: int, expected: float) -> float:
+    if expected < _CACHE_MATTERS_SECONDS:
+        call()  # the last candidate left its own data in the caches
+    return _time(call, count) / count
 
 
 def _time(call: Call, count: int) -> float:
