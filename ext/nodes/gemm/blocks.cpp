@@ -293,6 +293,10 @@ Blocks::Source Blocks::source(const Pass& pass) const {
     const int64_t distance = fetches_near_ ? 1024 * pass.rows.count : 768;
     return Source::prefetching_along(tiles_, width, b, distance);
   }
+  // A lone tile that waits for memory should find its lines still in the first-level cache.
+  const bool waits = pass.rows.count <= 12 || method_.depth_per_word > 1;
+  if (route_ == Route::panels && fetches_near_ && pass.tiles == 1 && waits)
+    return Source::prefetching_along(tiles_, width, b, 12 << 10);
   // The tiles that share some panels each prefetch their part of the next ones.
   const int64_t span_bytes = route_ == Route::dots ? 4 << 10 : kernels_.cache_bytes / 8;
   const int fewest = route_ == Route::panels && pass.height <= kShortTile ? 2 : 1;
