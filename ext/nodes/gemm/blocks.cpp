@@ -298,7 +298,10 @@ Blocks::Source Blocks::source(const Pass& pass) const {
   if (route_ == Route::panels && fetches_near_ && pass.tiles == 1 && waits)
     return Source::prefetching_along(tiles_, width, b, 12 << 10);
   // The tiles that share some panels each prefetch their part of the next ones.
-  const int64_t span_bytes = route_ == Route::dots ? 4 << 10 : kernels_.cache_bytes / 8;
+  const bool stays_near = fetches_near_ && pass.tiles <= 3;
+  const int64_t span_bytes = route_ == Route::dots ? 4 << 10
+                             : stays_near          ? 48 << 10
+                                                   : kernels_.cache_bytes / 8;
   const int fewest = route_ == Route::panels && pass.height <= kShortTile ? 2 : 1;
   const int span = std::clamp<int64_t>(
       span_bytes / std::max<int64_t>(1, row_bytes * pass.depth.count), fewest, strip_ / width);
