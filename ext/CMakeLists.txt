@@ -42,6 +42,10 @@ target_link_libraries(opwright PUBLIC opwright_options)
 # files of a batch for headers, and so warns of their private types.
 set_target_properties(opwright PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 target_compile_options(opwright PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+# GCC copies a shape or a small struct with `rep movs`, which takes longer to start than memcpy does.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  target_compile_options(opwright PRIVATE -mstringop-strategy=libcall)
+endif()
 if(WIN32)
   set_target_properties(opwright PROPERTIES PREFIX "" WINDOWS_EXPORT_ALL_SYMBOLS ON)
   target_compile_definitions(opwright_options INTERFACE NOMINMAX _USE_MATH_DEFINES _CRT_SECURE_NO_WARNINGS)

@@ -121,6 +121,7 @@ void multiply(const GemmKernels& kernels, const Method& method, const Product& p
     const Range columns =
         share(product.columns, blocks.column_step(), grid.column_parts, task % grid.column_parts);
     char* const scratch = static_cast<char*>(worker_scratch());
+    if (items == 1) return blocks.compute(product, rows, columns, scratch);
     const Range range = share(items, 1, grid.batch_parts, task / grid.column_parts);
     for (int64_t item = range.first; item < range.end(); ++item) {
       blocks.compute(item_of(product, batch, item), rows, columns, scratch);
