@@ -134,3 +134,11 @@ ow.attention(x, x, x, np.ones(8000, bool), threads=1)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / before)
 """
     assert float(python(script)) < 1.2  # the scores would take 256 MB
+
+
+@every_isa
+@pytest.mark.parametrize("causal", [False, True])
+def test_heads_too_long_for_one_stretch_of_keys_or_of_queries(isa, causal):
+    q, k, v = normal("float32", (1, 2, 801, 24), (1, 2, 1100, 24), (1, 2, 1100, 40))
+    mask = np.where(np.tri(801, 1100, 299 if causal else 1100), 0, -np.inf)
+    assert_near(ow.attention(q, k, v, causal=causal, isa=isa, threads=1), formula(q, k, v, mask))

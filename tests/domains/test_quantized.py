@@ -10,6 +10,7 @@ from support.models import kernels_run, stock_session
 from support.snippets import also_returning
 
 import opwright as ow
+from opwright import _core
 
 pytestmark = needs_vectors
 DOTS = ["avx512_vnni", "avx_vnni", "neon_dot"]
@@ -175,3 +176,14 @@ def test_padding_is_skipped_only_on_request_or_with_ranges_by_row():
         result = session.run(None, transformers.feeds_of(name))[0]
         expected = transformers.output_of(name)  # which has other ranges, and so other roundings
         assert np.linalg.norm(result - expected) < 0.05 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_values_beyond_a_given_range_take_the_nearest_code(isa):
+    values = [0.5, 1.5, -2.5, 155, 156, -100, -101, 4e4, -4e4, 3e9, -3e9, np.inf, -np.inf, np.nan]
+    kept = [0, 2, -2, 155, 155, -100, -100, 155, -100, 155, -100, 155, -100, -100]
+    a, b = np.float32([values * 5]), np.eye(70, dtype="int8")
+    b[0, 0] = 2  # with a zero point, the sum of the row's codes counts too
+    inputs = (a, b, None, np.int8([1]), None, np.float32([1]), None, None, np.float32([100, 155]))
+    y = _core.Node("QuantizedMatMul", {"isa": isa}).run(inputs, outputs=1)
+    assert y[0].tolist() == (np.array(kept * 5) @ (b - 1)).tolist()
