@@ -9,6 +9,8 @@ set(OPWRIGHT_ISAS "${default_isas}" CACHE STRING "Instruction sets to build besi
 set(OPWRIGHT_EMULATE_AVX512 "" CACHE PATH
     "SIMDe's include folder: runs the AVX-512 kernels on an AVX2 machine, for tests only")
 
+option(OPWRIGHT_EMULATE_AMX "Run the AMX kernels on an AVX-512 machine, for tests only" OFF)
+
 set(flags_avx2 -mavx2 -mfma -mf16c)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 set(flags_avx512_bf16 ${flags_avx512} -mavx512bf16)
@@ -26,7 +28,7 @@ if(OPWRIGHT_EMULATE_AVX512)
   set(flags_avx512_vnni "")
   set(flags_avx512 ${flags_avx2} -Wno-psabi -O1)
   set(flags_avx512_bf16 ${flags_avx512})
-  target_compile_definitions(opwright_options INTERFACE OW_EMULATE_AVX512)
+  target_compile_definitions(opwright_options INTERFACE OW_EMULATE_AVX512 OW_EMULATE_AMX)
   target_include_directories(opwright_options SYSTEM INTERFACE ${OPWRIGHT_EMULATE_AVX512})
 endif()
 
@@ -74,3 +76,8 @@ foreach(isa scalar ${OPWRIGHT_ISAS})
     target_link_libraries(opwright PRIVATE kernels_${dot_of_${isa}})
   endif()
 endforeach()
+
+if(OPWRIGHT_EMULATE_AMX)
+  target_compile_definitions(kernels_avx512_bf16 PRIVATE OW_EMULATE_AMX)
+  set_source_files_properties(runtime/cpu.cpp PROPERTIES COMPILE_DEFINITIONS OW_EMULATE_AMX)
+endif()

@@ -2,6 +2,7 @@
 # Runs the kernels on CPUs that this machine is not, under qemu-user: x86-64 as Nehalem (no AVX)
 # and Haswell, and aarch64. Needs qemu-user, a cross compiler for the other architecture, and
 # opwright installed in `python`. With SIMDE_INCLUDE set, it runs the AVX-512 kernels on SIMDe too.
+# AMX is emulated there, and on an AVX-512 machine that lacks it.
 source "$(dirname "$0")/native.sh"
 
 host=$(uname -m)
@@ -9,7 +10,7 @@ host=$(uname -m)
 haswell=Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid
 
 for arch in x86_64 aarch64; do
-  options=(-DOPWRIGHT_BENCH=ON)
+  options=(-DOPWRIGHT_BENCH=ON -DOPWRIGHT_EMULATE_AMX=OFF)
   qemu=("qemu-$arch")
   if [[ $arch != "$host" ]]; then
     options+=(-DCMAKE_SYSTEM_NAME=Linux "-DCMAKE_SYSTEM_PROCESSOR=$arch" "-DCMAKE_CXX_COMPILER=$arch-linux-gnu-g++")
@@ -43,5 +44,11 @@ if [[ $host == x86_64 ]]; then
   if [[ -n ${SIMDE_INCLUDE:-} ]]; then
     build simde "-DOPWRIGHT_EMULATE_AVX512=$SIMDE_INCLUDE"
     run_tests simde
+  elif grep -q avx512_bf16 /proc/cpuinfo && ! grep -q amx_tile /proc/cpuinfo; then
+    build x86_64 -DOPWRIGHT_EMULATE_AMX=ON
+    for test in attention gemm integers; do
+      printf 'emulated AMX test_%s: ' "$test"
+      "$BUILDS/x86_64/tests/test_$test"
+    done
   fi
 fi

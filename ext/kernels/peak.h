@@ -19,7 +19,11 @@ OW_DECLARE_KERNELS(PeakKernels, peak_kernels)
 
 namespace avx512_bf16 {
 double multiply_add_pairs(int64_t rounds);
-}
+// On AMX, where a product of float32 takes six of its pieces.
+double multiply_add_pair_matrices(int64_t rounds);
+double multiply_add_code_matrices(int64_t rounds);
+double multiply_add_pieces(int64_t rounds);
+}  // namespace avx512_bf16
 
 namespace avx_vnni {
 double multiply_add_codes(int64_t rounds);

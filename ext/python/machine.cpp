@@ -75,10 +75,11 @@ void bind_machine(nb::module_& module) {
   module.def("usage", UsageCounter::snapshot);
   module.def(
       "multiply_add",
-      [](const std::string& isa, const std::string& dtype, int64_t rounds) {
-        return peak_loop_for(resolve_target(isa), dtype_named(dtype))(rounds);
+      [](const std::string& isa, const std::string& dtype, int64_t rounds, bool with_weights) {
+        return peak_loop_for(resolve_target(isa), dtype_named(dtype), with_weights)(rounds);
       },
-      "isa"_a, "dtype"_a, "rounds"_a, nb::call_guard<nb::gil_scoped_release>(),
+      "isa"_a, "dtype"_a, "rounds"_a, "with_weights"_a = false,
+      nb::call_guard<nb::gil_scoped_release>(),
       "Run a bare multiply-add loop, as products of that type do, and return the operations done.");
   module.def("contention", contention, "A number that rises while another thread shares the core.");
   module.def(

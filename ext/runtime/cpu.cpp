@@ -22,6 +22,12 @@ Registers cpuid(unsigned leaf, unsigned subleaf) {
 
 constexpr bool has_all(unsigned word, unsigned bits) { return (word & bits) == bits; }
 
+#ifdef OW_EMULATE_AMX
+constexpr bool kEmulatesAmx = true;
+#else
+constexpr bool kEmulatesAmx = false;
+#endif
+
 constexpr unsigned kZen3Or4 = 0x19, kZen5 = 0x1a;
 
 // 0 for other makers.
@@ -32,7 +38,8 @@ unsigned amd_family() {
 }
 
 Cpu detect_cpu() {
-  constexpr unsigned kYmmState = 0x06, kZmmState = 0xe6;
+  constexpr unsigned kYmmState = 0x06, kZmmState = 0xe6, kMatrixState = 3u << 17;
+  constexpr unsigned kAmx = 1u << 22 | 3u << 24;  // its registers, bfloat16 and int8
   constexpr unsigned kAvxVnni = 1u << 4, kAvx512Bf16 = 1u << 5, kAvx512Vnni = 1u << 11;
   Cpu cpu;
   if (!has_all(cpuid(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return cpu;
@@ -46,7 +53,7 @@ Cpu detect_cpu() {
   if (has_all(further.eax, kAvxVnni)) cpu.features.add(Feature::avx_vnni);
 #ifdef OW_EMULATE_AVX512
   cpu.isas.push_back(Isa::avx512);
-  cpu.features = {Feature::avx512_bf16, Feature::avx512_vnni, Feature::avx_vnni};
+  cpu.features = {Feature::avx512_bf16, Feature::avx512_vnni, Feature::avx_vnni, Feature::amx};
   return cpu;
 #endif
   if (!(has_all(saved_state, kZmmState) || system::saves_avx512_on_first_use()) ||
@@ -56,6 +63,9 @@ Cpu detect_cpu() {
   cpu.isas.push_back(Isa::avx512);
   if (has_all(further.eax, kAvx512Bf16)) cpu.features.add(Feature::avx512_bf16);
   if (has_all(extended.ecx, kAvx512Vnni)) cpu.features.add(Feature::avx512_vnni);
+  if (kEmulatesAmx ||
+      (has_all(extended.edx, kAmx) && has_all(saved_state, kMatrixState) && system::permits_amx()))
+    cpu.features.add(Feature::amx);
   return cpu;
 }
 #else

@@ -13,11 +13,21 @@ namespace {
 struct FeatureFacts {
   const char* name;
   std::initializer_list<Isa> extends;
+  Features needs{};  // since its kernels use them too
 };
 const FeatureFacts kFacts[] = {{"avx512_bf16", {Isa::avx512}},
                                {"avx512_vnni", {Isa::avx512}},
                                {"avx_vnni", {Isa::avx2, Isa::avx512}},
-                               {"neon_dot", {Isa::neon}}};
+                               {"neon_dot", {Isa::neon}},
+                               {"amx", {Isa::avx512}, {Feature::avx512_bf16}}};
+
+Target less_the_unsupported(Target target) {
+  for (Feature feature : kFeatures) {
+    if (!target.features.contains(kFacts[static_cast<int>(feature)].needs))
+      target.features.remove({feature});
+  }
+  return target;
+}
 
 std::string listed(std::span<const Target> targets) {
   std::string names;
@@ -46,7 +56,7 @@ Target with_what_the_cpu_adds(Target promised) {
       target = more;
     }
   }
-  return target;
+  return less_the_unsupported(target);
 }
 
 std::vector<Target> find_usable() {
@@ -129,7 +139,7 @@ Target resolve_target(std::string_view name, std::string_view without) {
     }
     target.features.remove({*found});
   }
-  return target;
+  return less_the_unsupported(target);
 }
 
 }  // namespace ow

@@ -13,9 +13,9 @@ namespace ow {
 enum class Isa { scalar, neon, avx2, avx512 };
 
 // Further instructions, which a CPU has or lacks in any combination, and a few kernels can use.
-enum class Feature { avx512_bf16, avx512_vnni, avx_vnni, neon_dot };
+enum class Feature { avx512_bf16, avx512_vnni, avx_vnni, neon_dot, amx };
 inline constexpr Feature kFeatures[] = {Feature::avx512_bf16, Feature::avx512_vnni,
-                                        Feature::avx_vnni, Feature::neon_dot};
+                                        Feature::avx_vnni, Feature::neon_dot, Feature::amx};
 
 class Features {
  public:

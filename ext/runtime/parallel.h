@@ -32,7 +32,7 @@ class Parallel {
 
 // The calling thread's own scratch, 64-byte aligned. Its size never depends on the inputs, and
 // pages that no kernel touches cost nothing. It does not survive a for_each: the caller works too.
-inline constexpr size_t kScratchBytes = size_t{1} << 20;
+inline constexpr size_t kScratchBytes = size_t{1792} << 10;
 void* worker_scratch();
 
 }  // namespace ow

@@ -4,8 +4,13 @@
 
 namespace ow {
 
-PeakLoop peak_loop_for(Target target, DType dtype) {
+PeakLoop peak_loop_for(Target target, DType dtype, [[maybe_unused]] bool with_weights) {
 #ifdef OW_BUILT_AVX512_BF16
+  if (target.features.contains({Feature::amx})) {
+    if (dtype == DType::bf16) return &avx512_bf16::multiply_add_pair_matrices;
+    if (dtype == DType::i8) return &avx512_bf16::multiply_add_code_matrices;
+    if (with_weights && dtype != DType::f64) return &avx512_bf16::multiply_add_pieces;
+  }
   if (dtype == DType::bf16 && target.features.contains({Feature::avx512_bf16})) {
     return &avx512_bf16::multiply_add_pairs;
   }

@@ -27,4 +27,7 @@ void around_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
 bool saves_avx512_on_first_use();
 bool has_neon_dot();
 
+// Linux wants to be asked first. It refuses if a signal stack is too small for the registers.
+bool permits_amx();
+
 }  // namespace ow::system

@@ -10,6 +10,7 @@
 #include <sys/sysctl.h>
 #elif defined(__linux__)
 #include <sys/auxv.h>
+#include <sys/syscall.h>
 #endif
 
 #include <cstdint>
@@ -152,6 +153,15 @@ bool has_neon_dot() {
   return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #else
   return macos_says("hw.optional.arm.FEAT_DotProd");
+#endif
+}
+
+bool permits_amx() {
+#ifdef SYS_arch_prctl
+  constexpr long kRequestPermission = 0x1023, kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
 #endif
 }
 

@@ -53,6 +53,8 @@ bool saves_avx512_on_first_use() { return false; }
 
 bool has_neon_dot() { return false; }
 
+bool permits_amx() { return true; }
+
 }  // namespace ow::system
 
 #endif

@@ -24,6 +24,16 @@ OW_INLINE Halves load_as_bf16(const Stored* p, int n) {
   }
 }
 
+// The lanes of one and then of the other, rounded to bfloat16.
+OW_INLINE Vec<float> narrowed_side_by_side(Vec<float> low, Vec<float> high) {
+#if defined(OW_TARGET_AVX512_BF16) && !defined(OW_EMULATE_AVX512)
+  return __builtin_bit_cast(Vec<float>, _mm512_cvtne2ps_pbh(high.raw, low.raw));
+#else
+  const Halves both[] = {narrow(low, BFloat16{}), narrow(high, BFloat16{})};
+  return __builtin_bit_cast(Vec<float>, both);
+#endif
+}
+
 // Pairs up the first n elements, up to two for each lane.
 template <class Stored>
 OW_INLINE Vec<float> load_pairs(const Stored* p, int n) {
@@ -34,10 +44,8 @@ OW_INLINE Vec<float> load_pairs(const Stored* p, int n) {
     return pairs;
   }
 #if defined(OW_TARGET_AVX512_BF16) && !defined(OW_EMULATE_AVX512)
-  if (!Half<Stored> && n >= 2 * kLanes) {
-    return __builtin_bit_cast(Vec<float>,
-                              _mm512_cvtne2ps_pbh(load_wide(p + kLanes).raw, load_wide(p).raw));
-  }
+  if (!Half<Stored> && n >= 2 * kLanes)
+    return narrowed_side_by_side(load_wide(p), load_wide(p + kLanes));
 #endif
   const Halves low = load_as_bf16(p, n);
   const Halves high = n > kLanes ? load_as_bf16(p + kLanes, n - kLanes) : Halves{};
@@ -51,6 +59,17 @@ OW_INLINE Vec<float> load_pairs(const Stored* p, int n) {
 
 OW_INLINE Vec<float> make_pairs(Halves even, Halves odd) {
   return from_bits<float>(bits_of(widen(even, BFloat16{})) >> 16 | bits_of(widen(odd, BFloat16{})));
+}
+
+// Cuts both short.
+OW_INLINE Vec<float> upper_halves(Vec<float> even, Vec<float> odd) {
+#if defined(OW_TARGET_AVX512_BF16) && !defined(OW_EMULATE_AVX512)
+  const __m512i down = _mm512_set4_epi32(0x0f0e, 0x0b0a, 0x0706, 0x0302);
+  return {_mm512_castsi512_ps(_mm512_mask_shuffle_epi8(
+      _mm512_castps_si512(odd.raw), 0x3333333333333333, _mm512_castps_si512(even.raw), down))};
+#else
+  return from_bits<float>(bits_of(even) >> 16 | (bits_of(odd) & 0xffff0000));
+#endif
 }
 
 // Rounds both to nearest.

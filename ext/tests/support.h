@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "runtime/isa.h"
 #include "runtime/tensor.h"
 
 namespace ow::test {
@@ -33,6 +34,18 @@ inline long failures = 0;
 inline int finish() {
   std::printf("%ld checks, %ld wrong\n", checks, failures);
   return checks > 0 && failures == 0 ? 0 : 1;
+}
+
+// Each usable target, and one with AMX also without it.
+inline std::vector<Target> tested_targets() {
+  std::vector<Target> targets = usable_targets();
+  if (targets.back().features.contains({Feature::amx}))
+    targets.push_back(resolve_target("", "amx"));
+  return targets;
+}
+// The `without` attribute that selects it.
+inline const char* left_out_of(Target target) {
+  return target.features.contains({Feature::amx}) ? "" : "amx";
 }
 
 // A zeroed tensor whose last byte touches an inaccessible page.

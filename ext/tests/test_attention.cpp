@@ -56,11 +56,17 @@ void check(const Case& c) {
   hide_runs(keep.shape, [&](int64_t i, bool hide) { keep.as<uint8_t>()[i] = !hide; });
   hide_runs(mask.shape, [&](int64_t i, bool hide) { set(mask, i, hide ? c.hidden : 0); });
 
-  Attributes attributes{{"isa", name_of(c.isa)}, {"precision", c.rounds ? "bf16" : "exact"},
-                        {"by_size", int64_t{1}}, {"causal", c.causal},
-                        {"fill", c.hidden},      {"q_axes", "lw"},
-                        {"q_heads", c.heads},    {"k_axes", "hld"},
-                        {"v_axes", "hld"},       {"y_axes", "lw"}};
+  Attributes attributes{{"isa", name_of(c.isa)},
+                        {"precision", c.rounds ? "bf16" : "exact"},
+                        {"by_size", int64_t{1}},
+                        {"causal", c.causal},
+                        {"fill", c.hidden},
+                        {"q_axes", "lw"},
+                        {"q_heads", c.heads},
+                        {"k_axes", "hld"},
+                        {"v_axes", "hld"},
+                        {"y_axes", "lw"},
+                        {"without", left_out_of(c.isa)}};
   const NodeType& type = node_type("Attention");
   for (const TuningParameter& parameter : type.tuning) {
     if (parameter.name != std::string("max_workers"))
@@ -111,7 +117,8 @@ void check(const Case& c) {
 // A twin reads or writes bfloat16, and must give what rounding by hand gives.
 void check_twins(Target isa, const std::string& op, const std::vector<Shape>& shapes,
                  size_t narrow) {
-  const Attributes attributes{{"isa", name_of(isa)}, {"precision", "bf16"}};
+  const Attributes attributes{
+      {"isa", name_of(isa)}, {"precision", "bf16"}, {"without", left_out_of(isa)}};
   std::deque<GuardedTensor> tensors;
   std::vector<Tensor> wide(node_type(op).inputs.size()), half = wide;
   for (size_t i = 0; i < shapes.size(); ++i) {
@@ -141,7 +148,7 @@ void check_twins(Target isa, const std::string& op, const std::vector<Shape>& sh
 }  // namespace
 
 int main() {
-  for (Target isa : usable_targets()) {
+  for (Target isa : tested_targets()) {
     const bool pairs = isa.features.contains({Feature::avx512_bf16});
     const auto dtype = [] { return pick({f32, f32, f16, bf16}); };
     for (int64_t n = 1; n <= 35; ++n) {
@@ -156,6 +163,7 @@ int main() {
     if (!pairs) continue;
     check_twins(isa, "Attention", {{1, 2, 37, 9}, {1, 2, 70, 9}, {1, 2, 70, 33}, {70}}, 3);
     check_twins(isa, "MatMul", {{21, 35}, {35, 70}, {70}}, 1);
+    check_twins(isa, "MatMul", {{41, 35}, {35, 96}, {96}}, 1);
   }
   return finish();
 }

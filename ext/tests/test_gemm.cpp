@@ -40,10 +40,11 @@ struct Case {
            (types.a == bf16 || types.precision[0] == 'b');
   }
   std::string text() const {
-    return std::string(op) + " " + name_of(isa) + " " + short_name(types.a) + a.text() +
-           (trans_a ? "'" : "") + " " + short_name(types.b) + b.text() + (trans_b ? "'" : "") +
-           " " + (c ? c->text() : "") + " " + types.precision + (absorb ? " absorbed" : "") + " " +
-           activation + (residual ? " residual" : "");
+    return std::string(op) + " " + name_of(isa) +
+           (isa.features.contains({Feature::amx}) ? "+amx " : " ") + short_name(types.a) +
+           a.text() + (trans_a ? "'" : "") + " " + short_name(types.b) + b.text() +
+           (trans_b ? "'" : "") + " " + (c ? c->text() : "") + " " + types.precision +
+           (absorb ? " absorbed" : "") + " " + activation + (residual ? " residual" : "");
   }
 };
 
@@ -60,6 +61,7 @@ int64_t broadcast_index(int64_t index, const Shape& y, size_t rank, const Shape&
 
 void run(const Case& test, std::vector<Tensor> inputs, const Tensor& y, int threads) {
   Attributes attributes{{"isa", name_of(test.isa)},
+                        {"without", left_out_of(test.isa)},
                         {"precision", test.types.precision},
                         {"activation", test.activation},
                         {"alpha", test.alpha},
@@ -174,7 +176,9 @@ void check_gemm(Target isa, Types types, Layout layout, int64_t m, int64_t n, in
 
 void check_edges(Target isa, Types types, Layout layout) {
   const gemm::GemmKernels& kernels = gemm::gemm_kernels_for(isa.isa);
-  const int64_t tile = gemm::Methods(isa, false).find(f32, f32).kept.tiles->most_rows,
+  const int64_t tile = gemm::Methods(isa, types.precision[0] == 'b')
+                           .find(types.a, types.b)
+                           .kept.tiles->most_rows,
                 panel = kernels.panel_columns;
   const int64_t strip = gemm::kStripPanels * panel;
   const auto gemm = [&](int64_t m, int64_t n, int64_t k) {
@@ -228,9 +232,40 @@ void check_matmul(Target isa, Types types) {
   check(test);
 }
 
+// Large enough for AMX to take float32 in pieces.
+void check_large(Target isa, Types types) {
+  const auto gemm = [&](int64_t m, int64_t n, int64_t k) {
+    check_gemm(isa, types, Layout::absorbed, m, n, k);
+  };
+  for (int i = 0; i < 8; ++i)
+    gemm(96 + generator() % 40, pick({128, 160, 161}), 64 + generator() % 40);
+  gemm(97, pick({128, 131}), 1030);
+  gemm(530, 128, 64);
+}
+
+// The general bound is too wide to show that a product of pieces is missing. Here each sum has one
+// term, so it must be as near as one rounding and the three products that are left out.
+void check_single_terms(Target isa, double a_size, double b_size) {
+  const int64_t m = 100, n = 128, k = 128;
+  Case test{isa, {f32, f32}, "Gemm", {m, k}, {k, n}, {m, n}};
+  test.absorb = true;
+  const GuardedTensor a(f32, test.a), b(f32, test.b), y(f32, test.y);
+  const auto as = fill(a, false, a_size), bs = fill(b, false, b_size);
+  for (int64_t i = 0; i < k * n; ++i) {
+    if (i / n != i % n) set(b, i, 0);
+  }
+  run(test, {a, b, {}, {}}, y, 1);
+  long wrong = 0;
+  for (int64_t i = 0; i < m * n; ++i) {
+    const double truth = as[i] * bs[i % n * (n + 1)];
+    wrong += !(std::fabs(get(y, i) - truth) <= 3 * ulp(f32, truth));
+  }
+  OW_CHECK(wrong == 0, "%s, near %g and %g: %ld wrong", test.text().c_str(), a_size, b_size, wrong);
+}
+
 // An infinity or a NaN reaches its own row and column, and through padding no other.
-void check_non_finite(Target isa, Types types, Layout layout, int64_t k) {
-  const int64_t m = 3, n = 19;
+void check_non_finite(Target isa, Types types, Layout layout, int64_t k, int64_t m = 3,
+                      int64_t n = 19) {
   Case test{isa, types, "Gemm", {m, k}, {k, n}, {m, n}};
   test.absorb = layout == Layout::absorbed;
   test.trans_b = layout == Layout::columns;
@@ -264,7 +299,7 @@ void check_refusal(const char* op, const Attributes& attributes, std::vector<Sha
 }  // namespace
 
 int main() {
-  for (Target isa : usable_targets()) {
+  for (Target isa : tested_targets()) {
     for (Types types : kTypes) {
       // The rest repeats another ISA or precision, which a few cases confirm.
       const bool distinct = isa.features.contains({Feature::avx512_bf16})
@@ -275,7 +310,16 @@ int main() {
         for (int64_t k : {3, 65}) check_non_finite(isa, types, layout, k);
       }
       for (int i = 0; i < (distinct ? 80 : 10); ++i) check_matmul(isa, types);
+      if (!isa.features.contains({Feature::amx})) continue;
+      check_large(isa, types);
+      check_non_finite(isa, types, Layout::absorbed, 65, 100, 130);
     }
+    for (double a_size : {1.0, 1e-20, 1e-39}) {
+      for (double b_size : {1.0, 1e-20, 1e30, 1e38})
+        check_single_terms(isa, a_size, b_size), check_single_terms(isa, b_size, a_size);
+    }
+    if (isa.features.contains({Feature::amx}))
+      check_gemm(isa, {f32, f32}, Layout::absorbed, 330, 480, 520);
     // Wider than the sums that scratch holds between passes, and a B too large for the cache.
     check_gemm(isa, {f32, f32}, Layout::columns, 384, 400, 257);
     check_gemm(isa, {f32, f32}, Layout::rows, 3, 44001, 25);

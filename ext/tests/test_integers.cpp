@@ -1,4 +1,7 @@
 // The integer products against 64-bit arithmetic, on every path.
+#include <cfloat>
+
+#include "kernels/quantise/quantise.h"
 #include "runtime/node.h"
 #include "runtime/pool.h"
 #include "tests/activations.h"
@@ -135,18 +138,42 @@ void check_scaled(Path path, int64_t m, int64_t n, int64_t k) {
            a.shape.text().c_str(), b.codes.shape.text().c_str(), activation.c_str(), wrong);
 }
 
+// Only the last bit of a quotient decides the code of a number that lies beside a tie.
+void check_ties(Isa isa, float scale) {
+  std::vector<float> x{INFINITY, -INFINITY, FLT_MAX, -FLT_MAX, 1e-42f, 0};
+  for (int code = -130; code < 130; ++code) {
+    const float tie = (code + 0.5f) * scale;
+    x.insert(x.end(), {std::nextafter(tie, -INFINITY), tie, std::nextafter(tie, INFINITY)});
+  }
+  std::vector<uint8_t> codes(x.size() + kCodeRoom);
+  quantise_kernels_for(isa).quantise(x.data(), x.size(), scale, 127, codes.data());
+  long wrong = 0;
+  for (size_t i = 0; i < x.size(); ++i)
+    wrong += codes[i] != std::clamp(std::nearbyint(x[i] / scale) + 127, 0.0f, 255.0f);
+  OW_CHECK(wrong == 0, "%s, by %a: %ld wrong", name_of(isa), scale, wrong);
+}
+
 }  // namespace
 
 int main() {
+  for (Isa isa : usable_isas()) {
+    for (int power = -140; power <= 115; ++power) {
+      for (float digits :
+           {1.0f, 0x1.fffffep0f, std::uniform_real_distribution<float>(1, 2)(generator)})
+        check_ties(isa, std::ldexp(digits, power));
+    }
+  }
   for (Target isa : usable_targets()) {
-    if (isa.features.contains({Feature::avx512_bf16})) continue;  // the same paths again
     for (const char* without : {"", "avx512_vnni,avx_vnni,neon_dot"}) {
+      const bool is_new = !*without && isa.features.contains({Feature::amx});
+      if (isa.features.contains({Feature::avx512_bf16}) && !is_new) continue;
       for (auto check : {check_sums, check_scaled}) {
         const Path path{isa, without};
-        for (int64_t m = 0; m <= 30; ++m) check(path, m, pick({32, 37, 160}), pick({8, 67}));
+        for (int64_t m = 0; m <= 34; ++m) check(path, m, pick({32, 37, 160}), pick({8, 67}));
         for (int64_t n = 0; n <= 35; ++n) check(path, pick({1, 2, 7}), n, pick({5, 64}));
         for (int64_t k = 0; k <= 70; ++k) check(path, pick({1, 3, 5}), pick({16, 33}), k);
         check(path, 400, 3, 200);
+        for (int i = 0; i < 4; ++i) check(path, pick({33, 70}), pick({64, 192}), pick({64, 130}));
         for (int i = 0; i < 3; ++i) check(path, pick({7, 15}), 140, pick({300, 4200}));
         check(path, 2, 3, 33025);  // the deepest that cannot overflow
       }

@@ -38,7 +38,7 @@ def buffer_cache_bytes() -> int: ...
 
 def usage() -> dict[str, int]: ...
 
-def multiply_add(isa: str, dtype: str, rounds: int) -> float:
+def multiply_add(isa: str, dtype: str, rounds: int, with_weights: bool = ...) -> float:
     """
     Run a bare multiply-add loop, as products of that type do, and return the operations done.
     """

@@ -13,7 +13,7 @@ import opwright as ow
 from opwright import _core
 
 pytestmark = needs_vectors
-DOTS = ["avx512_vnni", "avx_vnni", "neon_dot"]
+DOTS = ["avx512_vnni", "avx_vnni", "neon_dot", "amx"]
 every_path = pytest.mark.parametrize(
     "path",
     [{"isa": isa, "disable": off} for isa in ISAS[1:] for off in ([], DOTS)],

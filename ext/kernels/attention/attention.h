@@ -67,9 +67,9 @@ struct AttentionKernels {
 
 OW_DECLARE_KERNELS(AttentionKernels, attention_kernels)
 
-// Rounds q, k, v and the weights to bfloat16, and multiplies pairs of them.
+// They round q, k, v and the weights to bfloat16, and multiply pairs: on vectors, and on AMX.
 namespace avx512_bf16 {
-extern const Method paired_blocks;
+extern const Method paired_blocks, matrix_blocks;
 }  // namespace avx512_bf16
 
 }  // namespace ow::attention

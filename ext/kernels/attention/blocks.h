@@ -7,21 +7,24 @@
 
 namespace ow::attention::OW_ISA {
 
-template <class Form>
+// Products is OnVectors or OnMatrices.
+template <class Products>
 class Blocks {
+  using Form = typename Products::Form;
+
  public:
   static constexpr Method method() {
     return {
         [](int size, int value_size) { return Sizes(size, value_size).queries; },
         [](int size, int value_size) { return Sizes(size, value_size).floats() * sizeof(float); },
         [](const Head& head, int64_t first, int count, float* scratch) {
+          [[maybe_unused]] const Products products;
           Blocks(head, first, count, scratch).run();
         }};
   }
 
  private:
   static constexpr int kMostBlocks = 8;
-  static constexpr int kValueWords = kKeys / Form::kDepth * kPanelColumns;  // of a block's panel
   static constexpr int kTiles = (kKeys + kQueries) / kMostRows;  // at least, as two blocks meet
   // A block whose masks lower every score by this much waits until the maxima are known.
   static constexpr float kProbablyHidden = -200;
@@ -34,7 +37,7 @@ class Blocks {
     int blocks;  // of keys, in a stretch
 
     Sizes(int size, int value_size)
-        : words((size + Form::kDepth - 1) / Form::kDepth),
+        : words(round_up((size + Form::kDepth - 1) / Form::kDepth, Products::kWordStep)),
           key_words(round_up(words, kLanes)),
           width(round_up(value_size, kPanelColumns)) {
       const int rows = (kCacheBytes / 2 / sizeof(float)) / (key_words + width + 1);
@@ -44,9 +47,10 @@ class Blocks {
     size_t block_floats() const {
       return size_t{kKeys} * key_words + size_t{kKeys} / Form::kDepth * width;
     }
+    size_t spare_floats() const { return size_t{Products::kTransposes} * kQueries * width; }
     size_t floats() const {
       return (1 + kPlanes) * kKeys * kQueries + queries * (size_t{2} + words + width) +
-             blocks * block_floats();
+             spare_floats() + blocks * block_floats();
     }
   };
 
@@ -67,6 +71,7 @@ class Blocks {
     sums_ = take(padded);
     results_ = take(padded * sizes_.width);
     queries_ = take(padded * sizes_.words);
+    spare_ = take(sizes_.spare_floats());
     packed_ = scratch;
   }
 
@@ -85,8 +90,9 @@ class Blocks {
         }
         meet_stretch(query, start);
         if (!ends) continue;
-        write_results(head_, first_ + query, queries, results_ + size_t(query) * sizes_.width,
-                      sizes_.width, sums_ + query);
+        const float* results = Products::by_query(results_ + size_t(query) * sizes_.width, queries,
+                                                  sizes_.width, spare_);
+        write_results(head_, first_ + query, queries, results, sizes_.width, sums_ + query);
       }
     }
   }
@@ -97,11 +103,15 @@ class Blocks {
           {q + (first_ + query) * head_.q.stride, head_.q.dtype, head_.q.stride, 1}, queries,
           head_.size, reinterpret_cast<char*>(queries_ + query * sizes_.words), 0);
     });
+    const int filled = (head_.size + Form::kDepth - 1) / Form::kDepth;
+    for (int at = filled * kQueries; at < sizes_.words * kQueries; at += kLanes)
+      V::zero().store(queries_ + query * sizes_.words + at);
     for (int at = 0; at < kQueries; at += kLanes) {
       V::broadcast(kLowest).store(maxima_ + query + at);
       V::zero().store(sums_ + query + at);
     }
-    __builtin_memset(results_ + query * sizes_.width, 0, sizeof(float) * queries * sizes_.width);
+    const size_t held = Products::kTransposes ? kQueries : queries;
+    __builtin_memset(results_ + query * sizes_.width, 0, sizeof(float) * held * sizes_.width);
   }
 
   void meet_stretch(int query, int64_t start) {
@@ -163,9 +173,8 @@ class Blocks {
         }
       }
       const Stored* v = static_cast<const Stored*>(head_.v.data) + first * head_.v.stride;
-      pack_contiguous_rows<Form, Stored, float>(
-          {v, head_.v.dtype, 1, head_.v.stride}, head_.value_size, count,
-          reinterpret_cast<char*>(values), kValueWords * sizeof(float));
+      Products::template pack_values<Stored>({v, head_.v.dtype, 1, head_.v.stride},
+                                             head_.value_size, count, values);
     });
   }
 
@@ -186,22 +195,21 @@ class Blocks {
       weigh<kPanelVectors>(block, keys, patches, shrink);
     }
     float* results = results_ + (block.query - first_) * sizes_.width;
-    for (int at = 0; at < sizes_.width; at += kPanelColumns, values += kValueWords) {
-      add_weighted<Form>(scores_, block, values, shrink, results + at, sizes_.width, ahead_);
-    }
+    Products::add_weighted(scores_, block, values, head_.value_size, shrink, results, ahead_);
   }
 
   template <int N>
   void weigh(const Block& block, const float* keys, const Patches& patches, float* shrink) {
     const int64_t query = block.query - first_;
     Scores<Form, N> scores(scores_, block);
-    scores.multiply(keys, sizes_.key_words, queries_ + query * sizes_.words, sizes_.words,
-                    head_.scale, ahead_);
+    Products::score(scores, block, keys, sizes_.key_words, queries_ + query * sizes_.words,
+                    sizes_.words, head_.scale, ahead_);
     for (int i = 0; i < kPlanes; ++i) {
       if (patches.matters[i]) scores.apply(patches.of[i], i, head_.masks.fill);
     }
     scores.hide_future(head_.masks.diagonal);
-    scores.exponentiate(maxima_ + query, sums_ + query, shrink);
+    scores.exponentiate(maxima_ + query, sums_ + query, shrink,
+                        [](int key) OW_INLINE_LAMBDA { Products::while_weighing(key); });
   }
 
   const Head& head_;
@@ -210,7 +218,7 @@ class Blocks {
   const int count_;
   Prefetcher ahead_;
   const bool is_long_;  // and so fetches its own rows, since the head before it could not
-  float *scores_, *patches_, *maxima_, *sums_, *results_, *queries_, *packed_;
+  float *scores_, *patches_, *maxima_, *sums_, *results_, *queries_, *spare_, *packed_;
   bool is_packed_[kMostBlocks];
   float key_norms_[kMostBlocks];
 };

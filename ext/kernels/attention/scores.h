@@ -12,36 +12,6 @@ namespace ow::attention::OW_ISA {
 inline constexpr int kQueries = kPanelColumns;  // of a block
 static_assert(kQueryStep % kQueries == 0);
 
-// finish(r, v, sum over i of a[r * row_stride + i * AStep] * b[i][v]), for a panel b.
-template <class Form, int Rows, int Vectors, int AStep, class Finish>
-OW_INLINE void tile(const float* a, int64_t row_stride, const float* b, int steps,
-                    const Finish& finish) {
-  V sums[Rows][Vectors];
-  OW_UNROLLED
-  for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = V::zero();
-  _Pragma("GCC unroll 4") for (; steps > 0; --steps, a += AStep, b += kPanelColumns) {
-    add_products<Form>(
-        sums, [&](int r) OW_INLINE_LAMBDA { return splat(a[r * row_stride]); },
-        [&](int v) OW_INLINE_LAMBDA { return V::load(b + v * kLanes); });
-  }
-  OW_UNROLLED
-  for (int i = 0; i < Rows * Vectors; ++i)
-    finish(i / Vectors, i % Vectors, sums[i / Vectors][i % Vectors]);
-}
-
-// Calls visit.operator()<Rows>(first) on runs of rows that cover the count, none much shorter than
-// the rest.
-template <int Rows, class Visit>
-OW_INLINE void in_tiles(int first, int count, const Visit& visit) {
-  if constexpr (Rows > 0) {
-    for (int tiles = (count + Rows - 1) / Rows; count > tiles * (Rows - 1); --tiles) {
-      visit.template operator()<Rows>(first);
-      first += Rows, count -= Rows;
-    }
-    if (count > 0) in_tiles<Rows - 1>(first, count, visit);
-  }
-}
-
 inline constexpr int kMostRows = kLanes == 16 ? 8 : kTileRows;
 
 // N vectors of queries.
@@ -54,19 +24,17 @@ class Scores {
  public:
   Scores(float* space, const Block& block) : data_(space), block_(block) {}
 
-  // The keys are rows of that many words, and the queries a panel.
-  void multiply(const float* keys, int64_t stride, const float* queries, int words, float scale,
-                Prefetcher& ahead) {
+  float* at(int key, int v) const { return data_ + key * kQueries + v * kLanes; }
+
+  // each(take) calls take(key, v, product) for all the products of queries and keys.
+  template <class Each>
+  OW_INLINE void fill(float scale, const Each& each) {
     float* const data = data_;
     auto top = OW_EACH(V::broadcast(-kInfinity));
-    in_tiles<kMostRows>(0, block_.keys, [&]<int Rows>(int key) OW_INLINE_LAMBDA {
-      ahead.step();
-      tile<Form, Rows, N, 1>(keys + key * stride, stride, queries, words,
-                             [&](int r, int v, V sum) OW_INLINE_LAMBDA {
-                               const V score = sum * V::broadcast(scale);
-                               score.store(data + (key + r) * kQueries + v * kLanes);
-                               if (kFindsTop) top.parts[v] = greater(score, top[v]);
-                             });
+    each([&](int key, int v, V product) OW_INLINE_LAMBDA {
+      const V score = product * V::broadcast(scale);
+      score.store(data + key * kQueries + v * kLanes);
+      if (kFindsTop) top.parts[v] = greater(score, top[v]);
     });
     top_ = top, knows_top_ = kFindsTop;
   }
@@ -112,8 +80,10 @@ class Scores {
   }
 
   // Turns the scores into weights, as words of the Form. Brings each query's running maximum and
-  // sum up to date, and says by what its earlier results must shrink.
-  void exponentiate(float* maxima, float* sums, float* shrink) {
+  // sum up to date, and says by what its earlier results must shrink. meanwhile(key) is called
+  // for every few keys.
+  template <class Meanwhile>
+  void exponentiate(float* maxima, float* sums, float* shrink, const Meanwhile meanwhile) {
     // Keys go in pairs, and the odd one's partner weighs nothing.
     const int keys = round_up(block_.keys, 2);
     float* const data = data_;
@@ -132,6 +102,7 @@ class Scores {
 
     auto sum = OW_EACH(V::zero());
     for (int key = 0; key < keys; key += kKeysAtOnce) {
+      meanwhile(key);
       auto weights = quick_exp(Group<T, kKeysAtOnce * N>::of([&](int i) OW_INLINE_LAMBDA {
         return V::load(row(key + i / N) + i % N * kLanes) - top[i % N];
       }));
@@ -154,27 +125,10 @@ class Scores {
   }
 
  private:
-  float* at(int key, int v) const { return data_ + key * kQueries + v * kLanes; }
-
   float* data_;
   Block block_;
   Group<T, N> top_;  // of each query's scores
   bool knows_top_ = false;
 };
-
-// results[query] = results[query] * shrink[query] + weights[query] * values, for one panel.
-template <class Form>
-void add_weighted(const float* weights, const Block& block, const float* values,
-                  const float* shrink, float* results, int stride, Prefetcher& ahead) {
-  const int words = (block.keys + Form::kDepth - 1) / Form::kDepth;
-  in_tiles<kMostRows>(0, block.queries, [&]<int Rows>(int query) OW_INLINE_LAMBDA {
-    ahead.step();
-    tile<Form, Rows, kPanelVectors, kQueries>(
-        weights + query, 1, values, words, [&](int r, int v, V sum) OW_INLINE_LAMBDA {
-          float* out = results + (query + r) * stride + v * kLanes;
-          mul_add(V::load(out), V::broadcast(shrink[query + r]), sum).store(out);
-        });
-  });
-}
 
 }  // namespace ow::attention::OW_ISA

@@ -51,6 +51,31 @@ struct RowFacts {
   int32_t sum;  // of its codes, each less the zero
 };
 
+struct Epilogue;
+
+// Cuts words [first, end) of a kept panel of that depth into pieces.
+struct Cut {
+  void (*run)(const Cut& cut, int first, int end);
+  const char* from;
+  char* to;
+  int depth;
+};
+
+// What a matrix unit's tile does with the vector units, which would be idle otherwise.
+struct MatrixWork {
+  // With this it activates, narrows and watches its results too, and writes them to
+  // Tile::results instead of `out`.
+  const Epilogue* finishing;
+  bool* overflowed;  // as in Epilogue
+
+  Cut cut;  // of B's next panel
+  int first_cut, cuts;
+
+  // A tile that `defers` leaves the results of its last panel here, for the next, which `resumes`.
+  bool defers, resumes;
+  alignas(64) char pending[5 << 10];
+};
+
 // A few rows of packed A times some panels of B.
 struct Tile {
   const float* a;
@@ -78,11 +103,22 @@ struct Tile {
 
   // A lone row of integers then reads panel after panel, and leaves prefetching to the hardware.
   bool one_stream = false;
+
+  MatrixWork* matrix = nullptr;  // for the tiles of a matrix unit
 };
+
+// Its tiles may run only between these two calls on their thread.
+struct MatrixUnit {
+  void (*claim)();
+  void (*release)();
+};
+
+inline constexpr int kMostTileRows = 32;
 
 struct Tiles {
   int most_rows;
-  void (*of_rows[14])(const Tile&);  // from one row up
+  void (*of_rows[kMostTileRows])(const Tile&);  // from one row up
+  const MatrixUnit* unit = nullptr;
 };
 
 struct PanelFormat {
@@ -92,7 +128,7 @@ struct PanelFormat {
   const Tiles* tiles;
 };
 
-inline constexpr int kMostRepackDepth = 256;
+inline constexpr int kMostRepackDepth = 256, kMostPiecesDepth = 512;
 
 // The largest block, in elements.
 struct Blocking {
@@ -116,6 +152,10 @@ struct Method {
   PanelFormat transient;  // for a B packed on each call
   const Tiles* in_place;  // read a B whose rows are contiguous; may be null
   const Tiles* dots;      // read a B whose columns are contiguous, a vector of partial sums each
+
+  // With several, each word of an operand becomes that many. `cut` does that to a `kept` panel.
+  int pieces = 1;
+  decltype(Cut::run) cut = nullptr;
 };
 
 struct MethodTable {
@@ -158,6 +198,7 @@ struct Epilogue {
   void* y;
   int64_t y_stride;
   Dequantising integers{};
+  bool* overflowed = nullptr;  // set by a method of pieces if a sum is not finite: y is then void
 };
 
 using Finish = void (*)(const Epilogue& epilogue, float* sums, int64_t stride, int rows,
@@ -189,9 +230,13 @@ namespace neon_dot {
 extern const Method integers;
 }
 
-// These round A and B to bfloat16 and multiply pairs of them. The rest is avx512's.
+// The rest of these is avx512's.
 namespace avx512_bf16 {
-extern const MethodTable paired_methods;
+// They round A and B to bfloat16 and multiply pairs of them, on vectors and on AMX.
+extern const MethodTable paired_methods, matrix_methods;
+// On AMX too: float32 cut into pieces, and integers.
+extern const MethodTable piece_methods;
+extern const Method matrix_integers;
 }  // namespace avx512_bf16
 
 }  // namespace ow::gemm

@@ -58,9 +58,9 @@ void pack_weights(const Operand& b, int64_t columns, int64_t depth, char* panels
 }
 
 template <class Form>
-constexpr Method integer_method(Features needs) {
-  constexpr PanelFormat format{DType::i8, Form::kDepth, pack_weights<Form>,
-                               &kPanelTiles<CodePanel<Form>>};
+constexpr Method integer_method(Features needs,
+                                const Tiles* tiles = &kPanelTiles<CodePanel<Form>>) {
+  const PanelFormat format{DType::i8, Form::kDepth, pack_weights<Form>, tiles};
   return {.a = kSignedCodes<Form> ? DType::i8 : DType::u8,
           .b = DType::i8,
           .needs = needs,

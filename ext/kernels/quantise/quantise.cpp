@@ -66,14 +66,15 @@ OW_INLINE Ints store_codes(const V (&quotients)[4], int32_t zero, uint8_t* out) 
 #endif
 }
 
-uint32_t quantise(const float* x, int64_t count, float scale, int32_t zero, uint8_t* codes) {
+template <class Divide>
+OW_INLINE uint32_t quantise_by(const Divide& divide, const float* x, int64_t count, int32_t zero,
+                               uint8_t* codes) {
   constexpr int kStep = 4 * V::lanes;
-  const V divisor = V::broadcast(scale);
   Ints sum = Ints::zero();
   const auto step = [&](const float* from, uint8_t* to) OW_INLINE_LAMBDA {
     V quotients[4];
     OW_UNROLLED
-    for (int i = 0; i < 4; ++i) quotients[i] = V::load(from + i * V::lanes) / divisor;
+    for (int i = 0; i < 4; ++i) quotients[i] = divide(V::load(from + i * V::lanes));
     sum = sum + store_codes(quotients, zero, to);
   };
   // Beyond where of_row will be on the next row, so that memory works while this divides.
@@ -91,6 +92,23 @@ uint32_t quantise(const float* x, int64_t count, float scale, int32_t zero, uint
     step(rest, codes + at);
   }
   return sum_lanes(sum);
+}
+
+uint32_t quantise(const float* x, int64_t count, float scale, int32_t zero, uint8_t* codes) {
+  // Intel's divider takes 11 cycles for 16 lanes. A product with the rounded reciprocal, corrected
+  // once by its exact remainder, is the rounded quotient too (Brisebarre, Muller and Raina, 2004).
+  if (V::lanes == 16 && scale > 0x1p-60f && scale < 0x1p60f) {
+    const V reciprocal = V::broadcast(1 / scale), negative = V::broadcast(-scale);
+    const auto divide = [&](V values) OW_INLINE_LAMBDA {
+      // Or the remainder of an infinite guess would be NaN.
+      const V guess = lesser(V::broadcast(512), values * reciprocal);
+      return mul_add(mul_add(guess, negative, values), reciprocal, guess);
+    };
+    return quantise_by(divide, x, count, zero, codes);
+  }
+  const V divisor = V::broadcast(scale);
+  return quantise_by([&](V values) OW_INLINE_LAMBDA { return values / divisor; }, x, count, zero,
+                     codes);
 }
 
 uint32_t copy(const uint8_t* __restrict given, int64_t count, uint8_t flip,

@@ -65,7 +65,8 @@ class Attention final : public Node {
 #ifdef OW_BUILT_AVX512_BF16
     if (attributes.text("precision") == "bf16" && isa_ == Isa::avx512 &&
         attributes.target().features.contains({Feature::avx512_bf16})) {
-      paired_ = &avx512_bf16::paired_blocks;
+      paired_ = attributes.target().features.contains({Feature::amx}) ? &avx512_bf16::matrix_blocks
+                                                                      : &avx512_bf16::paired_blocks;
     }
 #endif
     for (size_t i = 0; i < std::size(kTypes); ++i) {

@@ -58,7 +58,7 @@ bool Coder::covers(const Metric& metric, int64_t features) {
 Coder::Coder(const Metric& metric, Target target, Points points)
     : metric_(metric),
       isa_(target.isa),
-      method_(&gemm::integer_method_for(target)),
+      method_(&gemm::vector_integer_method_for(target)),
       columns_(gemm::gemm_kernels_for(isa_).panel_columns),
       query_zero_(128),
       features_(points.features),

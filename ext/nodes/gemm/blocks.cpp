@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "nodes/gemm/pass.h"
 #include "runtime/cpu.h"
 #include "runtime/errors.h"
 #include "runtime/parallel.h"
@@ -10,10 +11,18 @@
 namespace ow::gemm {
 namespace {
 
-// The scratch holds packed A, one packed strip of B, and sums.
-constexpr int64_t kRowsBytes = 384 << 10;
-constexpr int64_t kStripBytes = kMostRepackDepth * kStripPanels * kWidestPanel * sizeof(float);
-constexpr int64_t kSumsBytes = kScratchBytes - kRowsBytes - kStripBytes;
+// The scratch holds packed A, one packed strip of B or the pieces of two panels, and sums.
+struct Rooms {
+  int64_t rows, strip, sums;
+};
+constexpr Rooms kRooms{384 << 10, kMostRepackDepth * kStripPanels * kWidestPanel * sizeof(float),
+                       512 << 10};
+// Each block of rows cuts B anew, and CPUs with AMX have 2 MB of L2.
+constexpr Rooms kRoomsOfPieces{
+    1024 << 10, 2 * kMostPiecesDepth * kWidestPanel * 3 * sizeof(BFloat16), 576 << 10};
+static_assert(kRoomsOfPieces.rows + kRoomsOfPieces.strip + kRoomsOfPieces.sums <= kScratchBytes);
+
+const Rooms& rooms_for(Route route) { return route == Route::pieces ? kRoomsOfPieces : kRooms; }
 
 // Of one rectangle, whatever scratch could hold.
 constexpr int64_t kMostColumns = 1 << 24;
@@ -26,7 +35,7 @@ constexpr int kFewestToPrefetchA = 4;  // tiles
 int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
 
 Route choose_route(const Method& method, const Product& product) {
-  if (product.panels.data) return Route::panels;
+  if (product.panels.data) return method.pieces > 1 ? Route::pieces : Route::panels;
   const Operand& b = product.b;
 
   // Packing B costs the same for any number of rows. Adding up the lanes of dots costs for each.
@@ -43,7 +52,7 @@ Route choose_route(const Method& method, const Product& product) {
 }
 
 int64_t deepest_pass(Route route, const Method& method, const Product& product) {
-  if (route == Route::repack) return method.blocking.repack_depth;
+  if (route == Route::repack || route == Route::pieces) return method.blocking.repack_depth;
   if (route != Route::in_place) return method.blocking.panel_depth;
 
   // Each row of B is a stream of its own, unless rows are so short that they make one.
@@ -112,47 +121,10 @@ bool suits_dots(int64_t columns, int64_t depth) {
   return columns <= 2 * kDotColumns && depth >= 64;
 }
 
-// One block of depth over one rectangle, whose rows are cut into tiles of nearly equal height.
-struct Blocks::Pass {
-  const Product& product;
-  Range rows;
-  Range columns;
-  Range depth;
-  int tiles;
-  int height;  // of the shortest tile
-  int taller;  // how many tiles have one row more
-
-  float* packed_rows;
-  char* packed_strip;
-  float* sums;  // of the rectangle between passes; of a strip where there is one pass
-  int64_t sums_stride;
-
-  int height_of(int tile) const { return height + (tile < taller); }
-  bool last() const { return depth.end() == product.depth; }
-};
-
-// B as tiles read it, and what they prefetch meanwhile. That stops at B's end, unless other
-// weights follow: on Skylake, prefetches of absent pages can double the time of a product.
-struct Blocks::Source {
-  const Tiles* tiles;
-  int width;  // of a panel
-  int span;   // panels that one tile takes before the next tile does
-  Walk b;
-  Walk ahead;
-  int prefetching_tiles;
-  int64_t ahead_tile_bytes;  // from one tile's share of the prefetching to the next's
-  int lead = 0;              // panels by which the prefetching runs further ahead, while B lasts
-
-  // The first tile prefetches that many bytes beyond all that it reads.
-  static Source prefetching_along(const Tiles* tiles, int width, const Walk& b, int64_t distance) {
-    return {tiles, width, kStripPanels, b, {b.first + distance, b.step, b.panel_bytes}, 1, 0};
-  }
-
-  void skip(int64_t panels) {
-    b.first += panels * b.panel_bytes;
-    ahead.first += panels * ahead.panel_bytes;
-  }
-};
+bool suits_pieces(const Product& product) {
+  return product.panels.data && product.a.depth_stride == 1 && product.rows >= 96 &&
+         product.columns >= 128 && product.depth >= 64;
+}
 
 Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& product)
     : kernels_(kernels),
@@ -167,26 +139,28 @@ Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& 
       std::max<int64_t>(1, divide_up(product.depth, deepest_pass(route_, method, product)));
   depth_ = round_up(std::max<int64_t>(1, divide_up(product.depth, passes)),
                     route_ == Route::in_place ? 4 : kChunkWords * method.depth_per_word);
-  row_words_ = round_up(depth_ / method_.depth_per_word, kChunkWords);
+  row_words_ = method.pieces * round_up(depth_ / method.depth_per_word, kChunkWords);
+  if (route_ == Route::pieces) column_step_ = strip_ = kernels.panel_columns;
   one_pass_ = passes == 1;
 }
 
 int64_t Blocks::most_rows() const {
   // Packed A should stay in the L2 cache, but each block of rows repacks B anew.
-  const int64_t bytes =
-      route_ == Route::repack ? kRowsBytes : std::min(kRowsBytes, kernels_.cache_bytes * 3 / 8);
+  const int64_t room = rooms_for(route_).rows;
+  const int64_t bytes = repacks() ? room : std::min(room, kernels_.cache_bytes * 3 / 8);
   const int64_t rows = std::min<int64_t>(bytes / (4 * row_words_), method_.blocking.most_rows);
   return rows / row_step() * row_step();
 }
 
 int64_t Blocks::most_columns(int64_t rows) const {
-  const int64_t row_bytes = kSumsBytes / rows;
+  const int64_t row_bytes = rooms_for(route_).sums / rows;
   return (one_pass_ ? kMostColumns : row_bytes / size_of(method_.accumulator) - kSkew) / strip_ *
          strip_;
 }
 
 void Blocks::compute(const Product& product, Range rows, Range columns, char* scratch) const {
   const int count = rows.count, tiles = (count - 1) / tiles_->most_rows + 1;
+  const Rooms& rooms = rooms_for(route_);
   Pass pass{.product = product,
             .rows = rows,
             .columns = columns,
@@ -195,21 +169,24 @@ void Blocks::compute(const Product& product, Range rows, Range columns, char* sc
             .height = count / tiles,
             .taller = count % tiles,
             .packed_rows = reinterpret_cast<float*>(scratch),
-            .packed_strip = scratch + kRowsBytes,
-            .sums = reinterpret_cast<float*>(scratch + kRowsBytes + kStripBytes),
+            .packed_strip = scratch + rooms.rows,
+            .sums = reinterpret_cast<float*>(scratch + rooms.rows + rooms.strip),
             .sums_stride = one_pass_ ? strip_ : round_up(columns.count, strip_) + kSkew};
+  if (tiles_->unit) tiles_->unit->claim();
   do {
     pass.depth = {pass.depth.end(), std::min(depth_, product.depth - pass.depth.end())};
     sweep(pass);
   } while (!pass.last());
+  if (tiles_->unit) tiles_->unit->release();
 }
 
 void Blocks::sweep(const Pass& pass) const {
   const Range& all = pass.columns;
-  if (route_ == Route::repack) {
+  if (repacks()) {
     for (int64_t first = all.first; first < all.end(); first += strip_) {
       const Range strip{first, std::min(strip_, all.end() - first)};
-      multiply(pass, repacked(pass, strip), strip);
+      multiply(pass, route_ == Route::pieces ? in_pieces(pass, strip) : repacked(pass, strip),
+               strip);
     }
     return;
   }
@@ -238,8 +215,8 @@ bool Blocks::adds_bias(const Epilogue& e) const {
 
 // Whether they can do all of the epilogue.
 bool Blocks::writes_y(const Epilogue& e) const {
-  return adds_bias(e) && e.activation == Activation::none && e.result == e.dtype &&
-         !e.integers.extremes;
+  const bool bare = e.activation == Activation::none && e.result == e.dtype && !e.integers.extremes;
+  return adds_bias(e) && (bare || tiles_->unit);
 }
 
 // Packs a tile's rows, just before their first use. The tile then prefetches the next one's rows,
@@ -248,7 +225,9 @@ void Blocks::pack_rows(const Pass& pass, int index, int64_t row, Tile& tile) con
   const int height = pass.height_of(index);
   const Operand a = from(pass.product.a, pass.rows.first + row, pass.depth.first);
   method_.pack_rows(a, height, pass.depth.count, pass.packed_rows + row * row_words_);
-  if (route_ != Route::panels || a.depth_stride != 1 || pass.tiles < kFewestToPrefetchA) return;
+  if (route_ != Route::panels || tile.matrix || a.depth_stride != 1 ||
+      pass.tiles < kFewestToPrefetchA)
+    return;
   const PanelFormat& format = method_.kept;
   const int64_t steps = pass.depth.count / format.depth_per_row;
   const int64_t panels = divide_up(tile.columns, kernels_.panel_columns);
@@ -256,86 +235,6 @@ void Blocks::pack_rows(const Pass& pass, int index, int64_t row, Tile& tile) con
       divide_up(height * a.line_stride * size_of(a.dtype), std::max<int64_t>(1, steps * panels));
   if (step <= tile.b.step && index + 1 < pass.tiles)
     tile.ahead = {static_cast<const char*>(from(a, height, 0).data), step, step * steps};
-}
-
-Blocks::Source Blocks::source(const Pass& pass) const {
-  const Product& product = pass.product;
-  const int width = route_ == Route::dots ? kDotColumns : kernels_.panel_columns;
-
-  const int64_t size = size_of(product.b.dtype);
-  const int64_t row_bytes = width * size;
-  const auto in_b = [&] {
-    return static_cast<const char*>(from(product.b, pass.columns.first, pass.depth.first).data);
-  };
-  if (route_ == Route::in_place) {
-    const Walk b{in_b(), product.b.depth_stride * size, row_bytes};
-    return Source::prefetching_along(method_.in_place, width, b, strip_ * sizeof(float));
-  }
-
-  Walk b;
-  int64_t step_depth;  // of one step ahead
-  int64_t step_bytes;
-  if (route_ == Route::dots) {
-    b = {in_b(), product.b.line_stride * size, product.b.line_stride * row_bytes};
-    step_depth = kChunkWords * method_.depth_per_word;
-    step_bytes = step_depth * size;
-  } else {
-    const Panels& panels = product.panels;
-    step_depth = method_.kept.depth_per_row;
-    step_bytes = step_depth * row_bytes;
-    b = {panels.data + pass.columns.first / width * panels.panel_bytes +
-             pass.depth.first * row_bytes,
-         step_bytes, panels.panel_bytes};
-  }
-  if (route_ == Route::panels && pass.rows.count <= kShortTile) {
-    // Memory sets the pace, and each panel is a stream already. More rows take fewer panels at
-    // once.
-    const int64_t distance = fetches_near_ ? 1024 * pass.rows.count : 768;
-    return Source::prefetching_along(tiles_, width, b, distance);
-  }
-  // A lone tile that waits for memory should find its lines still in the first-level cache.
-  const bool waits = pass.rows.count <= 12 || method_.depth_per_word > 1;
-  if (route_ == Route::panels && fetches_near_ && pass.tiles == 1 && waits)
-    return Source::prefetching_along(tiles_, width, b, 12 << 10);
-  // The tiles that share some panels each prefetch their part of the next ones.
-  const bool stays_near = fetches_near_ && pass.tiles <= 3;
-  const int64_t span_bytes = route_ == Route::dots ? 4 << 10
-                             : stays_near          ? 48 << 10
-                                                   : kernels_.cache_bytes / 8;
-  const int fewest = route_ == Route::panels && pass.height <= kShortTile ? 2 : 1;
-  const int span = std::clamp<int64_t>(
-      span_bytes / std::max<int64_t>(1, row_bytes * pass.depth.count), fewest, strip_ / width);
-  const int64_t step = divide_up(step_bytes, pass.tiles);
-  return {.tiles = tiles_,
-          .width = width,
-          .span = span,
-          .b = b,
-          .ahead = {b.first, step, b.panel_bytes},
-          .prefetching_tiles = static_cast<int>(divide_up(step_bytes, step)),
-          .ahead_tile_bytes = step * (pass.depth.count / step_depth),
-          .lead = span};
-}
-
-Blocks::Source Blocks::repacked(const Pass& pass, Range columns) const {
-  const PanelFormat& format = method_.transient;
-  const int width = kernels_.panel_columns;
-  const Operand b = from(pass.product.b, columns.first, pass.depth.first);
-  const int64_t bytes = panel_bytes(kernels_, format, pass.depth.count);
-  format.pack(b, columns.count, pass.depth.count, pass.packed_strip, bytes);
-
-  // The next strip is prefetched from B itself: by one tile, or else by each tile a column.
-  const int64_t size = size_of(b.dtype);
-  const int64_t next = std::min(strip_, pass.product.columns - columns.end());
-  const int sharers = b.line_stride == 1 ? 1 : width;
-  const Walk ahead{static_cast<const char*>(from(b, next, 0).data),
-                   b.depth_stride * format.depth_per_row * size, width * b.line_stride * size};
-  return {format.tiles,
-          width,
-          kStripPanels,
-          {pass.packed_strip, width * size_of(format.dtype) * format.depth_per_row, bytes},
-          ahead,
-          next > 0 ? sharers : 0,
-          b.line_stride * size};
 }
 
 void Blocks::multiply(const Pass& pass, const Source& source, Range columns) const {
@@ -358,6 +257,14 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
   tile.b = source.b;
   tile.fetches_near = fetches_near_;
   tile.adds_residual = to_y && epilogue.residual;
+  MatrixWork work;
+  const int cuts = source.cut.run ? words_of(source.cut) : 0;
+  const int cuts_per_tile = cuts ? divide_up(cuts, pass.tiles) : 0;
+  if (tiles_->unit) {
+    work.finishing = to_y ? &epilogue : nullptr, work.overflowed = epilogue.overflowed;
+    work.cut = source.cut, work.defers = false;
+    tile.matrix = &work;
+  }
   for (int64_t panel = 0, span; panel * source.width < columns.count; panel += span) {
     const int64_t column = panel * source.width, left = panels_to_end - panel;
     // A lone tile takes all the panels that have the whole lead, and then the rest.
@@ -375,7 +282,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
                                                 : Walk{tile.b.first, 0, 0};
       tile.a = pass.packed_rows + row * row_words_;
       tile.earlier = pass.depth.first > 0 ? sums + row * pass.sums_stride + column : nullptr;
-      tile.out = out + row * tile.out_stride + column;
+      tile.out = to_y && tile.matrix ? nullptr : out + row * tile.out_stride + column;
       const int height = pass.height_of(t);
       const bool finishes = last && !to_y && column + tile.columns == columns.count;
       // Once a tile is finished, the epilogue has moved on to the next one's rows.
@@ -393,6 +300,12 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
       // Sums that are finished at once can all take the same few lines.
       if (finishes && one_pass_ && column == 0) tile.out = sums;
       if (columns.first + column == pass.columns.first) pack_rows(pass, t, row, tile);
+      if (tile.matrix) {
+        work.first_cut = t * cuts_per_tile;
+        work.cuts = std::min(cuts_per_tile, cuts - work.first_cut);
+        work.resumes = work.defers;
+        work.defers = !finishes && (t + 1 < pass.tiles || column + tile.columns < columns.count);
+      }
       source.tiles->of_rows[height - 1](tile);
       if (finishes) {
         finish(epilogue, tile.out - column, pass.sums_stride, height, columns.count);

@@ -44,8 +44,12 @@ inline void skip_results(Epilogue& epilogue, int64_t elements) {
 // Whether B is so narrow that a panel would be mostly padding, whatever the number of rows.
 bool suits_dots(int64_t columns, int64_t depth);
 
+// Whether each row and column is used often enough to pay for cutting it into pieces.
+bool suits_pieces(const Product& product);
+
 enum class Route {
   panels,    // B is packed already
+  pieces,    // and is cut into pieces strip by strip
   repack,    // B is packed strip by strip
   in_place,  // few rows, and B is read where it lies
   dots,      // the same, for a B with contiguous columns
@@ -70,12 +74,16 @@ class Blocks {
   struct Pass;
   struct Source;
 
+  bool repacks() const { return route_ == Route::repack || route_ == Route::pieces; }
   bool adds_bias(const Epilogue& epilogue) const;
   bool writes_y(const Epilogue& epilogue) const;
   void pack_rows(const Pass& pass, int index, int64_t row, Tile& tile) const;
   void sweep(const Pass& pass) const;
   Source source(const Pass& pass) const;
   Source repacked(const Pass& pass, Range columns) const;
+  Source in_pieces(const Pass& pass, Range columns) const;
+  int words_of(const Cut& cut) const;
+  int64_t lone_distance(const Pass& pass) const;
   void multiply(const Pass& pass, const Source& source, Range columns) const;
 
   const GemmKernels& kernels_;

@@ -10,12 +10,14 @@ Methods::Methods(Target target, bool may_round) {
   const auto offer = [&](const MethodTable& table) {
     for (const Method* method = table.rows; method != table.rows + table.count; ++method) {
       if (target.features.contains(method->needs) && (may_round || !method->rounds)) {
-        usable_.push_back(method);
+        (method->pieces > 1 ? in_pieces_ : usable_).push_back(method);
       }
     }
   };
 #ifdef OW_BUILT_AVX512_BF16
-  if (target.isa == Isa::avx512) offer(avx512_bf16::paired_methods);
+  offer(avx512_bf16::matrix_methods);
+  offer(avx512_bf16::paired_methods);
+  offer(avx512_bf16::piece_methods);
 #endif
   offer(gemm_kernels_for(target.isa).methods);
 }
@@ -27,7 +29,22 @@ const Method& Methods::find(DType a, DType b) const {
   throw TypeError(std::string("no kernel multiplies ") + long_name(a) + " by " + long_name(b));
 }
 
+const Method* Methods::in_pieces(const Method& plain) const {
+  for (const Method* method : in_pieces_) {
+    if (method->a == plain.a && method->b == plain.b && !plain.rounds) return method;
+  }
+  return nullptr;
+}
+
 const Method& integer_method_for(Target target) {
+#ifdef OW_BUILT_AVX512_BF16
+  if (target.features.contains(avx512_bf16::matrix_integers.needs))
+    return avx512_bf16::matrix_integers;
+#endif
+  return vector_integer_method_for(target);
+}
+
+const Method& vector_integer_method_for(Target target) {
   const std::initializer_list<std::pair<Isa, const Method*>> dots = {
       OW_IF_AVX2({Isa::avx2, &avx_vnni::integers}, ) OW_IF_AVX512(
           {Isa::avx512, &avx512_vnni::integers}, ) OW_IF_NEON({Isa::neon, &neon_dot::integers}, )};

@@ -15,11 +15,16 @@ class Methods {
   // The best. Throws TypeError if there is none.
   const Method& find(DType a, DType b) const;
 
+  // One that reads the same kept panels, and is faster on a large product. Or null.
+  const Method* in_pieces(const Method& plain) const;
+
  private:
-  std::vector<const Method*> usable_;  // best first
+  std::vector<const Method*> usable_, in_pieces_;  // best first
 };
 
 // For uint8 codes, or those less 128 if its `a` is int8, and int8 weights.
 const Method& integer_method_for(Target target);
+// The same, without a matrix unit.
+const Method& vector_integer_method_for(Target target);
 
 }  // namespace ow::gemm

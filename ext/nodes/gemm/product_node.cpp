@@ -197,8 +197,14 @@ void ProductNode::run(const Call& call) const {
     std::swap(product.rows, product.columns);
     std::swap(product.epilogue.c_row_stride, product.epilogue.c_column_stride);
   }
-  multiply(kernels_, methods_.find(product.a.dtype, product.b.dtype), product, batch, tuning,
-           call.parallel);
+  const Method& plain = methods_.find(product.a.dtype, product.b.dtype);
+  if (const Method* pieces = suits_pieces(product) ? methods_.in_pieces(plain) : nullptr) {
+    bool overflowed = false;
+    product.epilogue.overflowed = &overflowed;
+    multiply(kernels_, *pieces, product, batch, tuning, call.parallel);
+    if (!overflowed) return;
+  }
+  multiply(kernels_, plain, product, batch, tuning, call.parallel);
 }
 
 }  // namespace ow::gemm

@@ -20,9 +20,14 @@ class Limit:
     share: float
 
 
-def fma_peak(isa: str, dtype: str = "float32", wait: float = 0) -> float:
-    """One thread's floating-point operations per second, with the instructions for that type."""
-    loop = partial(_core.multiply_add, isa, dtype, _ROUNDS)
+def fma_peak(
+    isa: str, dtype: str = "float32", wait: float = 0, with_weights: bool = False
+) -> float:
+    """One thread's floating-point operations per second, with the instructions for that type.
+
+    ``with_weights`` is for our matrix products, which AMX speeds up in float32 too.
+    """
+    loop = partial(_core.multiply_add, isa, dtype, _ROUNDS, with_weights)
     return loop() / min(measure({"loop": loop}, 9, wait=wait).timings["loop"].samples)
 
 
@@ -44,10 +49,11 @@ def limit_of(
     isa: str,
     cores: int,
     wait: float = 0,
+    with_weights: bool = False,
 ) -> Limit | None:
     limits = []
     if multiply_adds:
-        rate = cores * fma_peak(isa, dtype, wait)
+        rate = cores * fma_peak(isa, dtype, wait, with_weights)
         limits.append(Limit("FMA peak", rate, 2 * multiply_adds / rate / seconds))
     if bytes_moved:
         rate = cores * copy_bandwidth(bytes_moved, wait)

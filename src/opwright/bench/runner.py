@@ -88,6 +88,7 @@ def _run_workload(workload: Workload, settings: Settings) -> Row:
             settings.isa or cpu_info().isas[-1],
             min(settings.threads, _core.default_threads()),
             settings.wait,
+            _multiplies_weights(contest),
         )
         peer = min(contest.peers, key=lambda name: timings[name].median, default=None)
         accuracy = contest.judge(answers, peer)
@@ -121,6 +122,11 @@ def _route(contest: Contest) -> str:
         return "native"
     routes = {row.route for row in contest.session.explain()}
     return next((route for route in ("native", "promoted") if route in routes), "onnxruntime")
+
+
+def _multiplies_weights(contest: Contest) -> bool:
+    routes = contest.session.explain() if contest.session else ()
+    return any((row.kernel or "").startswith("gemm.") for row in routes)
 
 
 def _kernel_faults(contest: Contest, ran: Collection[str]) -> Iterator[str]:

@@ -34,7 +34,8 @@ def with_peaks(
         dtype = (
             _TYPES[row.kernel.split(".")[1]] if row.kernel else "int8" if integers else row.dtype
         )
-        rate = min(threads, cpu_info().threads) * peaks(isa, dtype)
+        with_weights = (row.kernel or "").startswith("gemm.")
+        rate = min(threads, cpu_info().threads) * peaks(isa, dtype, with_weights=with_weights)
         share = 2 * row.multiply_adds / row.seconds / rate
         return dataclasses.replace(row, share_of_peak=share, peak=f"{share:.0%} of peak")
 
@@ -89,7 +90,8 @@ def _on_products(rows: Table[NodeTime], options: Mapping[str, Any]) -> Iterator[
         return
     peak = sum(row.share * (row.share_of_peak or 0) for row in products) / share
     said = f"Matrix products take {share:.0%} of the time, at {peak:.0%} of this CPU's peak."
-    if peak < 0.5:
+    # The caches cannot feed AMX at its peak, however large the batch.
+    if peak < (0.15 if "amx" in cpu_info().features else 0.5):
         said += " They are small, or wait for their weights: larger batches would use it better."
     if options.get("precision", "exact") != "int8" and any(
         "i8" not in (r.kernel or "i8") for r in products

@@ -21,3 +21,8 @@ class Options:
     padding: str = "keep"
     keep_exact: frozenset[str] = frozenset()
     """The names of nodes whose precision is never lowered."""
+
+    @property
+    def uses_amx(self) -> bool:
+        needed = {"amx", "avx512_bf16"}
+        return self.isa == "avx512_bf16" and needed <= set(self.cpu.features) - self.disable

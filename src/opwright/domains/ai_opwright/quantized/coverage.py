@@ -64,7 +64,9 @@ def declines(node: ir.Node) -> str | None:
 @dataclass(frozen=True, kw_only=True)
 class IntegerBackend(NativeBackend):
     def configure(self, node: ir.Node, options: Options) -> str | None:
-        feature = _DOT_PRODUCTS.get(options.isa.removesuffix("_bf16"))
+        feature = (
+            "amx" if options.uses_amx else _DOT_PRODUCTS.get(options.isa.removesuffix("_bf16"))
+        )
         has_it = feature in options.cpu.features and feature not in options.disable
         path = f"on {feature}" if has_it else "without a dot-product instruction"
         by_row = node.attributes.get_string("ranges") == "row"

@@ -13,6 +13,7 @@ from opwright.rewrite.constants import constant_tensor, is_fixed
 _WEIGHTS = 1
 _FEW_ROWS = 64
 _PANEL = 32  # columns, on the widest vectors
+_IN_PIECES = "if it is large, it runs on AMX in pieces that keep float32's accuracy"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,13 +28,18 @@ class _ProductBackend(NativeBackend):
         elif dtype == "bfloat16" and rounded != exact:
             return "A stays float32; precision='bf16' would round it, and be faster"
         elif dtype != "float32" or not asked:
-            return None
+            return _IN_PIECES if self._may_use_pieces(node, options) else None
         elif rounded == exact:
             return f"precision='bf16' is not used: on {exact.split('.')[-1]} it would be no faster"
         else:
             remark = "precision='bf16' rounds its operands to bfloat16"
         node.attributes["precision"] = ir.AttrString("precision", "bf16")
         return remark
+
+    def _may_use_pieces(self, node: ir.Node, options: Options) -> bool:
+        weights = node.inputs[_WEIGHTS]
+        in_pieces = options.uses_amx and self.vectorised and dtype_name(weights) != "bfloat16"
+        return in_pieces and constant_tensor(weights) is not None
 
 
 def _is_bfloat16(value: ir.Value | None) -> bool:
