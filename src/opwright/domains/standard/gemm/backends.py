@@ -26,7 +26,8 @@ class _ProductBackend(NativeBackend):
         if dtype == "bfloat16" and (asked or _is_bfloat16(node.inputs[0])):
             remark = None
         elif dtype == "bfloat16" and rounded != exact:
-            return "A stays float32; precision='bf16' would round it, and be faster"
+            remark = "A stays float32; precision='bf16' would round it, and be faster"
+            return f"{remark}; {_IN_PIECES}" if self._may_use_pieces(node, options) else remark
         elif dtype != "float32" or not asked:
             return _IN_PIECES if self._may_use_pieces(node, options) else None
         elif rounded == exact:
@@ -37,9 +38,8 @@ class _ProductBackend(NativeBackend):
         return remark
 
     def _may_use_pieces(self, node: ir.Node, options: Options) -> bool:
-        weights = node.inputs[_WEIGHTS]
-        in_pieces = options.uses_amx and self.vectorised and dtype_name(weights) != "bfloat16"
-        return in_pieces and constant_tensor(weights) is not None
+        constant = constant_tensor(node.inputs[_WEIGHTS]) is not None
+        return options.uses_amx and self.vectorised and constant
 
 
 def _is_bfloat16(value: ir.Value | None) -> bool:
