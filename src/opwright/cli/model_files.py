@@ -11,6 +11,7 @@ from opwright.graph.protos import all_tensors
 from opwright.graph.source import read_source
 from opwright.graph.weights import place_of
 from opwright.output.files import check_writable, is_stream, real_path, scratch_beside, write_whole
+from opwright.registry.values import all_graphs, all_nodes
 
 # Protobuf stops at 2 GiB, and the graph itself needs some of that.
 MOST_EMBEDDED_BYTES = 2_000_000_000
@@ -62,10 +63,12 @@ def save_model(model: ir.Model, path: str, keep: Sequence[Path]) -> list[str]:
 
 
 def _weight_bytes(model: ir.Model) -> int:
-    tensors = [value.const_value for g in model.graphs() for value in g.initializers.values()]
+    tensors = [
+        value.const_value for g in all_graphs(model.graph) for value in g.initializers.values()
+    ]
     tensors += [
         attribute.value
-        for node in model.graph.all_nodes()
+        for node in all_nodes(model.graph)
         for attribute in node.attributes.values()
         if attribute.type == ir.AttributeType.TENSOR
     ]

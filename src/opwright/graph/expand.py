@@ -9,7 +9,7 @@ from opwright.graph.saved_format import FORMAT_KEY
 from opwright.graph.source import ModelLike
 from opwright.registry import store
 from opwright.registry.operator import Operator
-from opwright.registry.values import node_label
+from opwright.registry.values import all_nodes, node_label
 from opwright.rewrite.emitter import Emitter
 
 
@@ -17,14 +17,14 @@ def expand(model: ModelLike) -> onnx.ModelProto:
     """The same model in standard nodes only, for any runtime."""
     graph = load(model)
     shapes.infer(graph)
-    for node in graph.graph.all_nodes():
+    for node in all_nodes(graph.graph):
         if node.graph is None or onnx.defs.has(node.op_type, node.domain):
             continue
         operator = store.find_operator(node.domain, node.op_type)
         if operator is None or operator.decomposition is None:
             raise ValueError(f"{node_label(node)} of domain {node.domain!r} has no decomposition")
         expand_node(graph, node, operator)
-    used = {"", *(node.domain for node in graph.graph.all_nodes())}
+    used = {"", *(node.domain for node in all_nodes(graph.graph))}
     for domain in set(graph.opset_imports) - used:
         del graph.opset_imports[domain]
     graph.metadata_props.pop(FORMAT_KEY, None)

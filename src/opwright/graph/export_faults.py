@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from opwright.registry.backends import DOMAIN
+from opwright.registry.values import all_nodes
 from opwright.rewrite.constants import scalar
 
 _UNIFORM_VOTES = (
@@ -17,7 +18,7 @@ _UNIFORM_VOTES = (
 def export_faults(model: ir.Model) -> list[str]:
     searches = (
         node
-        for node in model.graph.all_nodes()
+        for node in all_nodes(model.graph)
         if node.op_identifier() == (DOMAIN, "NearestNeighbors", "")
         and node.attributes.get_string("metric", "") != "inner_product"
     )

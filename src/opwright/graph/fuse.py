@@ -21,7 +21,7 @@ from opwright.output.tables import Table
 from opwright.registry import store
 from opwright.registry.backends import OnnxRuntimeBackend
 from opwright.registry.selection import make_options
-from opwright.registry.values import dtype_name, node_label, reads
+from opwright.registry.values import all_nodes, dtype_name, node_label, reads
 from opwright.rewrite.fusion import Fusion, Match, Refusal, Unrelated
 from opwright.rewrite.near_misses import near_miss
 from opwright.rewrite.patterns import Patterns
@@ -81,7 +81,7 @@ def _require_stock_nodes(match: Match, nodes: Sequence[ir.Node]) -> None:
 def _leave_stock_nodes(model: ir.Model) -> list[str]:
     """Expand the model's own nodes that ONNX Runtime lacks; return the warnings about the rest."""
     caveats = set()
-    for node in model.graph.all_nodes():
+    for node in all_nodes(model.graph):
         operator = store.find_operator(node.domain, node.op_type)
         if operator is None or operator.schema is None:
             continue
@@ -137,7 +137,7 @@ def apply_fusions(
     _report_near_misses(model, filter(store.is_users, fusions), report)
     positions: dict[ir.Node, int] = {}
     waiting: defaultdict[ir.Node, dict[ir.Node, None]] = defaultdict(dict)
-    for position, node in enumerate(model.graph.all_nodes()):
+    for position, node in enumerate(all_nodes(model.graph)):
         positions[node] = position
         ends = (*waiting.pop(node, ()), node)
         tries = ((n, *pair) for n in ends for pair in _matches(n, by_last_operator[n.op_type]))
@@ -169,7 +169,7 @@ def _report_near_misses(model: ir.Model, fusions: Iterable[Fusion], report: Repo
     for fusion in fusions:
         if not isinstance(finder := fusion.finder, Patterns):
             continue
-        for node in model.graph.all_nodes():
+        for node in all_nodes(model.graph):
             if (miss := near_miss(finder.variants, node)) and not any(finder.ending_at(node)):
                 report.refused(fusion.name, *miss)
                 note_near_miss(node, fusion.name, miss[1])

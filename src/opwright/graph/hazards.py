@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opwright.graph import edit
-from opwright.registry.values import dtype_name, made_by, rank_of, shape_of
+from opwright.registry.values import all_nodes, dtype_name, made_by, rank_of, shape_of
 from opwright.rewrite.constants import constant, scalar
 
 _Edge: TypeAlias = tuple[ir.Node, int]
@@ -101,7 +101,7 @@ _FINDERS: dict[str, Callable[[ir.Node], Iterator[_Edge]]] = {
 def defuse(model: ir.Model) -> bool:
     """Returns whether there was anything to prevent."""
     barriers: dict[ir.Value, ir.Value] = {}
-    for node in list(model.graph.all_nodes()):
+    for node in list(all_nodes(model.graph)):
         if node.domain or node.op_type not in _FINDERS or not (node.inputs and node.outputs):
             continue
         if len(node.inputs) < 2 and node.op_type != "Sqrt":

@@ -12,6 +12,7 @@ from onnx_ir.passes.common import InlinePass
 from opwright.graph import host, protos, saved_format
 from opwright.graph.source import ModelLike, read_source
 from opwright.graph.weights import Blobs, attach_weights, locate_weights
+from opwright.registry.values import all_graphs, all_nodes
 
 
 class UnrepresentableModel(ValueError):
@@ -51,15 +52,13 @@ def from_proto(proto: onnx.ModelProto, label: str, blobs: Blobs) -> ir.Model:
         raise UnrepresentableModel(f"{label} cannot be analysed: {cause}") from error
     if model.ir_version < 4:
         # Before version 4 every initializer had to be listed as an input, and none could be fed.
-        for graph in model.graphs():
+        for graph in all_graphs(model.graph):
             fed = [value for value in graph.inputs if not value.is_initializer()]
             graph.inputs.clear()
             graph.inputs.extend(fed)
         model.ir_version = 4
     attach_weights(model, blobs)
-    for domain in sorted(
-        {node.domain for node in model.graph.all_nodes()} - {*model.opset_imports}
-    ):
+    for domain in sorted({node.domain for node in all_nodes(model.graph)} - {*model.opset_imports}):
         model.opset_imports[domain] = _newest_version(domain)  # as ONNX Runtime assumes
     saved_format.reopen(model, label)
     fix_names(model)
@@ -76,7 +75,7 @@ def _newest_version(domain: str) -> int:
 
 def _is_sorted(graph: ir.Graph) -> bool:
     seen: set[ir.Node | None] = {None}
-    for node in graph.all_nodes():
+    for node in all_nodes(graph):
         if not seen.issuperset(value.producer() for value in node.inputs if value is not None):
             return False
         seen.add(node)
@@ -95,7 +94,7 @@ def _align_function_opsets(model: ir.Model) -> None:
     for function in model.functions.values():
         for domain, own in list(function.opset_imports.items()):
             shared = model.opset_imports.setdefault(domain, own)
-            nodes = (node for node in function.all_nodes() if node.domain == domain)
+            nodes = (node for node in all_nodes(function) if node.domain == domain)
             if own == shared or all(version(n, own) == version(n, shared) for n in nodes):
                 function.opset_imports[domain] = shared
 
@@ -113,7 +112,7 @@ def fix_names(model: ir.Model) -> None:
     """
     values = [*model.graph.inputs, *model.graph.outputs]
     nodes: list[ir.Node] = []
-    for graph in model.graphs():
+    for graph in all_graphs(model.graph):
         values += [*graph.inputs, *graph.initializers.values()]
         # An empty name marks an optional output that is not wanted.
         values += [value for node in graph for value in node.outputs if value.name != ""]

@@ -31,7 +31,7 @@ from opwright.registry.backends import (
 )
 from opwright.registry.compiled import CompiledBackend
 from opwright.registry.options import NARROW_VALUES, Options
-from opwright.registry.values import dtype_name, node_label
+from opwright.registry.values import all_nodes, dtype_name, node_label
 from opwright.rewrite.constants import constant_tensor
 from opwright.rewrite.fusion import Match, Refusal
 
@@ -90,7 +90,7 @@ def lower(
     ``hints`` lets declared shapes fill in where nothing can be inferred. If ``needed``, the result
     will run even where none of it is ours. If ``hosted``, ONNX Runtime will run it in any case.
     """
-    given, originals = list(model.graph.all_nodes()), edit.values_by_name(model.graph)
+    given, originals = list(all_nodes(model.graph)), edit.values_by_name(model.graph)
     keep_exact(model, options.keep_exact)
     trust = shapes.Trust(hints="shapes" if hints else "none", outputs=portable)
     veto = _only_onto_kernels(model, options)
@@ -100,16 +100,16 @@ def lower(
     # Only a Session can check what it took on trust.
     inference = shapes.infer(model, shapes.NO_TRUST if portable else trust)
     watched = watch_hints(model, inference)
-    before = list(model.graph.all_nodes())
+    before = list(all_nodes(model.graph))
     computed = normalise(model, inference)
-    normalised = list(model.graph.all_nodes())
+    normalised = list(all_nodes(model.graph))
     if portable:
         inference = shapes.infer(model, trust)
     if any(node.op_type in _ATTENDING for node in model.graph):
         read_sizes_at_source(model, inference)
-    respelled = list(model.graph.all_nodes())
+    respelled = list(all_nodes(model.graph))
     apply_fusions(model, stages[0], veto)
-    unlowered = set(model.graph.all_nodes()) - {*respelled} | {*normalised}
+    unlowered = set(all_nodes(model.graph)) - {*respelled} | {*normalised}
     adapt_nodes(model, options)
     apply_fusions(model, stages[1], veto)
     remarks = take_ranges_by_row(model) if options.precision == "int8" else []
@@ -226,7 +226,8 @@ def _lower_native(
     node.domain = DOMAIN
     model.opset_imports[DOMAIN] = 1
     parts = edit.origins(node)
-    op_type = next((part for part in parts if part in _adapted_to(node.op_type)), node.op_type)
+    adapted = _adapted_to(node.op_type)
+    op_type = next((part for part in parts if part in adapted), node.op_type)
     node.op_type = backend.op_type
     fused = f"fuses {', '.join(parts)}" if parts != [op_type] else None
     reason = "; ".join(filter(None, (fused, choice.reason, remark)))

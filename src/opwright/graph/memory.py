@@ -13,7 +13,15 @@ from opwright.graph.source import ModelLike
 from opwright.output.tables import Table
 from opwright.registry import store
 from opwright.registry.operator import Memory
-from opwright.registry.values import dtype_name, reads, shape_of, shape_text, subgraphs
+from opwright.registry.values import (
+    all_graphs,
+    all_nodes,
+    dtype_name,
+    reads,
+    shape_of,
+    shape_text,
+    subgraphs,
+)
 
 
 @dataclass(frozen=True)
@@ -64,8 +72,8 @@ def peak_memory(
     graph, sizes = loaded.graph, _Sizes()
     weights = sizes.total(
         [
-            *(value for part in loaded.graphs() for value in part.initializers.values()),
-            *(node.outputs[0] for node in graph.all_nodes() if _is_constant(node)),
+            *(value for part in all_graphs(loaded.graph) for value in part.initializers.values()),
+            *(node.outputs[0] for node in all_nodes(graph) if _is_constant(node)),
         ]
     )
     inputs = sizes.total(value for value in graph.inputs if not value.is_initializer())
@@ -95,7 +103,7 @@ def _bind(model: ir.Model, dims: Mapping[str, int | Sequence[int]]) -> None:
                 f"dims has {name!r}, but takes a size for each of {sorted(symbols)}, "
                 f"or a shape for each of {list(inputs)}"
             )
-    for graph in model.graphs():
+    for graph in all_graphs(model.graph):
         for value in (*graph.inputs, *(output for node in graph for output in node.outputs)):
             if (shape := shape_of(value)) is not None:
                 value.shape = ir.Shape(bound.get(dim, dim) for dim in shape)

@@ -15,7 +15,7 @@ from opwright.dtypes import HALF_TYPES
 from opwright.graph import edit
 from opwright.graph.shapes.foreign import types_in_float32
 from opwright.registry import store
-from opwright.registry.values import dtype_name, has_subgraphs, onnx_type, subgraphs
+from opwright.registry.values import all_nodes, dtype_name, has_subgraphs, onnx_type, subgraphs
 from opwright.rewrite.emitter import is_nominal_cast
 
 # These only move elements, so half data that is not in a region need not enter one.
@@ -52,7 +52,7 @@ def promote(model: ir.Model, ours: Mapping[ir.Node, Collection[int] | None]) -> 
 
 def promote_after_fusions(model: ir.Model) -> None:
     """The same from each fused float32 result on, for a model that others will run."""
-    if any(map(is_nominal_cast, model.graph.all_nodes())):
+    if any(map(is_nominal_cast, all_nodes(model.graph))):
         _Regions(model, {}, everywhere=False)
 
 

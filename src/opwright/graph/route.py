@@ -20,7 +20,7 @@ from opwright.registry.compiled import CompiledBackend
 from opwright.registry.operator import Operator
 from opwright.registry.options import Options
 from opwright.registry.selection import registered_backends
-from opwright.registry.values import attribute_values, dtype_name, node_label
+from opwright.registry.values import all_nodes, attribute_values, dtype_name, node_label
 from opwright.rewrite.constants import constant, constant_tensor
 from opwright.rewrite.emitter import Emitter
 
@@ -90,7 +90,7 @@ def _misfit(operator: Operator, backend: Backend, node: ir.Node) -> str | None:
 
 def adapt_nodes(model: ir.Model, options: Options) -> None:
     """Rewrite others' operators around our nodes, where those are to run them."""
-    for node in model.graph.all_nodes():
+    for node in all_nodes(model.graph):
         operator = store.find_operator(node.domain, node.op_type)
         if node.graph is not None and operator is not None and operator.is_onnxruntimes:
             _adapted(model, node, choose(model, node, options))
@@ -110,7 +110,7 @@ def _adapted(model: ir.Model, node: ir.Node, choice: Choice) -> bool:
 def route_nodes(model: ir.Model, options: Options) -> tuple[dict[ir.Node, Choice], list[ir.Node]]:
     """The choice for each node, and those that a kernel has computed at once."""
     choices, folded = {}, []
-    for node in model.graph.all_nodes():
+    for node in all_nodes(model.graph):
         if node.graph is None:
             continue
         choice = choose(model, node, options)

@@ -9,7 +9,7 @@ from opwright.registry.backends import DOMAIN, NativeBackend
 from opwright.registry.compiled import COMPILED
 from opwright.registry.node_types import hosted_name, node_types
 from opwright.registry.tuning import tuning_parameters
-from opwright.registry.values import dtype_name, input_of, is_used, node_label
+from opwright.registry.values import all_nodes, dtype_name, input_of, is_used, node_label
 
 FORMAT_KEY = "opwright.format_version"
 _NODE_KEY = "format_version"
@@ -21,7 +21,7 @@ _FORMAT_1 = ("BiasGelu", "CDist", "Erf", "Gelu", "Gemm", "MatMul", "NearestNeigh
 def mark(model: ir.Model) -> None:
     """With the oldest format that has all that the model uses."""
     newest = 1
-    for node in model.graph.all_nodes():
+    for node in all_nodes(model.graph):
         if node.op_identifier() == (DOMAIN, COMPILED, ""):
             raise ValueError(
                 f"{node.name!r} runs on a compiled kernel, which a saved model cannot carry; "
@@ -51,7 +51,7 @@ def _undo_bfloat16(node: ir.Node) -> None:
 
 def unlink_ranges(model: ir.Model) -> None:
     """Which node finds a quantiser's range was the last Session's choice too."""
-    for node in model.graph.all_nodes():
+    for node in all_nodes(model.graph):
         if node.op_identifier() != (DOMAIN, "QuantizedMatMul", "") or not (
             found := input_of(node, _RANGE)
         ):
@@ -83,7 +83,7 @@ def reopen(model: ir.Model, label: str) -> None:
     }
     unlink_ranges(model)
     choices = (_NODE_KEY, "isa", "without", *(parameter.key for parameter in tuning_parameters()))
-    for node in model.graph.all_nodes():
+    for node in all_nodes(model.graph):
         if node.domain != DOMAIN:
             continue
         if "prepared" in node.attributes:

@@ -14,6 +14,7 @@ from opwright.graph.blobs import Blob, Region
 from opwright.graph.outline import OWN_BYTES, SMALLEST_WEIGHT
 from opwright.graph.protos import all_tensors
 from opwright.graph.source import Source
+from opwright.registry.values import all_graphs
 
 Blobs: TypeAlias = Mapping[str, Blob]
 """By the location that tensors give: an absolute path, or OWN_BYTES."""
@@ -164,7 +165,7 @@ def _linked_homes(model: Path) -> Iterator[Path]:
 
 def map_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
     """Put something else in the place of each initializer's and each Constant's tensor."""
-    for graph in model.graphs():
+    for graph in all_graphs(model.graph):
         for value in graph.initializers.values():
             assert value.const_value is not None
             value.const_value = change(value.const_value)

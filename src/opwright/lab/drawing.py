@@ -18,7 +18,7 @@ from opwright.lab.layout import Layout, lay_out
 from opwright.measure.stock import OURS
 from opwright.measure.timing import at_least
 from opwright.output.style import COLOURS, NEUTRAL, WARNING, literal, new_figure
-from opwright.registry.values import dtype_name, shape_text, subgraphs
+from opwright.registry.values import all_nodes, dtype_name, shape_text, subgraphs
 from opwright.rewrite.constants import constant_tensor, scalar
 
 # In inches.
@@ -141,7 +141,7 @@ def _panel(
                 [v for n in node.nodes for v in n.outputs],
             )
             continue
-        inner = (v for part in subgraphs(node) for n in part.all_nodes() for v in n.inputs)
+        inner = (v for part in subgraphs(node) for n in all_nodes(part) for v in n.inputs)
         add(_node_box(node, marked), (*node.inputs, *inner), node.outputs)
     for value in graph.outputs:
         if value in made_by or constant_tensor(value) is not None:

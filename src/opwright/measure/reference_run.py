@@ -17,7 +17,7 @@ from opwright.graph.source import Source
 from opwright.measure.stepping import HostedSteps, Values, is_float
 from opwright.registry import store
 from opwright.registry.operator import Operator
-from opwright.registry.values import has_subgraphs
+from opwright.registry.values import all_nodes, has_subgraphs
 from opwright.runtime.staged import own_reads
 
 _FLOATS = tuple(getattr(onnx.TensorProto, name) for name in ("FLOAT", "FLOAT16", "BFLOAT16"))
@@ -80,8 +80,8 @@ class ReferenceRun:
             by_reference = operator.reference and node.graph is self.model.graph
             return bool(operator.decomposition) and not by_reference
 
-        if any(map(is_unknown, self.model.graph.all_nodes())):
-            for node in filter(is_unknown, self.model.graph.all_nodes()):
+        if any(map(is_unknown, all_nodes(self.model.graph))):
+            for node in filter(is_unknown, all_nodes(self.model.graph)):
                 operator = store.find_operator(node.domain, node.op_type)
                 assert operator is not None
                 expand_node(self.model, node, operator)

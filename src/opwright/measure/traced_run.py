@@ -23,7 +23,7 @@ from opwright.measure.stepping import HostedSteps
 from opwright.registry.backends import DOMAIN, PythonBackend
 from opwright.registry.node_types import hosted_name
 from opwright.registry.options import PADDING, Options
-from opwright.registry.values import dtype_name
+from opwright.registry.values import all_nodes, dtype_name
 from opwright.runtime.host_options import Host
 from opwright.runtime.plan import Settings, prepare
 from opwright.runtime.staged import PythonNode
@@ -75,7 +75,7 @@ def our_run(source: Source, options: Options, threads: int) -> TracedRun | None:
     if not lowered.changed:
         return None
     unlink_ranges(model)  # a range must follow the values that a node is given
-    for node in model.graph.all_nodes():
+    for node in all_nodes(model.graph):
         if node.domain == DOMAIN and node.graph is not model.graph:
             node.op_type = hosted_name(node.op_type, list(map(dtype_name, node.inputs)))
     names: dict[ir.Value, str] = {}

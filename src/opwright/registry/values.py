@@ -52,26 +52,39 @@ def shape_text(value: ir.Value) -> str:
 
 
 def attribute_values(node: ir.Node) -> dict[str, Any]:
-    return {name: attribute.value for name, attribute in node.attributes.items()}
+    return {name: attribute.value for name, attribute in node.attributes.data.items()}
 
 
-def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH:
-            yield attribute.as_graph()
-        elif attribute.type == ir.AttributeType.GRAPHS:
-            yield from attribute.as_graphs()
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    graphs: list[ir.Graph] = []
+    for attribute in node.attributes.data.values():  # the plain dict is several times faster
+        if (kind := attribute.type) in _GRAPH_KINDS:
+            several = kind == ir.AttributeType.GRAPHS
+            graphs += attribute.as_graphs() if several else [attribute.as_graph()]
+    return graphs
 
 
 def has_subgraphs(node: ir.Node) -> bool:
-    return any(attribute.type in _GRAPH_KINDS for attribute in node.attributes.values())
+    return bool(subgraphs(node))
+
+
+def all_nodes(graph: ir.Graph | ir.Function) -> Iterator[ir.Node]:
+    """As the graph's own ``all_nodes``, which took a fifteenth of loading."""
+    for node in graph:
+        yield node
+        for inner in subgraphs(node):
+            yield from all_nodes(inner)
+
+
+def all_graphs(graph: ir.Graph) -> list[ir.Graph]:
+    return [graph, *(inner for node in all_nodes(graph) for inner in subgraphs(node))]
 
 
 def reads(node: ir.Node) -> Iterator[ir.Value]:
     """Its inputs, and whatever the nodes in its subgraphs read."""
     yield from filter(None, node.inputs)
     for graph in subgraphs(node):
-        yield from (value for inner in graph.all_nodes() for value in filter(None, inner.inputs))
+        yield from (value for inner in all_nodes(graph) for value in filter(None, inner.inputs))
 
 
 def node_label(node: ir.Node) -> str:

@@ -35,15 +35,13 @@ def constant_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
     if value is None or value.is_graph_input():
         return None
     producer = value.producer()
-    if producer is not None and "sparse_value" in producer.attributes:
-        return None
     if producer is None:
         return value.const_value
     if producer.op_type != "Constant" or producer.domain or len(producer.attributes) != 1:
         return None
     if (held := producer.attributes.get("value")) is not None:  # the usual form, and much faster
         return held.value if held.type == ir.AttributeType.TENSOR else None
-    return ir.convenience.get_const_tensor(value)
+    return None if "sparse_value" in producer.attributes else ir.convenience.get_const_tensor(value)
 
 
 def constant(value: ir.Value | None, largest: float = math.inf) -> Array | None:

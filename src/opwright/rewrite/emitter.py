@@ -30,7 +30,7 @@ def as_tensor(value: npt.ArrayLike, dtype: npt.DTypeLike | None) -> ir.TensorPro
     array = kernel_ready(given.copy() if dtype is None else given.astype(dtype))
     if array.dtype.kind in "biu" and not np.array_equal(array, given):
         raise TypeError(f"{value!r} does not fit in {array.dtype}")
-    return ir.tensor(array)
+    return ir.Tensor(array)
 
 
 class Emitter:
@@ -98,7 +98,7 @@ class Emitter:
 
     def constant(self, value: npt.ArrayLike, dtype: str | None = None) -> ir.Value:
         tensor = as_tensor(value, dtype)
-        result = self.Constant(value=tensor)
+        result = self.Constant(value=ir.AttrTensor("value", tensor))
         result.dtype, result.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
         return result
 

@@ -28,7 +28,7 @@ from opwright.graph.weights import locate_weights
 from opwright.registry.backends import DOMAIN, PythonBackend
 from opwright.registry.options import Options
 from opwright.registry.shape_rule import Dim
-from opwright.registry.values import dtype_name, shape_of
+from opwright.registry.values import all_graphs, dtype_name, shape_of
 from opwright.rewrite.constants import constant_tensor
 from opwright.runtime.direct import direct_plan
 from opwright.runtime.hosted import HostedPlan, hosted_plan, untouched_plan
@@ -179,7 +179,7 @@ def _all_hosted(proto: onnx.ModelProto, reason: str) -> list[Route]:
 
 def _replace_initializers(model: ir.Model, replaced: Mapping[str, ort.OrtValue]) -> None:
     """What ``add_initializer`` gives must be what is folded and packed."""
-    for graph in model.graphs() if replaced else ():
+    for graph in all_graphs(model.graph) if replaced else ():
         for name, value in edit.values_by_name(graph).items():
             # To ONNX Runtime, a Constant is an initializer too.
             old = value.const_value or constant_tensor(value)

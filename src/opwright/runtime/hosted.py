@@ -15,7 +15,7 @@ from opwright.graph.weights import Blobs
 from opwright.machine import library_path
 from opwright.registry.backends import DOMAIN
 from opwright.registry.node_types import hosted_name
-from opwright.registry.values import dtype_name
+from opwright.registry.values import all_nodes, dtype_name
 from opwright.rewrite.constants import constant
 from opwright.rewrite.private import bare_run, forget_model_bytes
 from opwright.runtime.bfloat16_ends import WideEnds, widen_inputs, widen_outputs, with_conversions
@@ -65,7 +65,7 @@ def hosted_plan(model: ir.Model, settings: Settings) -> HostedPlan:
     host = settings.take_host()
     # A model that ONNX Runtime saves must stand alone, so its nodes pack their own weights.
     saved = bool(host.options.optimized_model_filepath)
-    ours = [node for node in model.graph.all_nodes() if node.domain == DOMAIN]
+    ours = [node for node in all_nodes(model.graph) if node.domain == DOMAIN]
     if ours:
         host.options.register_custom_ops_library(library_path())
     if saved:

@@ -9,6 +9,7 @@ from opwright.graph.normalise.views import VIEWS, simplify_view
 from opwright.graph.shapes import Inference
 from opwright.registry import store
 from opwright.registry.backends import PythonBackend
+from opwright.registry.values import all_nodes
 
 
 def normalise(model: ir.Model, inference: Inference, *, weights: bool = True) -> list[ir.Node]:
@@ -30,12 +31,12 @@ def normalise(model: ir.Model, inference: Inference, *, weights: bool = True) ->
         usual = not node.domain and node.op_type not in reserved and node.op_type != "Constant"
         return usual and node.graph is not None and bool(node.inputs) and node not in hinted
 
-    for node in list(model.graph.all_nodes()):
+    for node in list(all_nodes(model.graph)):
         if not may_change(node) or inference.fact(node.outputs[0]).fixed is not None:
             continue
         if (source := passed_through(node, inference)) is not None:
             edit.bypass(node, source)
         elif node.op_type in VIEWS and reserved.isdisjoint(VIEWS):
             simplify_view(node, inference)
-    fold_known(filter(may_change, list(model.graph.all_nodes())[::-1]), inference, weights)
+    fold_known(filter(may_change, list(all_nodes(model.graph))[::-1]), inference, weights)
     return fold_weights(model, may_change) if weights else []

@@ -13,7 +13,7 @@ from opwright.graph.outline import SMALLEST_WEIGHT
 from opwright.graph.shapes import Inference
 from opwright.graph.shapes.contents import RESHAPING
 from opwright.registry import store
-from opwright.registry.values import dtype_name, has_subgraphs, shape_of
+from opwright.registry.values import all_nodes, dtype_name, has_subgraphs, shape_of
 from opwright.rewrite.constants import constant_tensor, is_fixed, mark_fixed
 
 _RANDOM = frozenset(
@@ -39,7 +39,7 @@ def fold_known(nodes: Iterable[ir.Node], inference: Inference, weights: bool) ->
         if array is None or result.is_graph_output() or not edit.is_read(result):
             continue
         if weights or "float" not in array.dtype.name:
-            edit.make_constant(result, ir.tensor(np.array(array, order="C")))
+            edit.make_constant(result, ir.Tensor(np.array(array, order="C")))
 
 
 def size_in_bytes(value: ir.Value) -> float:
@@ -80,7 +80,7 @@ def _foldable_nodes(model: ir.Model, may_change: Callable[[ir.Node], bool]) -> d
     """With their positions. Nodes that compute the same become one."""
     foldable: dict[ir.Node, int] = {}
     seen: dict[Hashable, ir.Node] = {}
-    for node in list(model.graph.all_nodes()):
+    for node in list(all_nodes(model.graph)):
         if not may_change(node) or not all(map(is_fixed, node.inputs)):
             continue
         if node.op_type in _RANDOM or has_subgraphs(node):

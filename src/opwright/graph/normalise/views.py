@@ -162,7 +162,7 @@ def _permutation(before: list[_Axis], after: list[_Axis]) -> list[int]:
 def _target_constant(node: ir.Node, step: _Step, inference: Inference) -> ir.Value:
     assert node.graph is not None
     array = np.array(step.argument, "int64")
-    value = edit.new_constant(node.graph, ir.tensor(array), f"{node.outputs[0].name}/target")
+    value = edit.new_constant(node.graph, ir.Tensor(array), f"{node.outputs[0].name}/target")
     inference.facts[value] = Fact(ir.DataType.INT64, array.shape, array)
     return value
 

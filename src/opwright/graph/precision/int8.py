@@ -12,6 +12,7 @@ from opwright.graph.route import choose
 from opwright.registry.backends import DOMAIN, PythonBackend
 from opwright.registry.options import Options
 from opwright.registry.values import (
+    all_nodes,
     attribute_values,
     dtype_name,
     input_of,
@@ -50,7 +51,7 @@ def quantising_products(model: ir.Model) -> list[ir.Node]:
     """Those that take one range for all of their input."""
     return [
         node
-        for node in model.graph.all_nodes()
+        for node in all_nodes(model.graph)
         if node.op_identifier() == (DOMAIN, "QuantizedMatMul", "")
         and dtype_name(node.inputs[0]) == "float32"
         and node.attributes.get_string("ranges") != "row"
@@ -60,7 +61,7 @@ def quantising_products(model: ir.Model) -> list[ir.Node]:
 def quantise_weights(model: ir.Model, options: Options) -> list[str]:
     """Those of products, by column, and of large embedding tables, by row. Returns the notes."""
     quantiser, done, left = _Quantiser(model, options), Counter[str](), Counter[str]()
-    for node in list(model.graph.all_nodes()):
+    for node in list(all_nodes(model.graph)):
         is_table = node.op_identifier() == ("", "Gather", "")
         if not is_table and (
             node.domain not in ("", DOMAIN) or node.op_type not in ("Gemm", "MatMul")

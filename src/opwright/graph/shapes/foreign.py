@@ -55,7 +55,7 @@ class Foreign:
         key = (
             node.op_identifier(),
             tuple(value.name == "" for value in node.outputs),
-            tuple(map(_attribute_key, node.attributes.values())),
+            tuple(map(_attribute_key, node.attributes.data.values())),
             tuple(fact and (fact.dtype, fact.shape, str(fact.other_type)) for fact in facts),
             tuple(None if array is None else array.tobytes() for array in data),
         )

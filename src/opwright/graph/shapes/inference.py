@@ -12,7 +12,7 @@ from opwright.graph.shapes.facts import DECLARED, NOTHING, Fact, declared_shape,
 from opwright.graph.shapes.nodes import NodeInference, naming
 from opwright.graph.shapes.sizes import Size
 from opwright.registry.shape_rule import Dim, Shape
-from opwright.registry.values import dtype_name, has_subgraphs, name_of_type, shape_of
+from opwright.registry.values import all_graphs, dtype_name, has_subgraphs, name_of_type, shape_of
 
 
 @dataclass(frozen=True)
@@ -205,7 +205,7 @@ def _typed(value: ir.Value) -> Fact:
 
 
 def _set_declarations_aside(model: ir.Model) -> None:
-    for graph in model.graphs():
+    for graph in all_graphs(model.graph):
         inputs = () if graph is model.graph else graph.inputs
         for value in (*inputs, *(output for node in graph for output in node.outputs)):
             if value.shape is not None:

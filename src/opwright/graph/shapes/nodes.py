@@ -113,7 +113,7 @@ class NodeInference:
             node.op_identifier(),
             tuple([value is None for value in node.inputs]),
             len(node.outputs),
-            tuple([(name, attribute.type) for name, attribute in node.attributes.items()]),
+            tuple([(name, attribute.type) for name, attribute in node.attributes.data.items()]),
         )
         opset = self.opsets.get(node.domain, 1)
         if form in self._forms or not onnx.defs.has(node.op_type, opset, node.domain):
