@@ -1,6 +1,8 @@
 """ONNX Runtime sees a run of our nodes as one, and nothing else changes."""
 
 import json
+import threading
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -68,6 +70,21 @@ def test_a_run_is_cut_into_bundles_between_which_it_can_be_stopped(
             (y,) = session.run(None, {"x": x})
         assert_close(y, np.abs(after(count, x)))
         assert sum(calls.values()) == count
+
+
+def test_terminate_stops_a_run_between_two_bundles():
+    count, options = 800, ort.RunOptions()
+    session, before = ow.Session(chain(count), threads=1), ow.kernel_usage()
+
+    def stop_once_begun():
+        while ow.kernel_usage() == before:
+            time.sleep(0.001)
+        options.terminate = True
+
+    threading.Thread(target=stop_once_begun, daemon=True).start()
+    with kernels_run() as calls, pytest.raises(ValueError, match="terminate flag"):
+        session.run(None, {"x": np.zeros((400_000, 32), "float32")}, options)
+    assert sum(calls.values()) in range(8, count, 8)
 
 
 def test_values_from_inside_a_bundle_reach_all_their_readers(seen):

@@ -12,13 +12,19 @@ namespace ow {
 template <class T>
 using SortKey = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
 
-// Rises with the value, and is the same, and highest, for every NaN.
+// Rises with the value. NaNs lie beyond the infinity of their sign.
 template <class T>
-SortKey<T> sort_key(T value) {
+SortKey<T> ordered_bits(T value) {
   using Key = SortKey<T>;
   constexpr int kTop = 8 * sizeof(T) - 1;
   const Key bits = std::bit_cast<Key>(value);
-  return (bits ^ (-(bits >> kTop) | Key{1} << kTop)) | -Key{value != value};
+  return bits ^ (-(bits >> kTop) | Key{1} << kTop);
+}
+
+// The same, but highest for every NaN.
+template <class T>
+SortKey<T> sort_key(T value) {
+  return ordered_bits(value) | -SortKey<T>{value != value};
 }
 
 // A binary heap with the farthest on top. Equal distances rank by index, and NaN is farthest.
@@ -64,10 +70,7 @@ class NeighborHeap {
   static constexpr Key kShift = ~std::bit_cast<Key>(-std::numeric_limits<T>::infinity());
   static constexpr Key kLeastNaN = ~kShift - kShift + 1;
 
-  static Key key_of(T value) {
-    const Key bits = std::bit_cast<Key>(value);
-    return (bits ^ (-(bits >> kTop) | kSign)) - kShift;
-  }
+  static Key key_of(T value) { return ordered_bits(value) - kShift; }
   static T value_of(Key key) {
     key += kShift;
     return std::bit_cast<T>(key ^ (((key >> kTop) - 1) | kSign));
