@@ -28,6 +28,11 @@ WHERE = CORE.but(("Add(t, mask)", "Where(mask, t, lowest)"), feeds={"mask": KEEP
 MENDED = WHERE.but(
     ("t, lowest", "t, never"), ("y = MatMul(w", "n = IsNaN(w) m = Where(n, zero, w) y = MatMul(m")
 )
+ZEROED = WHERE.but(("y = MatMul(w", "m = Where(mask, w, zero) y = MatMul(m"))
+CLAMPED = CORE.but(
+    ("u = Add(t, mask)", "a = Add(t, mask) u = Max(a, lowest)"),
+    feeds={"mask": floats(np.where(KEEP, 0, -np.inf))},
+)
 MERGED = CORE.but(
     ("kt = Transpose<perm = [0, 1, 3, 2]>", "kt = Transpose<perm = [0, 2, 1]>"),
     (
@@ -72,6 +77,23 @@ FUSED = {
     "where not": WHERE.but(("t, lowest", "lowest, t")),
     "where, at minus infinity": WHERE.but(("t, lowest", "t, never")),
     "mended": MENDED,
+    "hidden weights zeroed": ZEROED,
+    "hidden weights zeroed, where not": ZEROED.but(
+        ("t, lowest", "lowest, t"), ("w, zero", "zero, w"), feeds={"mask": ~KEEP}
+    ),
+    "scaled after a where": WHERE.but(
+        (
+            "t = Div(s, root) u = Where(mask, t, lowest)",
+            "t = Where(mask, s, fill) u = Div(t, root)",
+        ),
+        constants={"fill": floats(-3)},
+    ),
+    "scaled after a where, to minus infinity": WHERE.but(
+        (
+            "t = Div(s, root) u = Where(mask, t, lowest)",
+            "t = Where(mask, s, lowest) u = Mul(t, root)",
+        )
+    ),
     "three axes": MERGED.but(
         ("r = Reshape(a, four) m = Add(r, mask) u = Reshape(m, three)", "u = Identity(a)")
     ),
@@ -91,6 +113,8 @@ def test_each_spelling_becomes_one_node(name, place):
 @pytest.mark.parametrize(
     "snippet",
     [
+        CLAMPED,
+        CLAMPED.but(("a = Add(t, mask)", "b = Add(t, mask) a = Add(b, mask)")),
         MERGED,
         MERGED.but(
             ("u = Reshape(m, three)", "u = Softmax(m)"), ("w = Softmax(u)", "w = Reshape(u, three)")
@@ -119,16 +143,20 @@ def test_with_nodes_left_beside_it(snippet):
             "scaled after",
         ),
         (WHERE.but(constants={"lowest": random(7)}), "not a fixed scalar"),
+        (CORE.but(("u = Add(t,", "h = Tanh(t) u = Add(h,")), "scores pass through Tanh"),
+        (CORE.but(("y = MatMul(w", "h = Mul(w, root) y = MatMul(h")), "weights pass through Mul"),
+        (CLAMPED.but(("a, lowest", "a, zero")), "more than keep a mask finite"),
+        (CLAMPED.but(("a = Add(t, mask)", "a = Identity(t)")), "more than keep a mask finite"),
+        (MENDED.but(("n, zero", "n, root")), "other than 0"),
+        (ZEROED.but(("w, zero", "zero, w")), "may not hide"),
+        (ZEROED.but(("t, lowest", "t, zero")), "may not hide"),
+        (ZEROED.but(("mask, w", "other, w"), feeds={"other": KEEP[::-1].copy()}), "may not hide"),
         (CORE.as_type("float64"), "no float64 kernel"),
         (CORE.but(feeds={"v": random(7, 3)}), "three axes, or all four"),
     ],
 )
 def test_near_misses_stay_right_and_say_why(snippet, reason):
     assert_left(snippet, reason)
-
-
-def test_another_mending_is_not_taken_for_ours():
-    assert "attention" not in runs_on(MENDED.but(("n, zero", "n, root")))
 
 
 def projected(nodes, **constants):

@@ -13,32 +13,52 @@ from opwright.graph import edit
 from opwright.graph.normalise.folding import computation
 from opwright.graph.shapes import Inference
 from opwright.graph.shapes.facts import Fact
-from opwright.graph.shapes.sizes import Size, Sizes
+from opwright.graph.shapes.sizes import Size, Sizes, Symbolic
+from opwright.registry.values import made_by
+
+_Holders = dict[Size, tuple[ir.Value, int]]
+"""The first tensor that has each size, and on which axis."""
 
 _REPEATABLE = frozenset(
     """Add And Cast Concat ConstantOfShape Equal Expand Gather Greater GreaterOrEqual Less
-    LessOrEqual Mul Neg Not Or Range Reshape Shape Slice Squeeze Sub Tile Trilu Unsqueeze
+    LessOrEqual Max Mul Neg Not Or Range Reshape Shape Slice Squeeze Sub Tile Trilu Unsqueeze
     Where""".split()  # noqa: SIM905
 )
 
 
 def read_sizes_at_source(model: ir.Model, inference: Inference) -> None:
-    holders: dict[Size, tuple[ir.Value, int]] = {}
+    holders: _Holders = {}
+
+    # A convolution fuses with all that follows it up to a Transpose, which then holds its sizes.
+    moving: set[Size] = set()
 
     def remember(value: ir.Value) -> None:
         for axis, size in enumerate(inference.fact(value).shape or ()):
-            holders.setdefault(size, (value, axis))
+            if size not in holders and made_by(value, "Conv"):
+                moving.add(size)
+            if size not in holders or size in moving:
+                holders[size] = value, axis
+            if made_by(value, "Transpose"):
+                moving.discard(size)
 
     for value in model.graph.inputs:
         remember(value)
     for node in list(model.graph):
         if node.op_identifier() == ("", "Shape", "") and (sizes := _sizes(node, inference)):
-            sources = [holders[size][0] for size in sizes if not isinstance(size, int)]
+            symbols = [_as_multiple(s, holders)[1] for s in sizes if not isinstance(s, int)]
+            sources = [holders[symbol][0] for symbol in symbols]
             if sources and node.inputs[0] not in sources:
                 _respell(model, node, sizes, holders, inference)
                 continue
         for value in node.outputs:
             remember(value)
+
+
+def _as_multiple(size: Symbolic, holders: _Holders) -> tuple[int, Size]:
+    """Batch times heads is read from the batch, since its own first holder lies in a block."""
+    (monomial, factor), *others = size.terms.items()
+    unit = Symbolic({monomial: 1})
+    return (factor, unit) if not others and unit in holders else (1, size)
 
 
 def _sizes(shape: ir.Node, inference: Inference) -> Sizes | None:
@@ -53,12 +73,19 @@ def _respell(
     model: ir.Model,
     node: ir.Node,
     sizes: Sizes,
-    holders: dict[Size, tuple[ir.Value, int]],
+    holders: _Holders,
     inference: Inference,
 ) -> None:
     g, old = edit.new_emitter(model), node.outputs[0]
-    parts = [g.constant([s], "int64") if isinstance(s, int) else g.dim(*holders[s]) for s in sizes]
-    new = g.Concat(*parts, axis=0)
+
+    def read(size: Size) -> ir.Value:
+        if isinstance(size, int):
+            return g.constant([size], "int64")
+        factor, unit = _as_multiple(size, holders)
+        found = g.dim(*holders[unit])
+        return found if factor == 1 else g.Mul(found, read(factor))
+
+    new = g.Concat(*map(read, sizes), axis=0)
     edit.annotate(model, g)
     for glue in g.nodes:
         glue.name = f"{node.name}/{glue.op_type}"

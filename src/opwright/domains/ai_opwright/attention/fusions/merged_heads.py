@@ -1,21 +1,35 @@
 """For exporters that make batch and heads one axis, and part them again to add a mask."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import onnx_ir as ir
 
-from opwright.domains.ai_opwright.attention.adapting import are_equal
+from opwright.domains.ai_opwright.attention.adapting import are_equal, dim_of
+from opwright.domains.ai_opwright.attention.fusions.common import permutation, scaling
 from opwright.registry.shape_rule import Dim
-from opwright.registry.values import made_by, operand, shape_of
+from opwright.registry.values import made_by, operand, rank_of, shape_of
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Refusal
 
 Parted = Sequence[Dim]
 """The batch and the heads."""
+_SWAP = [0, 2, 1]
+
+
+def _is_product(merged: Dim, parted: Parted) -> bool:
+    batch, heads = parted
+    if not isinstance(heads, int) or batch is None:
+        return False
+    return merged == (batch * heads if isinstance(batch, int) else f"{heads}*{batch}")
 
 
 def _are_merged(four: Sequence[Dim], three: Sequence[Dim]) -> bool:
-    return (len(four), len(three)) == (4, 3) and all(map(are_equal, four[2:], three[1:]))
+    """Two sizes that agree are enough, since the third follows from the total."""
+    if (len(four), len(three)) != (4, 3):
+        return False
+    agreeing = sum(map(are_equal, four[2:], three[1:]))
+    return agreeing == 2 or (agreeing == 1 and 0 not in four and _is_product(three[0], four[:2]))
 
 
 def parted_by(reshapes: Iterable[ir.Node]) -> Parted | None:
@@ -30,13 +44,68 @@ def parted_by(reshapes: Iterable[ir.Node]) -> Parted | None:
     return found.pop() if found else None
 
 
-def _unmerged(value: ir.Value) -> ir.Value | None:
-    source = operand(view) if (view := made_by(value, "Reshape")) else None
-    return source if _are_merged(shape_of(source) or (), shape_of(value) or ()) else None
+class _Origin(NamedTuple):
+    """Of a value whose batch and heads are merged."""
+
+    parted: Parted
+    emit: Callable[[Emitter], ir.Value]
+    """Makes it anew with four axes, from what lies before the merge."""
+
+
+def _origin(value: ir.Value) -> _Origin | None:
+    node = made_by(value, "Div", "Mul", "Reshape", "Transpose")
+    if node is None or rank_of(value) != 3:
+        return None
+    if node.op_type == "Reshape":
+        source, shape = operand(node), shape_of(operand(node)) or ()
+        if _are_merged(shape, shape_of(value) or ()):
+            return _Origin(shape[:2], lambda g: source)
+        return _turned_whole(source, shape_of(value) or ())
+    if node.op_type == "Transpose":
+        if permutation(node) == _SWAP and (inner := _origin(operand(node))):
+            return _Origin(inner.parted, lambda g: g.Transpose(inner.emit(g), perm=[0, 1, 3, 2]))
+        return _of_one_sequence(node)
+    if not (scaled := scaling(node)) or not (plain := _origin(scaled[0])):
+        return None
+    factor = operand(node, int(operand(node) is scaled[0]))
+    return _Origin(plain.parted, lambda g: g.node(node.op_type, plain.emit(g), factor)[0])
+
+
+def _in_heads(tokens: ir.Value, size: Dim, order: Sequence[int]) -> _Origin | None:
+    """From [batch, length, width], as [batch, length, heads, size] in that order."""
+    shape = shape_of(tokens) or ()
+    if len(shape) != 3 or not isinstance(width := shape[2], int) or not isinstance(size, int):
+        return None
+    if not width or not size or width % size:
+        return None
+    target = [0, 0, width // size, size]
+    return _Origin(
+        (shape[0], width // size), lambda g: g.Transpose(g.Reshape(tokens, target), perm=order)
+    )
+
+
+def _turned_whole(source: ir.Value, merged: Sequence[Dim]) -> _Origin | None:
+    """Normalising leaves keys as one Transpose of all heads, and then the Reshape."""
+    turn = made_by(source, "Transpose")
+    if not turn or permutation(turn) != _SWAP:
+        return None
+    found = _in_heads(operand(turn), merged[1], [0, 2, 3, 1])
+    fits = found and _are_merged([*found.parted, merged[1], dim_of(source, 2)], merged)
+    return found if fits else None
+
+
+def _of_one_sequence(turn: ir.Node) -> _Origin | None:
+    """Normalising drops a batch of 1 as the heads are cut, and leaves nothing to merge."""
+    cut, order = made_by(operand(turn), "Reshape"), permutation(turn)
+    before, after = (shape_of(operand(cut)) or () if cut else ()), shape_of(operand(turn)) or ()
+    if not cut or order[0] != 1 or before[:1] != (1,) or len(before) != 3:
+        return None
+    found = _in_heads(operand(cut), after[2], [0, *(axis + 1 for axis in order)])
+    return found if found and found.parted[1] == after[1] else None
 
 
 def parted_before(operands: Iterable[ir.Value]) -> Parted | None:
-    first, *others = ((shape_of(_unmerged(value)) or (None,))[:2] for value in operands)
+    first, *others = (found.parted if found else (None,) for found in map(_origin, operands))
     return first if None not in first and all(other == first for other in others) else None
 
 
@@ -47,12 +116,26 @@ def with_heads(g: Emitter, value: ir.Value, parted: Parted, merged: Dim) -> ir.V
         return value
     if shape is None or len(shape) != 3 or not are_equal(shape[0], merged):
         raise Refusal(f"{value.name!r} is not known to have a row for each batch and head")
-    source = _unmerged(value)
-    if source and all(map(are_equal, (shape_of(source) or ())[:2], parted)):
-        return source
-    if not isinstance(parted[1], int):
+    if (origin := _origin(value)) and all(map(are_equal, origin.parted, parted)):
+        result = origin.emit(g)
+    elif isinstance(parted[1], int):
+        first = g.constant([-1, parted[1]], "int64")
+        result = g.Reshape(value, g.Concat(first, g.dim(value, 1), g.dim(value, 2), axis=0))
+    else:
         raise Refusal("the number of heads is not known at load")
-    first = g.constant([-1, parted[1]], "int64")
-    result = g.Reshape(value, g.Concat(first, g.dim(value, 1), g.dim(value, 2), axis=0))
-    result.shape = ir.Shape([*parted, *shape[1:]])
+    if result.shape is None:
+        result.shape = ir.Shape([*parted, *shape[1:]])
     return result
+
+
+def merged_again(g: Emitter, result: ir.Value, q: ir.Value, v: ir.Value) -> ir.Value:
+    """Given the queries and values that still have three axes."""
+
+    def size(value: ir.Value, axis: int) -> ir.Value:
+        # A projection whose shape is read stays apart from the others.
+        known = dim_of(value, axis)
+        return (
+            g.constant([known], "int64") if known and isinstance(known, int) else g.dim(value, axis)
+        )
+
+    return g.Reshape(result, g.Concat(g.constant([-1], "int64"), size(q, 1), size(v, 2), axis=0))

@@ -19,15 +19,23 @@ def _axes_after(view: ir.Node, source: ir.Value, axes: str) -> str | None:
         keeps_rows = len(order) == len(axes) and order[-1] == len(axes) - 1
         return "".join(axes[axis] for axis in order) if keeps_rows else None
     before, after = shape_of(source) or (), shape_of(view.outputs[0]) or ()
-    if len(before) != len(axes):
+    if len(before) != len(axes) or 0 in before:
         return None
-    if len(before) == len(after) and all(map(are_equal, before, after)):
+    # One size alone follows from the total.
+    if len(before) == len(after) and sum(map(are_equal, before, after)) >= len(after) - 1:
         return axes
-    if not axes.endswith("hd") or len(after) != len(axes) - 1 or operand(view) is not source:
+    of_one = axes == HEADS and before[0] == 1
+    if of_one and len(after) == 3 and all(map(are_equal, before[1:], after)):
+        return axes[1:]
+    if not axes.endswith("hd") or not after or operand(view) is not source:
         return None
     heads, size = before[-2:]
-    known = isinstance(heads, int) and isinstance(size, int) and after[-1] == heads * size
-    return axes[:-2] + "w" if known and keeps_leading_axes(view, len(axes) - 2) else None
+    if not isinstance(heads, int) or not isinstance(size, int) or after[-1] != heads * size:
+        return None
+    if axes == "lhd" and len(after) == 3 and after[0] == 1 and after[-1]:
+        return "blw"
+    fits = len(after) == len(axes) - 1 and keeps_leading_axes(view, len(axes) - 2)
+    return axes[:-2] + "w" if fits else None
 
 
 def _trace(view: ir.Node) -> Match | None:
