@@ -145,6 +145,7 @@ def test_with_nodes_left_beside_it(snippet):
         (WHERE.but(constants={"lowest": random(7)}), "not a fixed scalar"),
         (CORE.but(("u = Add(t,", "h = Tanh(t) u = Add(h,")), "scores pass through Tanh"),
         (CORE.but(("y = MatMul(w", "h = Mul(w, root) y = MatMul(h")), "weights pass through Mul"),
+        (CLAMPED.but(("a, lowest", "a, lowest, zero")), "more than keep a mask finite"),
         (CLAMPED.but(("a, lowest", "a, zero")), "more than keep a mask finite"),
         (CLAMPED.but(("a = Add(t, mask)", "a = Identity(t)")), "more than keep a mask finite"),
         (MENDED.but(("n, zero", "n, root")), "other than 0"),

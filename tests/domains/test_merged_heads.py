@@ -83,6 +83,20 @@ def test_a_length_that_a_convolution_gives_has_no_name_and_needs_none():
     assert counts["attention"] == 1 and not counts.keys() & {"Conv", *MOVING}
 
 
+def test_a_size_is_not_read_from_a_tensor_that_has_gone():
+    nodes = """c = Conv<strides = [2]>(sound, filters) a = Relu(c) aside = Abs(c)
+        pooled = ReduceMax(aside, last) ps = Shape(pooled) cs = Shape(c)
+        sizes = Concat<axis = 0>(ps, cs) y = Softmax(a)"""
+    snippet = Snippet(
+        nodes,
+        {"sound": random(2, 3, 15)},
+        {"filters": random(4, 3, 2), "last": ints(-1)},
+        outputs={"y": "float32", "sizes": "int64"},
+        declared={"sound": "b, 3, n"},
+    )
+    assert checked_session(snippet).run(["sizes"], snippet.feeds)[0].tolist() == [2, 4, 1, 2, 4, 7]
+
+
 @pytest.mark.parametrize(
     "edit",
     [

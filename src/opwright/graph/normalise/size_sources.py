@@ -47,7 +47,9 @@ def read_sizes_at_source(model: ir.Model, inference: Inference) -> None:
         if node.op_identifier() == ("", "Shape", "") and (sizes := _sizes(node, inference)):
             symbols = [_as_multiple(s, holders)[1] for s in sizes if not isinstance(s, int)]
             sources = [holders[symbol][0] for symbol in symbols]
-            if sources and node.inputs[0] not in sources:
+            # One that only served another Shape has gone since.
+            present = all(source.graph is not None for source in sources)
+            if sources and node.inputs[0] not in sources and present:
                 _respell(model, node, sizes, holders, inference)
                 continue
         for value in node.outputs:

@@ -15,6 +15,7 @@ from opwright.domains.ai_opwright.attention.layout import HEADS
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import (
     dtype_name,
+    input_of,
     made_by,
     node_label,
     operand,
@@ -52,7 +53,7 @@ def _path(
         return None
     if begins(node):
         return [(node, 0)]
-    indices = (i for i in carriers.get(node.op_type, ()) if i < len(node.inputs))
+    indices = (i for i in carriers.get(node.op_type, ()) if input_of(node, i))
     paths = ((_path(operand(node, i), begins, carriers, depth - 1), i) for i in indices)
     return min(([*path, (node, index)] for path, index in paths if path), key=len, default=None)
 
@@ -131,19 +132,17 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
 
     scores, given = Scores(q), []
     for node, index in steps:
-        entering = operand(node, index)
-        if parted and node.op_type != "Reshape" and rank_of(node.outputs[0]) != rank_of(entering):
+        keeps_rank = rank_of(node.outputs[0]) == rank_of(operand(node, index))
+        if parted and node.op_type != "Reshape" and not keeps_rank:
             raise Refusal(f"{node_label(node)} widens the scores")
         if node.op_type == "Max":
-            scores.raise_to(g, operand(node, 1 - index))
+            scores.raise_to(g, [*node.inputs[:index], *node.inputs[index + 1 :]])
         elif node.op_type in ("Mul", "Div"):
             scores.scale_by(g, node, operand(node, 1 - index))
         elif node.op_type == "Where":
             given.append(keep := lifted(operand(node), node))
             scores.fill_where(keep, fixed_scalar(operand(node, 3 - index), len(shape)), index == 2)
-        elif node.op_type in ("Add", "Sub") and not adds_nothing(
-            operand(node, 1 - index), entering
-        ):
+        elif node.op_type in ("Add", "Sub") and not adds_nothing(node, index):
             given.append(addend := lifted(operand(node, 1 - index), node))
             scores.masks.append(addend if node.op_type == "Add" else g.Neg(addend))
     for node, index in (step for step in after if step[0].op_type == "Where"):

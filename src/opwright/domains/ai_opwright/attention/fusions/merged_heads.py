@@ -97,11 +97,11 @@ def _turned_whole(source: ir.Value, merged: Sequence[Dim]) -> _Origin | None:
 def _of_one_sequence(turn: ir.Node) -> _Origin | None:
     """Normalising drops a batch of 1 as the heads are cut, and leaves nothing to merge."""
     cut, order = made_by(operand(turn), "Reshape"), permutation(turn)
-    before, after = (shape_of(operand(cut)) or () if cut else ()), shape_of(operand(turn)) or ()
-    if not cut or order[0] != 1 or before[:1] != (1,) or len(before) != 3:
+    shape = shape_of(operand(turn)) or ()
+    if not cut or order not in ([1, 0, 2], [1, 2, 0]) or len(shape) != 3:
         return None
-    found = _in_heads(operand(cut), after[2], [0, *(axis + 1 for axis in order)])
-    return found if found and found.parted[1] == after[1] else None
+    found = _in_heads(operand(cut), shape[2], [0, *(axis + 1 for axis in order)])
+    return found if found and found.parted == (1, shape[1]) else None
 
 
 def parted_before(operands: Iterable[ir.Value]) -> Parted | None:

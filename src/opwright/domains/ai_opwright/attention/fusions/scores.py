@@ -11,7 +11,7 @@ import onnx_ir as ir
 from opwright.domains.ai_opwright.attention.adapting import are_equal
 from opwright.domains.ai_opwright.attention.fusions.common import scaling
 from opwright.registry.shape_rule import Dim
-from opwright.registry.values import made_by, rank_of, shape_of, shape_text
+from opwright.registry.values import made_by, operand, rank_of, shape_of, shape_text
 from opwright.rewrite.constants import scalar
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Refusal
@@ -59,11 +59,12 @@ class Scores:
         self.keep, self.biases, self.masks = keep, self.masks, []
         self.filling = {"fill": fill, "inverted": int(inverted)}
 
-    def raise_to(self, g: Emitter, floor: ir.Value) -> None:
+    def raise_to(self, g: Emitter, floors: Sequence[ir.Value | None]) -> None:
         """Only masks reach the lowest floats, so a Max that keeps them finite moves onto them."""
-        if self.keep or not self.masks or rank_of(floor) != 0 or (scalar(floor) or 0) > _LOWEST:
+        lowest = all(rank_of(floor) == 0 and (scalar(floor) or 0) <= _LOWEST for floor in floors)
+        if self.keep or not self.masks or not lowest:
             raise Refusal("the scores pass through a Max that does more than keep a mask finite")
-        self.masks = [g.Max(reduce(g.Add, self.masks), floor)]
+        self.masks = [g.Max(reduce(g.Add, self.masks), *floors)]
 
     def zero_weights_where(self, keep: ir.Value, inverted: bool) -> None:
         """For hidden keys, that changes only a row in which all are hidden."""
@@ -79,8 +80,9 @@ class Scores:
         return [bias, self.keep, mask]
 
 
-def adds_nothing(addend: ir.Value, scores: ir.Value) -> bool:
-    """As the zeros with which `baddbmm` is exported."""
+def adds_nothing(node: ir.Node, index: int) -> bool:
+    """To the scores, which are that input. `baddbmm` is exported with such zeros."""
+    scores, addend = operand(node, index), operand(node, 1 - index)
     filler, own, fitted = made_by(addend, "ConstantOfShape"), shape_of(addend), shape_of(scores)
     if not filler or not own or not fitted or len(own) != len(fitted):
         return False
