@@ -16,6 +16,10 @@ build windows "$quick" -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD6
   -DCMAKE_CXX_COMPILER=clang++ "-DCMAKE_CXX_FLAGS=${clang[*]} -femulated-tls" \
   "-DCMAKE_EXE_LINKER_FLAGS=${linking[*]}" "-DCMAKE_SHARED_LINKER_FLAGS=${linking[*]}"
 export WINEPREFIX=$BUILDS/wine WINEDEBUG=-all WINEPATH="$BUILDS/windows;$runtime;/usr/$triple/lib"
+# Left to itself, the server shuts down when idle, and can cut off a test that is just starting.
+mkdir -p "$WINEPREFIX"
+wineserver --persistent
+trap 'wineserver --kill || true' EXIT
 run_tests windows wine
 
 host=$BUILDS/windows/host
