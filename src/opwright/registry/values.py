@@ -77,7 +77,8 @@ def all_nodes(graph: ir.Graph | ir.Function) -> Iterator[ir.Node]:
 
 
 def all_graphs(graph: ir.Graph) -> list[ir.Graph]:
-    return [graph, *(inner for node in all_nodes(graph) for inner in subgraphs(node))]
+    children = (child for node in graph for child in subgraphs(node))
+    return [graph, *(inner for child in children for inner in all_graphs(child))]
 
 
 def reads(node: ir.Node) -> Iterator[ir.Value]:

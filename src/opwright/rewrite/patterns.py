@@ -169,3 +169,8 @@ def operand_pairs(node: ir.Node | None) -> list[tuple[ir.Value, ir.Value]]:
         return []
     pair = operand(node), operand(node, 1)
     return [pair, (pair[1], pair[0])] if node.op_type in ("Add", "Mul") else [pair]
+
+
+def swaps_last_two(transpose: ir.Node) -> bool:
+    """Of three axes."""
+    return not transpose.domain and tuple(transpose.attributes.get_ints("perm", ())) == (0, 2, 1)

@@ -17,7 +17,7 @@ from opwright.graph.shapes.sizes import Size, Sizes, Symbolic
 from opwright.registry.values import made_by
 
 _Holders = dict[Size, tuple[ir.Value, int]]
-"""The first tensor that has each size, and on which axis."""
+"""The tensor to read each size from, and its axis."""
 
 _REPEATABLE = frozenset(
     """Add And Cast Concat ConstantOfShape Equal Expand Gather Greater GreaterOrEqual Less

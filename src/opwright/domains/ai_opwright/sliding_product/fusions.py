@@ -12,25 +12,20 @@ from opwright.registry.values import attribute_values, input_of, made_by, operan
 from opwright.rewrite.constants import constant_tensor
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match, Refusal, Unrelated
-from opwright.rewrite.patterns import Search, traced
+from opwright.rewrite.patterns import Search, swaps_last_two, traced
 
-_SWAP = [0, 2, 1]
 _FEWEST_FILTERS = 32  # with fewer, moving the input costs as much as multiplying it
 
 
-def _swaps(node: ir.Node) -> bool:
-    return not node.domain and list(node.attributes.get_ints("perm", ())) == _SWAP
-
-
 def _trace(node: ir.Node) -> Match | None:
-    if not _swaps(node):
+    if not swaps_last_two(node):
         return None
     result = operand(node)
     function = made_by(result, "Relu") or made_by(result, "Activate", domain=DOMAIN)
     source = made_by(operand(function) if function else result, "Conv", "Transpose")
     if source is None or (function and input_of(function, 1)):
         return None
-    if source.op_type == "Transpose" and not (function and _swaps(source)):
+    if source.op_type == "Transpose" and not (function and swaps_last_two(source)):
         return None
     return traced([node, *([function] if function else []), source])
 
@@ -82,7 +77,9 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
     if g.opset < 11:
         raise Refusal("it needs opset 11")
     earlier = made_by(x, "Transpose")
-    rows = operand(earlier) if earlier and _swaps(earlier) else g.Transpose(x, perm=_SWAP)
+    rows = (
+        operand(earlier) if earlier and swaps_last_two(earlier) else g.Transpose(x, perm=[0, 2, 1])
+    )
     before, after = conv.attributes.get_ints("pads", (0, 0))
     if before or after:
         rows = g.Pad(rows, g.constant([0, before, 0, 0, after, 0], "int64"))

@@ -41,6 +41,7 @@ _OBSTACLES: _Carriers = {
     **dict.fromkeys(("Concat", "Min", "Mul"), (0, 1)),
     **dict.fromkeys(("Clip", "Div", "Slice", "Tanh"), (0,)),
 }
+_ANY_OF_WEIGHTS, _ANY_OF_SCORES = {**_OBSTACLES, **_OF_WEIGHTS}, {**_OBSTACLES, **_OF_SCORES}
 _MOST_OF_WEIGHTS, _MOST_OF_SCORES = 6, 9
 
 
@@ -69,10 +70,10 @@ def _is_batched_product(node: ir.Node) -> bool:
 def _trace(last: ir.Node) -> Match | None:
     if last.domain:
         return None
-    after = _path(operand(last), _is_softmax, {**_OBSTACLES, **_OF_WEIGHTS}, _MOST_OF_WEIGHTS)
+    after = _path(operand(last), _is_softmax, _ANY_OF_WEIGHTS, _MOST_OF_WEIGHTS)
     if not after:
         return None
-    for carriers in (_OF_SCORES, {**_OBSTACLES, **_OF_SCORES}):
+    for carriers in (_OF_SCORES, _ANY_OF_SCORES):
         if steps := _path(operand(after[0][0]), _is_batched_product, carriers, _MOST_OF_SCORES):
             tests = filter(None, map(_nan_test, after))
             nodes = [last, *(node for node, _ in (*after[::-1], *steps)), *tests]

@@ -11,10 +11,10 @@ from opwright.registry.shape_rule import Dim
 from opwright.registry.values import made_by, operand, rank_of, shape_of
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Refusal
+from opwright.rewrite.patterns import swaps_last_two
 
 Parted = Sequence[Dim]
 """The batch and the heads."""
-_SWAP = [0, 2, 1]
 
 
 def _is_product(merged: Dim, parted: Parted) -> bool:
@@ -62,7 +62,7 @@ def _origin(value: ir.Value) -> _Origin | None:
             return _Origin(shape[:2], lambda g: source)
         return _turned_whole(source, shape_of(value) or ())
     if node.op_type == "Transpose":
-        if permutation(node) == _SWAP and (inner := _origin(operand(node))):
+        if swaps_last_two(node) and (inner := _origin(operand(node))):
             return _Origin(inner.parted, lambda g: g.Transpose(inner.emit(g), perm=[0, 1, 3, 2]))
         return _of_one_sequence(node)
     if not (scaled := scaling(node)) or not (plain := _origin(scaled[0])):
@@ -87,7 +87,7 @@ def _in_heads(tokens: ir.Value, size: Dim, order: Sequence[int]) -> _Origin | No
 def _turned_whole(source: ir.Value, merged: Sequence[Dim]) -> _Origin | None:
     """Normalising leaves keys as one Transpose of all heads, and then the Reshape."""
     turn = made_by(source, "Transpose")
-    if not turn or permutation(turn) != _SWAP:
+    if not turn or not swaps_last_two(turn):
         return None
     found = _in_heads(operand(turn), merged[1], [0, 2, 3, 1])
     fits = found and _are_merged([*found.parted, merged[1], dim_of(source, 2)], merged)
