@@ -54,6 +54,12 @@ def nameless_file() -> int:
         return os.dup(file.fileno())
 
 
+def reserve(descriptor: int, size: int) -> None:
+    """Set a file's room aside at once, where that can be done. Writing it is then faster."""
+    with suppress(OSError, AttributeError):
+        os.posix_fallocate(descriptor, 0, size)
+
+
 def name_file(descriptor: int, path: Path) -> None:
     """Raises OSError where that cannot be done."""
     if sys.platform != "linux":

@@ -42,6 +42,7 @@ class Blob:
             return self
         try:
             with os.fdopen(system.nameless_file(), "r+b") as file:
+                system.reserve(file.fileno(), self.size)
                 self.copy_to(file.fileno(), 0, self.size)
                 return Blob(os.dup(file.fileno()), private=True)
         except OSError:  # nowhere to write, so memory it is

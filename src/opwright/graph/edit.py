@@ -1,16 +1,20 @@
 """Replaces nodes in a graph, and clears away what that leaves unused."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import onnx_ir as ir
 
 from opwright.graph.shapes import infer_node
 from opwright.graph.shapes.contents import RESHAPING
+from opwright.graph.shapes.questions import form_of
 from opwright.registry import store
-from opwright.registry.values import is_kept_exact, mark_exact, reads, subgraphs
+from opwright.registry.backends import DOMAIN
+from opwright.registry.values import is_kept_exact, mark_exact, reads, shape_of, subgraphs
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.private import readers, unlink
 
+_ANNOTATED = "opwright.annotated"
 _ORIGINS = "opwright.origins"
 _SUCCESSOR = "opwright.successor"
 _SPEAKS_FOR = "opwright.speaks_for"
@@ -54,15 +58,26 @@ def _opsets_with(model: ir.Model, emitter: Emitter) -> Mapping[str, int]:
 def annotate(model: ir.Model, emitter: Emitter) -> None:
     """Give types and shapes to nodes that are not in the graph yet."""
     opsets = _opsets_with(model, emitter)
+    known: dict[Hashable, list[tuple[Any, ir.Shape | None]]] = model.meta.setdefault(_ANNOTATED, {})
     for node in emitter.nodes:
-        infer_node(node, opsets)
+        if node.domain != DOMAIN or any(value.type or value.shape for value in node.outputs):
+            infer_node(node, opsets)
+            continue
+        # Our rules see only types and shapes, and each layer has the same.
+        question = form_of(node), *[v and (v.dtype, shape_of(v)) for v in node.inputs]
+        if question not in known:
+            infer_node(node, opsets)
+            known[question] = [(value.type, value.shape) for value in node.outputs]
+        for value, (kind, shape) in zip(node.outputs, known[question], strict=True):
+            value.type, value.shape = kind and ir.TensorType(kind.dtype), shape
 
 
 def discard(nodes: Iterable[ir.Node]) -> None:
     """Make nodes stop counting as readers of their inputs."""
     for node in nodes:
-        for index in range(len(node.inputs)):
-            node.replace_input_with(index, None)
+        for index, value in enumerate(node.inputs):
+            if value is not None:
+                node.replace_input_with(index, None)
         for graph in subgraphs(node):
             discard(graph)
 

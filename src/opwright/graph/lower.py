@@ -197,6 +197,12 @@ def _choose_types(model: ir.Model, choices: Mapping[ir.Node, Choice], hosted: bo
 
 
 def _only_onto_kernels(model: ir.Model, options: Options) -> Veto:
+    with_users_backends = {
+        operator.op_type
+        for operator in store.all_operators()
+        if any(isinstance(b, PythonBackend | CompiledBackend) for b in operator.backends)
+    }
+
     def veto(match: Match, new_nodes: Sequence[ir.Node]) -> None:
         # Fusing into ONNX Runtime's own kernels could break a model that was right.
         for node in new_nodes:
@@ -204,7 +210,7 @@ def _only_onto_kernels(model: ir.Model, options: Options) -> Veto:
                 choice = choose(model, node, options, match.nodes[0].graph)
                 if not choice.is_ours:
                     raise Refusal(choice.reason)
-        for node in match.nodes:
+        for node in (node for node in match.nodes if node.op_type in with_users_backends):
             if isinstance(choose(model, node, options).backend, PythonBackend | CompiledBackend):
                 raise Refusal(f"{node_label(node)} has a backend of the user's")
 

@@ -1,4 +1,7 @@
-"""Walks a ModelProto, and mends what ONNX Runtime accepts but onnx-ir cannot hold."""
+"""Walks a ModelProto, and mends what ONNX Runtime accepts but onnx-ir cannot hold.
+
+A node's repeated fields are sliced, since protobuf takes longer to iterate one than to copy it.
+"""
 
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -17,7 +20,7 @@ _PLAIN_KINDS = {_KIND.FLOAT, _KIND.INT, _KIND.STRING, _KIND.FLOATS, _KIND.INTS, 
 def _attributes(body: _Body) -> Iterator[tuple[str, onnx.AttributeProto]]:
     """Those that may hold a tensor or a graph, each with its node's operator."""
     for node in body.node:
-        for attribute in node.attribute:
+        for attribute in node.attribute[:]:
             if attribute.type not in _PLAIN_KINDS:
                 yield node.op_type, attribute
     if isinstance(body, onnx.FunctionProto):
@@ -26,7 +29,7 @@ def _attributes(body: _Body) -> Iterator[tuple[str, onnx.AttributeProto]]:
 
 def subgraphs(body: _Body) -> Iterator[onnx.GraphProto]:
     for _, attribute in _attributes(body):
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs[:]
 
 
 def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -75,10 +78,10 @@ def mend_text(model: onnx.ModelProto) -> None:
             if bytes in (type(item.name), type(item.doc_string)):
                 _mend_fields(item)
         for node in body.node:
-            texts = (node.name, node.doc_string, node.op_type, node.domain, *node.output)
-            if bytes in map(type, (*texts, *node.input)):
+            texts = (node.name, node.doc_string, node.op_type, node.domain, *node.output[:])
+            if bytes in map(type, (*texts, *node.input[:])):
                 _mend_fields(node, skipped=("attribute",))
-            for entry in node.metadata_props:
+            for entry in node.metadata_props[:]:
                 _mend_fields(entry)
 
 
@@ -103,7 +106,7 @@ def _spelled(text: str | bytes) -> str:
 
 def require_definitions(graph: onnx.GraphProto, label: str, *outer: set[str]) -> None:
     """Raise a ValueError for a value that is read but never made."""
-    defined = {"", *(name for node in graph.node for name in node.output)}
+    defined = {"", *(name for node in graph.node for name in node.output[:])}
     defined.update(info.name for info in graph.input)
     defined.update(tensor.name for tensor in graph.initializer)
     defined.update(sparse.values.name for sparse in graph.sparse_initializer)
@@ -113,7 +116,7 @@ def require_definitions(graph: onnx.GraphProto, label: str, *outer: set[str]) ->
             raise ValueError(f"{label} is damaged: {reader} {name!r}, which nothing defines")
 
     for node in graph.node:
-        for name in () if defined.issuperset(node.input) else sorted(set(node.input) - defined):
+        for name in sorted({*node.input[:]} - defined):
             require(name, f"{node.op_type} node{f' {node.name!r}' if node.name else ''} reads")
     for info in graph.output:
         if info.name not in defined:
@@ -182,3 +185,29 @@ def densify(model: onnx.ModelProto) -> None:
                 dense[tuple(indices.T)] = values
             graph.initializer.append(numpy_helper.from_array(dense, sparse.values.name))
         graph.ClearField("sparse_initializer")
+
+
+def share_constants(graph: onnx.GraphProto) -> None:
+    """Keep one of equal Constant nodes. They are a quarter of some exports' nodes."""
+    nodes = list(graph.node)
+    made = [name for node in nodes for name in node.output[:] if name]
+    made += {item.name for item in (*graph.input, *graph.initializer)}
+    if len(set(made)) < len(made) or any(subgraphs(graph)):
+        return  # a name may then mean two things
+    outputs = {info.name for info in graph.output}
+    first: dict[bytes, str] = {}
+    twins: dict[str, str] = {}
+    dropped = []
+    for index, node in enumerate(nodes):
+        if node.op_type != "Constant" or node.domain or node.input:
+            continue
+        if len(node.attribute) == len(node.output) == 1 and (name := node.output[0]):
+            twin = first.setdefault(node.attribute[0].SerializeToString(), name)
+            if twin != name and name not in outputs:
+                twins[name] = twin
+                dropped.append(index)
+    for node in nodes if twins else ():
+        if not twins.keys().isdisjoint(names := node.input[:]):
+            node.input[:] = [twins.get(name, name) for name in names]
+    for index in reversed(dropped):
+        del graph.node[index]

@@ -80,3 +80,7 @@ def all_operators() -> list["Operator"]:
 def is_users(fusion: "Fusion") -> bool:
     _loaded()
     return not any(fusion is own for operator in _built_in.values() for own in operator.fusions)
+
+
+def has_users_fusions() -> bool:
+    return any(is_users(f) for operator in snapshot().values() for f in operator.fusions)

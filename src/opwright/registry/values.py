@@ -98,6 +98,15 @@ def made_by(value: ir.Value | None, *op_types: str, domain: str = "") -> ir.Node
     return node if node and node.domain == domain and node.op_type in op_types else None
 
 
+def only_reader(value: ir.Value, *op_types: str) -> ir.Node | None:
+    """The one node that needs the value, if that is one of these standard operators."""
+    if value.is_graph_output() or len(uses := value.uses()) != 1:
+        return None
+    node = next(iter(uses)).node
+    usual = not node.domain and node.op_type in op_types
+    return node if usual and node.graph is value.graph else None
+
+
 def input_of(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
 

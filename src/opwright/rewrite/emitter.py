@@ -17,6 +17,11 @@ Operand: TypeAlias = ir.Value | npt.ArrayLike | None
 
 
 _NOMINAL = "opwright.nominal_cast"
+_PLAIN_ATTRIBUTES: dict[type, Callable[[str, Any], ir.Attr]] = {
+    int: ir.AttrInt64,
+    float: ir.AttrFloat32,
+    str: ir.AttrString,
+}
 
 
 def is_nominal_cast(node: ir.Node) -> bool:
@@ -62,7 +67,12 @@ class Emitter:
             else self._literal(self._schema(op_type, domain), inputs, index)
             for index, operand in enumerate(inputs)
         ]
-        node = ir.node(op_type, values, attributes, domain=domain, num_outputs=outputs)
+        # onnx-ir takes far longer to work out a plain attribute's kind.
+        typed = {
+            name: make(name, value) if (make := _PLAIN_ATTRIBUTES.get(type(value))) else value
+            for name, value in attributes.items()
+        }
+        node = ir.node(op_type, values, typed, domain=domain, num_outputs=outputs)
         self.nodes.append(node)
         if self._annotate:
             self._annotate(node)

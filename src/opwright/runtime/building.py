@@ -19,12 +19,13 @@ from opwright.graph.explanation import AT_LOAD, Explanation, Route
 from opwright.graph.load import UnrepresentableModel, from_proto, unique_names
 from opwright.graph.lower import Lowered, lower, runs_directly
 from opwright.graph.outline import OWN_BYTES
-from opwright.graph.protos import all_tensors
+from opwright.graph.protos import all_tensors, share_constants
 from opwright.graph.route import NO_KERNEL
 from opwright.graph.shapes import MalformedNode, contradict
 from opwright.graph.source import Source
 from opwright.graph.triage import needs_analysis, why_too_new
 from opwright.graph.weights import locate_weights
+from opwright.registry import store
 from opwright.registry.backends import DOMAIN, PythonBackend
 from opwright.registry.options import Options
 from opwright.registry.shape_rule import Dim
@@ -109,6 +110,8 @@ def build(source: Source, options: Options, settings: Settings, *, trusting: boo
         return Built(plan, interface, _all_hosted(proto, NO_KERNEL))
 
     proto = proto if complete else source.outline()
+    if not (host.replaced or options.keep_exact or store.has_users_fusions()):
+        share_constants(proto.graph)  # any of those could single one out
     # The graph is full of cycles. Until they are collected, they must not keep a file alive.
     blobs = {**locate_weights(proto, source, folder), OWN_BYTES: weakref.proxy(source.blob)}
     inline_bytes = proto.ByteSize()

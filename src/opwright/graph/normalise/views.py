@@ -1,6 +1,7 @@
 """Reduces a chain of Reshapes and Transposes to the fewest nodes, with constant targets."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
@@ -20,6 +21,12 @@ _LONGEST_CHAIN = 6
 _Factor: TypeAlias = tuple[int, ...]
 """An axis of the chain's source, and then which part of it. Factors sort in the source's order."""
 _Axis: TypeAlias = tuple[_Factor, ...]
+
+
+class _View(NamedTuple):
+    order: tuple[int, ...] | None
+    """Of a Transpose."""
+    shape: Sizes
 
 
 class _Step(NamedTuple):
@@ -59,12 +66,24 @@ def _chain(last: ir.Node, inference: Inference) -> list[ir.Node]:
     return nodes
 
 
-def _shortest(nodes: Sequence[ir.Node], inference: Inference) -> list[_Step] | None:
+def _shortest(nodes: Sequence[ir.Node], inference: Inference) -> Sequence[_Step] | None:
     source = inference.fact(nodes[0].inputs[0]).shape or ()
-    result = inference.fact(nodes[-1].outputs[0]).shape or ()
+    views = []
+    for node in nodes:
+        shape = inference.fact(node.outputs[0]).shape or ()
+        order = node.attributes.get_ints("perm", range(len(shape))[::-1])
+        views.append(_View(tuple(order) if node.op_type == "Transpose" else None, shape))
     # Beside a size that turns out 0, a -1 is an error, so we add none that the model did not have.
     targets = (inference.fact(n.inputs[-1]).contents for n in nodes if n.op_type == "Reshape")
     may_leave_open = any(target is not None and -1 in target.tolist() for target in targets)
+    return _respelled(source, tuple(views), may_leave_open)
+
+
+@lru_cache(maxsize=64)  # each layer has the same chains
+def _respelled(
+    source: Sizes, views: tuple[_View, ...], may_leave_open: bool
+) -> Sequence[_Step] | None:
+    result = views[-1].shape
 
     def reshape(before: Sizes, after: Sizes) -> list[_Step] | None:
         if before == after:
@@ -77,10 +96,10 @@ def _shortest(nodes: Sequence[ir.Node], inference: Inference) -> list[_Step] | N
             return None
         return [_Step("Reshape", target, after)]
 
-    if all(node.op_type != "Transpose" for node in nodes):
+    if all(view.order is None for view in views):
         return reshape(source, result)
     sizes: dict[_Factor, Size] = {(axis,): size for axis, size in enumerate(source) if size != 1}
-    axes = _follow(nodes, len(source), sizes, inference)
+    axes = _follow(views, len(source), sizes)
     if axes is None:
         return None
     order = list(chain(*axes))
@@ -99,17 +118,15 @@ def _shortest(nodes: Sequence[ir.Node], inference: Inference) -> list[_Step] | N
     return min(spellings, key=len, default=None)
 
 
-def _follow(
-    nodes: Sequence[ir.Node], rank: int, sizes: dict[_Factor, Size], inference: Inference
-) -> list[_Axis] | None:
+def _follow(views: Sequence[_View], rank: int, sizes: dict[_Factor, Size]) -> list[_Axis] | None:
     """The factors that make up each axis of the result. None if a Reshape cuts across them."""
     axes: list[_Axis] = [((axis,),) if (axis,) in sizes else () for axis in range(rank)]
-    for node in nodes:
-        if node.op_type == "Transpose":
-            axes = [axes[axis] for axis in node.attributes.get_ints("perm", range(len(axes))[::-1])]
+    for view in views:
+        if view.order is not None:
+            axes = [axes[axis] for axis in view.order]
             continue
         waiting, axes = list(chain(*axes)), []
-        for wanted in inference.fact(node.outputs[0]).shape or ():
+        for wanted in view.shape:
             taken = []
             while wanted != 1:
                 if not waiting:

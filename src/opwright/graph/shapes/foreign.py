@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 from opwright.graph import host
 from opwright.graph.shapes.facts import NOTHING, Fact
+from opwright.graph.shapes.questions import form_of
 from opwright.graph.shapes.sizes import Size, Symbolic, Symbols
 
 _ONNX_ERRORS = (
@@ -23,7 +24,6 @@ _TYPES = ir.DataType
 _ONNXRUNTIME_DOMAINS = ("", "com.microsoft", "com.microsoft.nchwc")
 # The floats of other operators say nothing about a shape, and would only spoil the memo.
 _SIZED_BY_FLOATS = ("OneHot", "Range", "Resize", "Upsample")
-_UNHASHED = (ir.AttributeType.TENSORS, ir.AttributeType.TYPE_PROTO, ir.AttributeType.TYPE_PROTOS)
 
 _Answer: TypeAlias = Sequence[onnx.TypeProto | None]
 _Parsed: TypeAlias = tuple[ir.DataType, list[Size | None] | None] | Fact
@@ -53,9 +53,7 @@ class Foreign:
             for fact in facts
         ]
         key = (
-            node.op_identifier(),
-            tuple(value.name == "" for value in node.outputs),
-            tuple(map(_attribute_key, node.attributes.data.values())),
+            form_of(node),
             tuple(fact and (fact.dtype, fact.shape, str(fact.other_type)) for fact in facts),
             tuple(None if array is None else array.tobytes() for array in data),
         )
@@ -132,15 +130,6 @@ class Foreign:
         if shape is None:
             return Fact(dtype)
         return Fact(dtype, tuple([self._symbols.lost() if s is None else s for s in shape]))
-
-
-def _attribute_key(attribute: ir.Attr) -> Hashable:
-    value = attribute.value
-    if attribute.type == ir.AttributeType.TENSOR:
-        return attribute.name, value.dtype, tuple(value.shape.numpy())
-    if attribute.type in _UNHASHED:
-        return object()  # equal to no other
-    return attribute.name, attribute.type, tuple(value) if isinstance(value, list) else value
 
 
 def _node_proto(node: ir.Node, inputs: Sequence[str]) -> onnx.NodeProto:

@@ -1,6 +1,6 @@
 """Works a whole model's types and shapes out from its inputs and constants."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +10,9 @@ import onnx_ir as ir
 from opwright.graph.shapes.control_flow import through_subgraphs
 from opwright.graph.shapes.facts import DECLARED, NOTHING, Fact, declared_shape, fact_of_tensor
 from opwright.graph.shapes.nodes import NodeInference, naming
+from opwright.graph.shapes.questions import question_of
 from opwright.graph.shapes.sizes import Size
+from opwright.registry import store
 from opwright.registry.shape_rule import Dim, Shape
 from opwright.registry.values import all_graphs, dtype_name, has_subgraphs, name_of_type, shape_of
 
@@ -56,6 +58,7 @@ class Inference(NodeInference):
         self.doubts_declarations = False
         """Whether the model declares a size that does not follow from its inputs."""
         self._trust, self._main, self._depth = trust, model.graph, 0
+        self._answers: dict[Hashable, list[Fact]] = {}
         if not model.meta.get(DECLARED):
             model.meta[DECLARED] = True
             _set_declarations_aside(model)
@@ -106,10 +109,22 @@ class Inference(NodeInference):
                     self.site(node, facts), self._visit_subgraph, self._depth
                 )
             else:
-                results = self.outputs(node, facts)
+                results = self._outputs_once(node, facts)
             for index, value in enumerate(node.outputs):
                 if value.name != "":
                     self._record(value, results[index] if index < len(results) else NOTHING)
+
+    def _outputs_once(self, node: ir.Node, facts: Sequence[Fact | None]) -> list[Fact]:
+        operator = store.find_operator(node.domain, node.op_type)
+        if operator and operator.schema:  # its rule leaves constraints that name the node
+            return self.outputs(node, facts)
+        question, lost = question_of(node, facts), self.symbols.count_lost
+        if (results := self._answers.get(question)) is None:
+            results = self.outputs(node, facts)
+            # A size that is lost in two places need not be the same in both.
+            if self.symbols.count_lost == lost:
+                self._answers[question] = results
+        return results
 
     def _type_from_reader(self, value: ir.Value, node: ir.Node, index: int) -> None:
         if self.fact(value).other_type is None and (dtype := self.sibling_type(node, index)):

@@ -127,6 +127,10 @@ class Symbols:
         self._lost.add(symbol)
         return symbol
 
+    @property
+    def count_lost(self) -> int:
+        return len(self._lost)
+
     def is_lost(self, size: Size) -> bool:
         return size in self._lost
 

@@ -10,11 +10,13 @@ from opwright.registry.values import (
     attribute_values,
     input_of,
     made_by,
+    only_reader,
     operand,
     rank_of,
     shape_of,
     with_inputs,
 )
+from opwright.rewrite.constants import is_fixed
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match
 from opwright.rewrite.patterns import Search, operand_pairs, traced
@@ -36,11 +38,21 @@ def _trace_affine(last: ir.Node) -> Match | None:
         if norm is None or result.index() != 0 or input_of(norm, slot) or input_of(norm, _BIAS):
             continue
         x, axis = operand(norm), norm.attributes.get_int("axis", -1)
-        fits = _row(x, axis_count(x, axis)) and not why_not_a_row(other, x, axis)
-        if fits and (rank_of(other) or 0) <= (rank_of(result) or 0):
-            inputs = with_inputs(norm, {slot: other})
-            return traced([last, norm], *norm.outputs[1:], inputs=inputs, axis=axis)
+        if not _fits(other, x, axis):
+            continue
+        nodes, taken = [last, norm], {slot: other}
+        # Taking the bias with the scale saves a rewrite.
+        addition = only_reader(last.outputs[0], "Add") if slot == _SCALE else None
+        for scaled, bias in operand_pairs(addition):
+            if addition and scaled is last.outputs[0] and is_fixed(bias) and _fits(bias, x, axis):
+                nodes, taken = [addition, *nodes], {**taken, _BIAS: bias}
+        return traced(nodes, *norm.outputs[1:], inputs=with_inputs(norm, taken), axis=axis)
     return None
+
+
+def _fits(row: ir.Value, x: ir.Value, axis: int) -> bool:
+    known = _row(x, axis_count(x, axis)) and not why_not_a_row(row, x, axis)
+    return bool(known) and (rank_of(row) or 0) <= (rank_of(x) or 0)
 
 
 def _trace_residual(norm: ir.Node) -> Match | None:

@@ -6,7 +6,7 @@ from opwright.domains.ai_opwright.attention.adapting import are_equal
 from opwright.domains.ai_opwright.attention.fusions.common import NEEDS, permutation
 from opwright.domains.ai_opwright.attention.layout import HEADS
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import attribute_values, made_by, operand, shape_of
+from opwright.registry.values import attribute_values, made_by, only_reader, operand, shape_of
 from opwright.rewrite.constants import keeps_leading_axes
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match
@@ -45,7 +45,12 @@ def _trace(view: ir.Node) -> Match | None:
     axes = attention and _axes_after(view, source, attention.attributes.get_string("y_axes", HEADS))
     if not attention or not axes:
         return None
-    return traced([view, *([merge] if merge else []), attention], axes=axes)
+    nodes = [view, *([merge] if merge else []), attention]
+    # Taking the next view with this one saves a rewrite.
+    following = only_reader(view.outputs[0], "Reshape")
+    if following and (merged := _axes_after(following, view.outputs[0], axes)):
+        return traced([following, *nodes], axes=merged)
+    return traced(nodes, axes=axes)
 
 
 def _rewrite(g: Emitter, match: Match) -> ir.Value:
