@@ -42,6 +42,11 @@ class HostSlots {
     slot.tensor.data = slot.block;
   }
 
+  void hand_over(int from, int to) {
+    Slot& heir = slots_.all()[to];
+    heir.tensor.data = heir.block = std::exchange(slots_.all()[from].block, nullptr);
+  }
+
   void release(int index) {
     if (void* block = std::exchange(slots_.all()[index].block, nullptr))
       consume(api.AllocatorFree(allocator_, block));

@@ -68,6 +68,12 @@ void Steps::schedule_releases() {
   for (int slot = given_; slot < slot_count_; ++slot) {
     if (last_use[slot]) last_use[slot]->releases.push_back(slot);
   }
+  for (Step& step : steps_) {
+    const int x = step.inputs.empty() ? kAbsent : step.inputs[0], y = step.outputs[0];
+    step.may_overwrite = step.node->type().works_in_place && x >= given_ && y != kAbsent &&
+                         last_use[x] == &step && last_use[y] &&
+                         std::ranges::count(step.inputs, x) == 1;
+  }
 }
 
 }  // namespace ow

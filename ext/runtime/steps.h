@@ -42,7 +42,8 @@ class Steps {
   CacheLines lines() const;
 
   // slots.tensor(slot) is a Tensor&. slots.allocate(slot) gives it data for its type and shape,
-  // and slots.release(slot) comes after the last use of one that is not a result.
+  // and slots.release(slot) comes after the last use of one that is not a result. If there is a
+  // slots.hand_over(from, to), it may give one slot's data to another in place of those two.
   template <class Slots>
   void run(Slots& slots, const Parallel& parallel) const {
     for (const Step& step : steps_) execute(step, slots, parallel);
@@ -52,9 +53,22 @@ class Steps {
   struct Step : Spec {
     std::vector<int> outputs;
     std::vector<int> releases;
+    bool may_overwrite = false;  // its first input, with its first output
   };
 
   void schedule_releases();
+
+  // That spares the caches a second tensor.
+  template <class Slots>
+  static bool overwrites(const Step& step, Slots& slots, const Tensor& x, const Tensor& y) {
+    if constexpr (requires { slots.hand_over(0, 0); }) {
+      if (step.may_overwrite && x.dtype == y.dtype && x.shape == y.shape) {
+        slots.hand_over(step.inputs[0], step.outputs[0]);
+        return true;
+      }
+    }
+    return false;
+  }
 
   template <class Slots>
   static void execute(const Step& step, Slots& slots, const Parallel& parallel) {
@@ -72,7 +86,7 @@ class Steps {
         continue;
       }
       slots.tensor(slot) = outputs[i];
-      slots.allocate(slot);
+      if (i > 0 || !overwrites(step, slots, inputs[0], outputs[0])) slots.allocate(slot);
       outputs[i].data = slots.tensor(slot).data;
     }
     step.node->run(inputs, outputs, parallel);

@@ -128,7 +128,7 @@ struct PanelFormat {
   const Tiles* tiles;
 };
 
-inline constexpr int kMostRepackDepth = 256, kMostPiecesDepth = 512;
+inline constexpr int kMostRepackDepth = 256, kMostPiecesDepth = 512, kMostCodeWords = 1024;
 
 // The largest block, in elements.
 struct Blocking {

@@ -18,34 +18,19 @@ class ExtremesOf {
     greatest_[chain] = greater(values, greatest_[chain]);
   }
 
-  // also(values) sees each vector too.
-  template <class Also>
-  OW_INLINE void meet(const float* x, int64_t count, const Also& also) {
-    const auto take = [&](int chain, V values) OW_INLINE_LAMBDA {
-      meet(values, chain);
-      also(values);
-    };
+  OW_INLINE void meet(const float* x, int64_t count) {
     int64_t at = 0;
     for (; at + kChains * V::lanes <= count; at += kChains * V::lanes) {
       read_ahead<kChains * sizeof(V)>(x + at);
       OW_UNROLLED
-      for (int i = 0; i < kChains; ++i) take(i, V::load(x + at + i * V::lanes));
+      for (int i = 0; i < kChains; ++i) meet(V::load(x + at + i * V::lanes), i);
     }
-    for (; at < count; at += V::lanes) take(0, load_up_to(x + at, count - at));
-  }
-  OW_INLINE void meet(const float* x, int64_t count) {
-    meet(x, count, [](V) {});
-  }
-
-  OW_INLINE Extremes result() const {
-    return {max_lanes(abs(lesser(least_[0], least_[1]))),
-            max_lanes(greater(greatest_[0], greatest_[1]))};
+    for (; at < count; at += V::lanes) meet(load_up_to(x + at, count - at));
   }
 
   OW_INLINE void merge_into(Extremes& shared) const {
-    const Extremes own = result();
-    raise(shared.below, own.below);
-    raise(shared.above, own.above);
+    raise(shared.below, max_lanes(abs(lesser(least_[0], least_[1]))));
+    raise(shared.above, max_lanes(greater(greatest_[0], greatest_[1])));
   }
 
  private:

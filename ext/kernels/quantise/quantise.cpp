@@ -14,24 +14,40 @@ void widen(const float* x, int64_t count, Extremes& extremes) {
   seen.merge_into(extremes);
 }
 
+// The bits of floats of one sign rise with their size, and NaN's lie beyond infinity's. So the
+// greatest as signed numbers and as unsigned ones tell all, in half the steps that floats take.
 Extremes of_row(const float* x, int64_t count) {
-  ExtremesOf seen;
-  BitsOf<float>::type spoilt{};  // x - x is +0 unless x is infinite or NaN
-  seen.meet(x, count, [&](V values) OW_INLINE_LAMBDA { spoilt |= bits_of(values - values); });
-  if (is_nan(from_bits<float>(spoilt)).any()) return {__builtin_inff(), __builtin_inff()};
-  return seen.result();
+  constexpr int kChains = 2;
+  constexpr uint32_t kSign = 1u << 31;
+  Ints positive[kChains] = {};
+  Ints::Bits negative[kChains] = {Ints::Bits{} + kSign, Ints::Bits{} + kSign};
+  const auto meet = [&](int chain, V values) OW_INLINE_LAMBDA {
+    const Ints::Bits bits = bits_of(values);
+    positive[chain] = greater(positive[chain], Ints::of(bits));
+    negative[chain] = bits > negative[chain] ? bits : negative[chain];
+  };
+  int64_t at = 0;
+  for (; at + kChains * V::lanes <= count; at += kChains * V::lanes) {
+    read_ahead<kChains * sizeof(V)>(x + at);
+    meet(0, V::load(x + at)), meet(1, V::load(x + at + V::lanes));
+  }
+  for (; at < count; at += V::lanes) meet(0, load_up_to(x + at, count - at));
+  const auto greatest = [](Ints first, Ints second) OW_INLINE_LAMBDA {
+    const Ints infinity = Ints::of(bits_of(V::broadcast(__builtin_inff())));
+    return max_lanes(from_bits<float>(lesser(greater(first, second), infinity).bits()));
+  };
+  return {greatest(Ints::of(negative[0] - kSign), Ints::of(negative[1] - kSign)),
+          greatest(positive[0], positive[1])};
 }
 
 // Writes clamp(round(quotient) + zero) for four vectors, and returns sums of some of those codes.
-// On x86 the packing clamps, and NaN converts to the least integer.
+// On x86 the packing clamps, and NaN converts to the least integer. So does 2^31, which a quotient
+// must therefore not reach.
 OW_INLINE Ints store_codes(const V (&quotients)[4], int32_t zero, uint8_t* out) {
-  [[maybe_unused]] const auto not_huge = [&](int i) OW_INLINE_LAMBDA {
-    return lesser(V::broadcast(255), quotients[i]).raw;
-  };
 #ifdef OW_TARGET_AVX2
   const auto pair = [&](int i) OW_INLINE_LAMBDA {
-    const __m256i both =
-        _mm256_packs_epi32(_mm256_cvtps_epi32(not_huge(i)), _mm256_cvtps_epi32(not_huge(i + 1)));
+    const __m256i both = _mm256_packs_epi32(_mm256_cvtps_epi32(quotients[i].raw),
+                                            _mm256_cvtps_epi32(quotients[i + 1].raw));
     return _mm256_adds_epi16(both, _mm256_set1_epi16(zero));
   };
   const __m256i mixed = _mm256_packus_epi16(pair(0), pair(2));
@@ -40,8 +56,8 @@ OW_INLINE Ints store_codes(const V (&quotients)[4], int32_t zero, uint8_t* out) 
   return __builtin_bit_cast(Ints, _mm256_sad_epu8(mixed, _mm256_setzero_si256()));
 #elif defined(OW_TARGET_AVX512)
   const auto pair = [&](int i) OW_INLINE_LAMBDA {
-    const __m512i both =
-        _mm512_packs_epi32(_mm512_cvtps_epi32(not_huge(i)), _mm512_cvtps_epi32(not_huge(i + 1)));
+    const __m512i both = _mm512_packs_epi32(_mm512_cvtps_epi32(quotients[i].raw),
+                                            _mm512_cvtps_epi32(quotients[i + 1].raw));
     return _mm512_adds_epi16(both, _mm512_set1_epi16(zero));
   };
   const __m512i mixed = _mm512_packus_epi16(pair(0), pair(2));
@@ -99,16 +115,17 @@ uint32_t quantise(const float* x, int64_t count, float scale, int32_t zero, uint
   // once by its exact remainder, is the rounded quotient too (Brisebarre, Muller and Raina, 2004).
   if (V::lanes == 16 && scale > 0x1p-60f && scale < 0x1p60f) {
     const V reciprocal = V::broadcast(1 / scale), negative = V::broadcast(-scale);
-    const auto divide = [&](V values) OW_INLINE_LAMBDA {
-      // Or the remainder of an infinite guess would be NaN.
-      const V guess = lesser(V::broadcast(512), values * reciprocal);
+    const V most = V::broadcast(512 * scale);
+    const auto divide = [&](V given) OW_INLINE_LAMBDA {
+      const V values = lesser(most, given), guess = values * reciprocal;
       return mul_add(mul_add(guess, negative, values), reciprocal, guess);
     };
     return quantise_by(divide, x, count, zero, codes);
   }
   const V divisor = V::broadcast(scale);
-  return quantise_by([&](V values) OW_INLINE_LAMBDA { return values / divisor; }, x, count, zero,
-                     codes);
+  const auto divide = [&](V values)
+                          OW_INLINE_LAMBDA { return lesser(V::broadcast(255), values / divisor); };
+  return quantise_by(divide, x, count, zero, codes);
 }
 
 uint32_t copy(const uint8_t* __restrict given, int64_t count, uint8_t flip,

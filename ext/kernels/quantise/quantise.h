@@ -15,7 +15,7 @@ struct Extremes {
 struct QuantiseKernels {
   // Many threads may widen one Extremes at once.
   void (*widen)(const float* x, int64_t count, Extremes& extremes);
-  // Infinite if any of them is not finite.
+  // One of the two is infinite if any of the numbers is not finite.
   Extremes (*of_row)(const float* x, int64_t count);
   // codes = clamp(round(x / scale) + zero), and 0 for NaN. Returns their sum, which may wrap.
   // It may write on to the next multiple of kCodeRoom.

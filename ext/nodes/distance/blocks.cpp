@@ -15,6 +15,7 @@ constexpr int64_t kStripBytes = 16 << 10;
 constexpr int64_t kLargestStep = 16;  // of row_step(), on any ISA
 constexpr int64_t kMostOrderedRows = 2;
 constexpr int64_t kLeastScreenedFeatures = 32;
+constexpr int64_t kLanesPerStray = 8, kLeastStrayFeatures = 32;
 constexpr int64_t kMostTallFeatures = 256;
 
 template <class T>
@@ -183,6 +184,33 @@ void DistanceBlocks<T>::finish_minkowski(Range rows, Range columns, T* values,
       const T* b = is_in_range(sum) ? nullptr : whole(b_, columns.first + i, wide_b);
       values[i] = minkowski(sum, a, b, features_, metric_);
     }
+  }
+}
+
+template <class T>
+void DistanceBlocks<T>::write(Range rows, Range columns, T* matrix) const {
+  const int64_t strays = columns.count % kernels_.lanes;
+  const bool in_place = !metric_.unit_rows && a_.dtype == kComputed<T> && b_.dtype == kComputed<T>;
+  if (!packs_ || !in_place || depth_ < features_ || metric_.term == Term::power || strays == 0 ||
+      strays * kLanesPerStray > kernels_.lanes || rows.count < kernels_.lanes ||
+      features_ < kLeastStrayFeatures) {
+    return compute(rows, columns, matrix, nullptr);
+  }
+  compute(rows, {columns.first, columns.count - strays}, matrix, nullptr);
+
+  // A column or two would leave most of a vector idle, so there the lanes take rows of A.
+  T* values = static_cast<Scratch*>(worker_scratch())->values;
+  const int64_t first = columns.end() - strays;
+  DistanceBlock<T> block;
+  block.a = {reinterpret_cast<const T*>(b_.row(first)), strays, features_};
+  block.b = {reinterpret_cast<const T*>(a_.row(rows.first)), rows.count, features_};
+  block.features = features_;
+  block.out = values, block.out_stride = rows.count;
+  block.resume = false, block.finish = metric_.finish, block.twice_p = metric_.twice_p;
+  kernels_.ordered[static_cast<int>(metric_.term)](block);
+  for (int64_t column = first; column < columns.end(); ++column) {
+    for (int64_t row = rows.first; row < rows.end(); ++row)
+      matrix[row * b_.count + column] = *values++;
   }
 }
 

@@ -40,9 +40,7 @@ class DistanceBlocks {
   static Buffer pack_all(const DistanceSettings& settings, Points b);
 
   // Fills that rectangle of the [M, K] matrix.
-  void write(Range rows, Range columns, T* matrix) const {
-    compute(rows, columns, matrix, nullptr);
-  }
+  void write(Range rows, Range columns, T* matrix) const;
   // The same values, except that the square root of Finish::root is left to the reader.
   void stream(Range rows, Range columns, const DistanceReader<T>& reader) const {
     compute(rows, columns, nullptr, &reader);

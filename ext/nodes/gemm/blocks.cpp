@@ -22,6 +22,8 @@ constexpr Rooms kRoomsOfPieces{
     1024 << 10, 2 * kMostPiecesDepth * kWidestPanel * 3 * sizeof(BFloat16), 576 << 10};
 static_assert(kRoomsOfPieces.rows + kRoomsOfPieces.strip + kRoomsOfPieces.sums <= kScratchBytes);
 
+static_assert(kMostTileRows * 4 * kMostCodeWords <= kRooms.strip);
+
 const Rooms& rooms_for(Route route) { return route == Route::pieces ? kRoomsOfPieces : kRooms; }
 
 // Of one rectangle, whatever scratch could hold.
@@ -224,7 +226,10 @@ bool Blocks::writes_y(const Epilogue& e) const {
 void Blocks::pack_rows(const Pass& pass, int index, int64_t row, Tile& tile) const {
   const int height = pass.height_of(index);
   const Operand a = from(pass.product.a, pass.rows.first + row, pass.depth.first);
-  method_.pack_rows(a, height, pass.depth.count, pass.packed_rows + row * row_words_);
+  const LateCoder* coder = pass.product.coder;
+  uint8_t* const room = reinterpret_cast<uint8_t*>(pass.packed_strip);  // B is packed already
+  method_.pack_rows(coder ? coder->code({pass.rows.first + row, height}, room) : a, height,
+                    pass.depth.count, pass.packed_rows + row * row_words_);
   if (route_ != Route::panels || tile.matrix || a.depth_stride != 1 ||
       pass.tiles < kFewestToPrefetchA)
     return;

@@ -14,6 +14,16 @@ struct Panels {
   bool followed = false;  // by other weights, which are likely the next to be read
 };
 
+// Turns a few rows of a float32 A into codes, just before a tile needs them.
+class LateCoder {
+ public:
+  // Also fills in those rows' facts, for the epilogue.
+  virtual Operand code(Range rows, uint8_t* room) const = 0;
+
+ protected:
+  ~LateCoder() = default;
+};
+
 // [rows, depth] times [depth, columns].
 struct Product {
   int64_t rows;
@@ -23,6 +33,7 @@ struct Product {
   Operand b;  // has no data where there are panels
   Panels panels;
   Epilogue epilogue;
+  const LateCoder* coder = nullptr;  // only where packs_rows_once()
 };
 
 int64_t panel_bytes(const GemmKernels& kernels, const PanelFormat& format, int64_t depth);
@@ -62,6 +73,7 @@ class Blocks {
 
   int64_t row_step() const { return tiles_->most_rows; }
   int64_t column_step() const { return column_step_; }
+  bool has_one_pass() const { return one_pass_; }
 
   // The limits of one rectangle.
   int64_t most_rows() const;

@@ -33,6 +33,28 @@ struct Places {
   }
 };
 
+Operand operand_of(const CodedRows& rows) { return {rows.codes, DType::u8, rows.stride(), 1}; }
+
+// Quantising a tile's rows as it begins saves a pass: the tile before it has fetched them.
+class TileCoder final : public LateCoder {
+ public:
+  TileCoder(const RowCoder& coder, const float* a, const Scaling* scaling, const CodedRows& rows)
+      : coder_(coder), a_(a), scaling_(scaling), rows_(rows) {}
+
+  Operand code(Range rows, uint8_t* room) const override {
+    CodedRows part = rows_.part(rows);
+    part.codes = room;
+    coder_.quantise(a_ + rows.first * part.depth, scaling_, part);
+    return operand_of(part);
+  }
+
+ private:
+  const RowCoder& coder_;
+  const float* a_;
+  const Scaling* scaling_;
+  const CodedRows& rows_;
+};
+
 template <bool kScales>
 class IntegerProduct final : public Node {
  public:
@@ -93,7 +115,6 @@ class IntegerProduct final : public Node {
     const CodedRows rows{y.shape.elements() / columns, b.shape[0],
                          reinterpret_cast<RowFacts*>(space + at.facts),
                          reinterpret_cast<uint8_t*>(space)};
-    code_rows(inputs, rows, call.parallel);
     std::optional<IntegerWeights> transient;
     const IntegerWeights& weights = packed_ ? *packed_ : transient.emplace(target_, b);
     Dequantising by{};
@@ -103,26 +124,39 @@ class IntegerProduct final : public Node {
     by.extremes = extremes;
     weights.describe(by);
 
-    const Product product{.rows = rows.count,
-                          .columns = columns,
-                          .depth = rows.depth,
-                          .a = {rows.codes, DType::u8, rows.stride(), 1},
-                          .b = {nullptr, DType::i8, 0, 0},
-                          .panels = weights.panels(),
-                          .epilogue = {.dtype = y.dtype,
-                                       .result = y.dtype,
-                                       .activation = activation_,
-                                       .slope = slope_,
-                                       .alpha = 1,
-                                       .beta = 1,
-                                       .c = kScales ? inputs[kC].data : nullptr,
-                                       .c_row_stride = 0,
-                                       .c_column_stride = 1,
-                                       .residual = kScales ? inputs[kR].data : nullptr,
-                                       .y = y.data,
-                                       .y_stride = columns,
-                                       .integers = by}};
-    multiply(gemm_kernels_for(target_.isa), weights.method(), product, {}, tuning_, call.parallel);
+    Product product{.rows = rows.count,
+                    .columns = columns,
+                    .depth = rows.depth,
+                    .a = operand_of(rows),
+                    .b = {nullptr, DType::i8, 0, 0},
+                    .panels = weights.panels(),
+                    .epilogue = {.dtype = y.dtype,
+                                 .result = y.dtype,
+                                 .activation = activation_,
+                                 .slope = slope_,
+                                 .alpha = 1,
+                                 .beta = 1,
+                                 .c = kScales ? inputs[kC].data : nullptr,
+                                 .c_row_stride = 0,
+                                 .c_column_stride = 1,
+                                 .residual = kScales ? inputs[kR].data : nullptr,
+                                 .y = y.data,
+                                 .y_stride = columns,
+                                 .integers = by}};
+    const GemmKernels& kernels = gemm_kernels_for(target_.isa);
+    const Tensor& a = inputs[kA];
+    const std::optional<Scaling> shared = shared_scaling(inputs, call.parallel);
+    const Scaling* scaling = shared ? &*shared : nullptr;
+    const TileCoder late(coder_, a.as<float>(), scaling, rows);
+    if (a.dtype != DType::f32) {
+      coder_.copy(a.data, a.dtype, *scaling, rows, call.parallel);
+    } else if (!by.extras &&
+               packs_rows_once(kernels, weights.method(), product, tuning_, call.parallel)) {
+      product.a = {a.data, a.dtype, rows.depth, 1}, product.coder = &late;
+    } else {
+      coder_.quantise(a.as<float>(), scaling, rows, call.parallel);
+    }
+    multiply(kernels, weights.method(), product, {}, tuning_, call.parallel);
   }
 
  private:
@@ -152,18 +186,15 @@ class IntegerProduct final : public Node {
     if (index == kARange) require(shape.elements() == 2, "two numbers");
   }
 
-  void code_rows(Inputs inputs, const CodedRows& rows, const Parallel& parallel) const {
+  // Of all of A, unless each row has its own.
+  std::optional<Scaling> shared_scaling(Inputs inputs, const Parallel& parallel) const {
     const Tensor& a = inputs[kA];
-    if (a.dtype != DType::f32) {
-      const Scaling given{kScales ? *inputs[kAScale].as<float>() : 1, code_at(inputs[kAZero], 0)};
-      return coder_.copy(a.data, a.dtype, given, rows, parallel);
-    }
-    if (by_row_) return coder_.quantise(a.as<float>(), nullptr, rows, parallel);
-    const Scaling scaling =
-        scaling_of_tensor(inputs[kARange].present()
-                              ? *inputs[kARange].as<Extremes>()
-                              : coder_.extremes_of(a.as<float>(), a.shape.elements(), parallel));
-    coder_.quantise(a.as<float>(), &scaling, rows, parallel);
+    if (a.dtype != DType::f32)
+      return Scaling{kScales ? *inputs[kAScale].as<float>() : 1, code_at(inputs[kAZero], 0)};
+    if (by_row_) return {};
+    return scaling_of_tensor(inputs[kARange].present()
+                                 ? *inputs[kARange].as<Extremes>()
+                                 : coder_.extremes_of(a.as<float>(), a.shape.elements(), parallel));
   }
 
   static const float* scales_of(Inputs inputs, int64_t columns, char* space) {

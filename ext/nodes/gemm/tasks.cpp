@@ -32,7 +32,9 @@ double effort(double rows, double columns, double depth) {
 }
 
 // Two at the threshold, and more only as each gets as much as those two.
-int workers_for(double work, const Tuning& tuning, const Parallel& parallel) {
+int workers_for(const Product& product, int64_t items, const Tuning& tuning,
+                const Parallel& parallel) {
+  const double work = static_cast<double>(items * product.rows * product.columns) * product.depth;
   if (work < tuning.parallel_threshold) return 1;
   const int most = std::min<int>(tuning.max_workers, parallel.workers());
   return tuning.parallel_threshold == 0
@@ -107,12 +109,19 @@ Tuning tuned(const Attributes& attributes, DType dtype) {
   return {attributes.tuned(threshold), attributes.tuned(block), attributes.tuned(workers)};
 }
 
+bool packs_rows_once(const GemmKernels& kernels, const Method& method, const Product& product,
+                     const Tuning& tuning, const Parallel& parallel) {
+  const Blocks blocks(kernels, method, product);
+  const int workers = workers_for(product, 1, tuning, parallel);
+  return blocks.has_one_pass() &&
+         cut(blocks, product, 1, tuning.block_size, workers).column_parts == 1;
+}
+
 void multiply(const GemmKernels& kernels, const Method& method, const Product& product,
               const Batch& batch, const Tuning& tuning, const Parallel& parallel) {
   const Blocks blocks(kernels, method, product);
   const int64_t items = batch.shape.elements();
-  const double work = static_cast<double>(items * product.rows * product.columns) * product.depth;
-  const int workers = workers_for(work, tuning, parallel);
+  const int workers = workers_for(product, items, tuning, parallel);
   const Grid grid = cut(blocks, product, items, tuning.block_size, workers);
   parallel.for_each(grid.tasks(), workers, [&](int64_t task) {
     const Range rows =

@@ -24,6 +24,10 @@ struct Batch {
   Shape shape, a, b, c;
 };
 
+// Whether `multiply` would pack each row of a lone product's A once, and whole.
+bool packs_rows_once(const GemmKernels& kernels, const Method& method, const Product& product,
+                     const Tuning& tuning, const Parallel& parallel);
+
 // `product` is the first of the batch. None of its sides is empty, though its depth may be.
 void multiply(const GemmKernels& kernels, const Method& method, const Product& product,
               const Batch& batch, const Tuning& tuning, const Parallel& parallel);

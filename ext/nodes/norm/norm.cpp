@@ -170,6 +170,7 @@ NodeType norm_type(const char* name, const char* alias) {
                 .attributes = {{"axis", int64_t{-1}, "the first of X's axes that are normalised"},
                                {"epsilon", 1e-5, "added to the variance"}},
                 .alias = alias,
+                .works_in_place = true,
                 .create = create<Norm<kCentres>>};
   for (DType dtype : kTypes) {
     type.signatures.push_back({std::vector(5, dtype), {dtype, dtype, DType::f32}});

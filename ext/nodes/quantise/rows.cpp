@@ -48,22 +48,25 @@ Extremes RowCoder::extremes_of(const float* x, int64_t count, const Parallel& pa
   return extremes;
 }
 
+void RowCoder::quantise(const float* x, const Scaling* scaling, const CodedRows& rows) const {
+  const int64_t depth = rows.depth, stride = rows.stride();
+  // A scaling is a long chain of scalar steps, so the next row's starts before it is needed.
+  const auto scaling_at = [&](int64_t row) {
+    return scaling ? *scaling : scaling_of_row(kernels_.of_row(x + row * depth, depth));
+  };
+  Scaling next = scaling_at(0);
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const Scaling own = std::exchange(next, row + 1 < rows.count ? scaling_at(row + 1) : next);
+    const uint32_t sum =
+        kernels_.quantise(x + row * depth, depth, own.scale, own.zero, rows.codes + row * stride);
+    rows.facts[row] = facts_of(own, sum, depth);
+  }
+}
+
 void RowCoder::quantise(const float* x, const Scaling* scaling, const CodedRows& rows,
                         const Parallel& parallel) const {
-  const int64_t depth = rows.depth, stride = rows.stride();
-  in_parts(rows.count, depth, parallel, [&](Range part) {
-    // A scaling is a long chain of scalar steps, so the next row's starts before it is needed.
-    const auto scaling_at = [&](int64_t row) {
-      return scaling ? *scaling : scaling_of_row(kernels_.of_row(x + row * depth, depth));
-    };
-    Scaling next = scaling_at(part.first);
-    for (int64_t row = part.first; row < part.end(); ++row) {
-      const Scaling own = std::exchange(next, row + 1 < part.end() ? scaling_at(row + 1) : next);
-      const uint32_t sum =
-          kernels_.quantise(x + row * depth, depth, own.scale, own.zero, rows.codes + row * stride);
-      rows.facts[row] = facts_of(own, sum, depth);
-    }
-  });
+  in_parts(rows.count, rows.depth, parallel,
+           [&](Range part) { quantise(x + part.first * rows.depth, scaling, rows.part(part)); });
 }
 
 void RowCoder::copy(const void* codes, DType dtype, Scaling scaling, const CodedRows& rows,

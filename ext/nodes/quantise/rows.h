@@ -14,6 +14,9 @@ struct CodedRows {
 
   static int64_t stride_for(int64_t depth) { return divide_up(depth, kCodeRoom) * kCodeRoom; }
   int64_t stride() const { return stride_for(depth); }
+  CodedRows part(Range rows) const {
+    return {rows.count, depth, facts + rows.first, codes + rows.first * stride()};
+  }
 };
 
 struct Scaling {
@@ -33,6 +36,7 @@ class RowCoder {
   Extremes extremes_of(const float* x, int64_t count, const Parallel& parallel) const;
 
   // With no `scaling`, each row gets its own, whose scale is NaN if the row is not all finite.
+  void quantise(const float* x, const Scaling* scaling, const CodedRows& rows) const;
   void quantise(const float* x, const Scaling* scaling, const CodedRows& rows,
                 const Parallel& parallel) const;
   // For codes that came as uint8 or int8.
