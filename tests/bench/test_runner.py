@@ -103,6 +103,27 @@ def test_only_the_cancelling_cases_are_excused_from_the_tolerances():
     assert "differ from onnxruntime's" in fault
 
 
+@pytest.mark.parametrize(
+    ("speedups", "stands"),
+    [([0.95], 0.95), ([0.8, 1.1, 0.97], 0.97), ([0.8, 1.1, 0.85], 0.85), ([0.5, 0.7, 0.6], 0.6)],
+)
+def test_a_slow_case_is_judged_by_the_middle_of_three_set_ups(monkeypatch, speedups, stands):
+    chosen = "cdist", "256x128x64-sqeuclidean", "float32"
+    [row], waiting = run(*chosen).rows, list(speedups)
+
+    def attempt(*_):
+        faults = ("wrong once",) * (len(waiting) == 2)
+        return dataclasses.replace(row, speedup=1.2, tail_speedup=waiting.pop(0), faults=faults)
+
+    monkeypatch.setattr(runner, "_run_workload", attempt)
+    report = bench.run(*chosen)
+    assert (report.rows[0].tail_speedup, waiting) == (stands, [])
+    assert any("p90" in failure for failure in report.failures()) == (stands < 0.9)
+    repeated = len(speedups) > 1
+    assert report.rows[0].faults == ("wrong once",) * repeated
+    assert any("middle of three" in note for note in report.rows[0].notes) == repeated
+
+
 def test_a_kernel_that_did_not_run_is_a_fault(monkeypatch):
     monkeypatch.setattr(runner, "kernel_usage", Counter)
     assert "was meant to run" in run_case("CDist", cdist_case(4, 3, 2)).faults[0]

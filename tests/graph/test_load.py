@@ -371,3 +371,30 @@ def test_a_misspelt_attribute_of_our_own_operator():
     for function in (ow.Session, ow.optimize, ow.expand):
         with pytest.raises(ValueError, match="unknown attribute 'activaton'; it takes activation"):
             function(model)
+
+
+def test_equal_constants_keep_the_names_that_outputs_and_subgraphs_know_them_by():
+    twos = " ".join(f"{name} = Constant<value = float {{2}}>()" for name in "pqr")
+    start = f"{twos} c = Constant<value = float {{-2}}>() d = com.microsoft.CDist(a, b)"
+    branch = "If(f) <then_branch = t () => (float o) { o = Neg(q) }, else_branch = e () => "
+    for ending in ("s = Neg(q)", f"s = {branch}(float u) {{ u = Abs(r) }}>"):
+        model = parse(
+            f"g (float[m, 8] a, bool f) => (float[m, k] y, float r, float s, float z) "
+            f"{{ {start} y = Mul(d, p) z = Mul(q, c) {ending} }}",
+            b=B,
+        )
+        y, *scalars = ow.Session(model).run(None, {"a": A, "f": np.array(True)})
+        assert_meets_contract("CDist", y / 2, A, B)
+        assert scalars == [2, -2, -4]
+
+
+def test_like_nodes_do_not_share_a_size_that_depends_on_the_data():
+    model = parse(
+        """g (float[n] u, float[n] v, float[m, 8] a) => (bool[2] same, float[m, k] y) {
+            i = NonZero(u) j = NonZero(v) s = Shape(i) t = Shape(j) same = Equal(s, t)
+            y = com.microsoft.CDist(a, b)
+        }""",
+        b=B,
+    )
+    feeds = {"u": np.float32([1, 0, 1]), "v": np.float32([0, 0, 1]), "a": A}
+    assert ow.Session(model).run(["same"], feeds)[0].tolist() == [True, False]

@@ -153,3 +153,15 @@ def test_a_result_that_is_declared_too_narrow_is_not_written():
     model.opset_import.add(domain="ai.opwright", version=1)
     with pytest.raises(ValueError, match="makes float32, but the model declares another type"):
         ow.Session(model).run(None, {"x": X})
+
+
+@pytest.mark.parametrize("later", ["n", "p1"])
+def test_a_norm_overwrites_its_input_only_if_nothing_else_needs_that(seen, later):
+    ending = f"n = LayerNormalization(p1, s) m = MatMul({later}, w) t = Add(m, n) y = Abs(t)"
+    model = chain(1, ending=ending)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(32, 2, "float32"), "s"))
+    centred = after(1) - after(1).mean(1, keepdims=True)
+    n = 2 * centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5)
+    expected = np.abs({"n": n, "p1": after(1)}[later] @ W + n)
+    assert_close(ow.Session(model).run(None, {"x": X})[0], expected)
+    assert seen == {"Bundle": 1}

@@ -75,13 +75,8 @@ class Report(Page):
         """Why ``--enforce`` fails, if it does."""
         found = [f"{row.label}: {fault}" for row in self.rows for fault in row.faults]
         found += [failure for row in self.rows for failure in _load_failures(row)]
+        found += [failure for row in self.rows for failure in speed_failures(row)]
         gated = tuple(row for row in self.rows if row.gated)
-        found += [
-            f"{row.label}: the {name} speed-up is {ratio:.3f}, under {LEAST_FOR_A_CASE}"
-            for row in gated
-            for name, ratio in (("median", row.speedup), ("p90", row.tail_speedup))
-            if ratio is not None and ratio < LEAST_FOR_A_CASE
-        ]
         # On the other routes ONNX Runtime does the work, so a tie is the best there is.
         return found + [
             f"{s.suite} {s.dtype}: the median speed-up is {s.median:.3f}, under {LEAST_FOR_A_TYPE}"
@@ -133,6 +128,14 @@ class Report(Page):
 def load_report(path: PathLike) -> Report:
     """Open what `Report.save` or ``opwright bench --output`` wrote."""
     return load_document(path, "benchmark", Report)
+
+
+def speed_failures(row: Row) -> list[str]:
+    return [
+        f"{row.label}: the {name} speed-up is {ratio:.3f}, under {LEAST_FOR_A_CASE}"
+        for name, ratio in (("median", row.speedup), ("p90", row.tail_speedup))
+        if row.gated and ratio is not None and ratio < LEAST_FOR_A_CASE
+    ]
 
 
 def _load_failures(row: Row) -> Iterator[str]:

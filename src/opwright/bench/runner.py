@@ -1,12 +1,14 @@
 """Runs workloads: checks what ran and what it answered, and times it."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from opwright import _core
 from opwright.bench.limits import limit_of
 from opwright.bench.profiling import profile
-from opwright.bench.report import Report, Skipped
+from opwright.bench.report import Report, Skipped, speed_failures
 from opwright.bench.rows import Row
 from opwright.bench.settings import Settings
 from opwright.bench.suites import workloads
@@ -17,7 +19,7 @@ from opwright.measure.environment import describe_environment, pinned
 from opwright.measure.optional import Unavailable
 from opwright.measure.stock import OURS, PeerUnavailable
 from opwright.measure.timing import measure
-from opwright.output.display import progress_bar
+from opwright.output.display import progress_bar, times
 from opwright.registry import store
 from opwright.registry.backends import DOMAIN
 from opwright.registry.cases import Case
@@ -45,7 +47,7 @@ def run(
         for workload in bar:
             bar.set_postfix_str(f"{workload.suite} {workload.case} {workload.dtype}", False)
             try:
-                rows.append(_run_workload(workload, chosen))
+                rows.append(_confirmed(partial(_run_workload, workload, chosen), chosen))
             except (Unavailable, PeerUnavailable) as reason:
                 skipped.append(Skipped(workload.suite, workload.case, workload.dtype, str(reason)))
     return Report(environment, chosen, tuple(rows), tuple(skipped))
@@ -63,6 +65,27 @@ def run_case(op_type: str, case: Case, domain: str | None = None, **settings: An
         raise ValueError(f"no operator {op_type!r} has a reference; these have: {names}")
     with pinned(chosen.cpus):
         return _run_workload(case_workload(operator, case), chosen)
+
+
+def _confirmed(attempt: Callable[[], Row], settings: Settings) -> Row:
+    """A case that seems too slow is set up twice more, and the middle one of the three stands.
+
+    Where a set-up's buffers happen to lie can move all of its samples by a tenth.
+    """
+    first = attempt()
+    if settings.repeat is not None or not speed_failures(first):
+        return first
+    rows = sorted((first, attempt(), attempt()), key=_lesser_speedup)
+    speeds = ", ".join(times(_lesser_speedup(row)) for row in rows)
+    return replace(
+        rows[1],
+        faults=tuple({fault: None for row in rows for fault in row.faults}),
+        notes=(*rows[1].notes, f"the middle of three set-ups, with median or p90 at {speeds}"),
+    )
+
+
+def _lesser_speedup(row: Row) -> float:
+    return min(row.speedup or 0, row.tail_speedup or 0)
 
 
 def _run_workload(workload: Workload, settings: Settings) -> Row:
