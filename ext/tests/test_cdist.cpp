@@ -111,6 +111,7 @@ void every_edge() {
   for (int64_t k : {2047, 2048, 2049}) check_size<T>(squares, {7, k, 2});
   for (int64_t m : {1019, 1020, 1021, 1024, 1025}) check_size<T>(squares, {m, 9, 2});
   for (const MetricCase& metric : kMetrics) {
+    for (int64_t k : {17, 66, 129}) check_size<T>(metric, {37, k, 33});  // with stray columns
     for (Size size : {Size{4, 3, 2}, Size{23, 79, 3}, Size{1, 2, 1025}, Size{2, 1, 8193}})
       check_size<T>(metric, size);
   }
@@ -205,7 +206,8 @@ void test_type() {
   threads_follow_the_tuning<T>();
   for (Isa isa : usable_isas()) {
     for (const MetricCase& metric : kMetrics) {
-      for (Size size : {Size{29, 150, 7}, Size{1, 300, 37}, Size{300, 2, 37}, Size{3, 9, 1100}}) {
+      for (Size size : {Size{29, 150, 7}, Size{1, 300, 37}, Size{300, 2, 37}, Size{3, 9, 1100},
+                        Size{37, 66, 33}, Size{37, 65, 33}}) {
         same_bits_however_cut<T>(isa, metric, size);
       }
     }

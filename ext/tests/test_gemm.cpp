@@ -31,7 +31,7 @@ struct Case {
   const char* op;
   Shape a, b, y;
   std::optional<Shape> c{};
-  bool absorb = false, residual = false, trans_a = false, trans_b = false;
+  bool absorb = false, residual = false, gated = false, trans_a = false, trans_b = false;
   std::string activation{};
   double alpha = 1, beta = 1;
 
@@ -44,7 +44,10 @@ struct Case {
            (isa.features.contains({Feature::amx}) ? "+amx " : " ") + short_name(types.a) +
            a.text() + (trans_a ? "'" : "") + " " + short_name(types.b) + b.text() +
            (trans_b ? "'" : "") + " " + (c ? c->text() : "") + " " + types.precision +
-           (absorb ? " absorbed" : "") + " " + activation + (residual ? " residual" : "");
+           (absorb ? " absorbed" : "") + " " + activation +
+           (!residual ? ""
+            : gated   ? " gated"
+                      : " residual");
   }
 };
 
@@ -64,6 +67,7 @@ void run(const Case& test, std::vector<Tensor> inputs, const Tensor& y, int thre
                         {"without", left_out_of(test.isa)},
                         {"precision", test.types.precision},
                         {"activation", test.activation},
+                        {"gated", int64_t{test.gated}},
                         {"alpha", test.alpha},
                         {"beta", test.beta},
                         {"transA", int64_t{test.trans_a}},
@@ -134,7 +138,8 @@ void check(const Case& test) {
       bound = 1.13 * bound + result.error;  // 1.13 is GELU's steepest slope
     }
     if (test.residual) {
-      truth += rs[index];
+      truth = test.gated ? truth * rs[index] : truth + rs[index];
+      if (test.gated) bound *= std::fabs(rs[index]);
       bound += ulp(f32, std::fabs(truth) + bound) / 2;
     }
     wrong +=
@@ -162,7 +167,7 @@ void check_gemm(Target isa, Types types, Layout layout, int64_t m, int64_t n, in
   test.trans_b = test.absorb ? coin() : layout == Layout::columns;
   if (test.trans_a) test.a = {k, m};
   if (test.trans_b) test.b = {n, k};
-  test.residual = generator() % 3 == 0;
+  test.residual = generator() % 3 == 0, test.gated = coin();
   if (coin()) {
     if (coin()) test.c = Shape{n};
   } else {
@@ -217,7 +222,7 @@ void check_matmul(Target isa, Types types) {
   if (generator() % 4) test.c = broadcastable_to(test.y);
   test.absorb = coin();
   test.activation = pick({"", "", "", "", "gelu", "relu", "gelu_tanh", "silu"});
-  test.residual = generator() % 3 == 0;
+  test.residual = generator() % 3 == 0, test.gated = coin();
   check(test);
 
   // Gemm takes the same shapes of A, with transposes and scales.

@@ -95,9 +95,12 @@ void check_scaled(Path path, int64_t m, int64_t n, int64_t k) {
   const GuardedTensor a(f32, {m, k}), scale(f32, {pick<int64_t>({1, n})}), c(f32, {n}),
       r(f32, {m, n}), y(f32, {m, n}), range(f32, {2});
   const auto as = fill(a), scales = fill(scale, false, 0.01), cs = fill(c), rs = fill(r);
-  const bool by_row = coin(), biased = coin(), residual = coin();
+  const bool by_row = coin(), biased = coin(), residual = coin(), gated = coin();
   const std::string activation = pick({"", "", "gelu", "relu", "silu"});
-  run("QuantizedMatMul", path, {{"activation", activation}, {"ranges", by_row ? "row" : "tensor"}},
+  run("QuantizedMatMul", path,
+      {{"activation", activation},
+       {"gated", int64_t{gated}},
+       {"ranges", by_row ? "row" : "tensor"}},
       {a,
        b.codes,
        {},
@@ -127,7 +130,9 @@ void check_scaled(Path path, int64_t m, int64_t n, int64_t k) {
           float(b.dot(codes.data(), zero, column)) * (step * float(scales[column % scales.size()]));
       if (biased) z += float(cs[column]);
       auto [truth, error] = activated(activation, z);
-      if (residual) truth += rs[row * n + column];
+      const double last = rs[row * n + column];
+      if (residual && gated) truth *= last, error *= std::fabs(last);
+      if (residual && !gated) truth += last;
       const double got = get(y, row * n + column);
       wrong += !(std::fabs(got - truth) <= error + ulp(f32, std::fabs(truth) + error) / 2);
       below = std::max(below, -got), above = std::max(above, got);

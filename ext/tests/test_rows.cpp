@@ -1,4 +1,4 @@
-// The norms and the activations against long double and float64, at every remainder of a vector.
+// Norms, activations and rotations against wider types, at every remainder of a vector.
 #include "runtime/node.h"
 #include "runtime/pool.h"
 #include "tests/activations.h"
@@ -77,6 +77,28 @@ void check_activation(Target isa, DType dtype, const char* name, int64_t width) 
            x.shape.text().c_str(), wrong);
 }
 
+void check_rotation(Target isa, DType dtype, int64_t half) {
+  const int64_t length = pick({1, 4}), heads = pick({1, 3}), size = 2 * half, start = pick({0, 5});
+  const GuardedTensor x(dtype, {2, length, start + heads * size}), cos(dtype, {length, size}),
+      sin(dtype, {2, 1, 1, size}), y(dtype, {2, heads, length, size});
+  const auto xs = fill(x), cosines = fill(cos), sines = fill(sin);
+  run("Rotate", {{"isa", name_of(isa)}, {"x_axes", "blw"}, {"x_heads", heads}, {"x_start", start}},
+      {x, cos, sin}, {y});
+  long wrong = 0;
+  for (int64_t i = 0; i < y.shape.elements(); ++i) {
+    const int64_t at = i % size, token = i / size % length, head = i / size / length % heads,
+                  batch = i / size / length / heads;
+    const double* row = &xs[(batch * length + token) * x.shape.back() + start + head * size];
+    const double straight = row[at] * cosines[token * size + at];
+    const double turned = (at < half ? -row[at + half] : row[at - half]) * sines[batch * size + at];
+    const double error = ulp(f32, std::fabs(straight) + std::fabs(turned)),
+                 truth = straight + turned;
+    wrong += !(std::fabs(get(y, i) - truth) <= error + ulp(dtype, std::fabs(truth) + error) / 2);
+  }
+  OW_CHECK(wrong == 0, "rotation %s %s %s: %ld wrong", name_of(isa), short_name(dtype),
+           y.shape.text().c_str(), wrong);
+}
+
 }  // namespace
 
 int main() {
@@ -85,6 +107,7 @@ int main() {
       for (int64_t width = 1; width < 2100; width += width < 70 ? 1 : 2025) {
         check_norm(isa, dtype, coin(), width);
         if (dtype == f64) continue;
+        check_rotation(isa, dtype, width);
         for (const char* name : {"gelu", "relu", "gelu_tanh", "silu"})
           check_activation(isa, dtype, name, width);
       }

@@ -29,6 +29,10 @@ OW_INLINE void activate_row(int columns, float slope, const Read& read, const Wr
   }
 }
 
+OW_INLINE Words combined(Words value, Words residual, bool gated) {
+  return gated ? value * residual : value + residual;
+}
+
 template <class Stored, class Result, Activation kActivation>
 void finish_strip(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
   const Words alpha = Words::broadcast(epilogue.alpha), beta = Words::broadcast(epilogue.beta);
@@ -36,6 +40,7 @@ void finish_strip(const Epilogue& epilogue, float* sums, int64_t stride, int row
   const Stored* residual = static_cast<const Stored*>(epilogue.residual);
   Result* y = static_cast<Result*>(epilogue.y);
   const float slope = epilogue.slope;
+  const bool gated = epilogue.gated;
   const bool c_varies = c && epilogue.c_column_stride != 0;
   const int64_t c_stride = c ? epilogue.c_row_stride : 0, y_stride = epilogue.y_stride;
   for (int row = 0; row < rows; ++row, sums += stride, c += c_stride, y += y_stride) {
@@ -45,12 +50,12 @@ void finish_strip(const Epilogue& epilogue, float* sums, int64_t stride, int row
       return mul_add(alpha, Words::load(sums + at),
                      c_varies ? beta * load_up_to(c + at, n) : constant);
     };
-    activate_row<kActivation>(columns, slope, scaled,
-                              [&](Words value, int at, int n) OW_INLINE_LAMBDA {
-                                if (residual)
-                                  value = value + load_up_to(residual + row * y_stride + at, n);
-                                store_up_to(y + at, value, n);
-                              });
+    activate_row<kActivation>(
+        columns, slope, scaled, [&](Words value, int at, int n) OW_INLINE_LAMBDA {
+          if (residual)
+            value = combined(value, load_up_to(residual + row * y_stride + at, n), gated);
+          store_up_to(y + at, value, n);
+        });
   }
 }
 
@@ -74,10 +79,11 @@ void activate_strip(const Epilogue& epilogue, float* sums, int64_t stride, int r
   const float* const residual = static_cast<const float*>(epilogue.residual);
   Result* const y = static_cast<Result*>(epilogue.y);
   const float slope = epilogue.slope;
+  const bool gated = epilogue.gated;
   const int64_t y_stride = epilogue.y_stride;
   ExtremesOf seen;
   const auto write = [&](Words value, int64_t at, int n, int chain) OW_INLINE_LAMBDA {
-    if (residual) value = value + load_up_to(residual + at, n);
+    if (residual) value = combined(value, load_up_to(residual + at, n), gated);
     store_up_to(y + at, value, n);
     if (!kWatched) return;
     seen.meet(n == kLanes ? value : select(Mask<T>::first(n), value, Words::zero()), chain);

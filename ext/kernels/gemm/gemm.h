@@ -197,6 +197,7 @@ struct Epilogue {
   const void* residual;     // may be null; laid out as y is
   void* y;
   int64_t y_stride;
+  bool gated = false;  // the residual multiplies instead
   Dequantising integers{};
   bool* overflowed = nullptr;  // set by a method of pieces if a sum is not finite: y is then void
 };

@@ -2,9 +2,7 @@
 // unit works on the next panel.
 #pragma once
 
-#include "kernels/activation/functions.h"
-#include "kernels/gemm/words.h"
-#include "kernels/quantise/extremes.h"
+#include "kernels/gemm/epilogue.h"
 
 namespace ow::gemm::OW_ISA {
 
@@ -80,7 +78,8 @@ class Results {
       if (tile.bias) z = OW_EACH(z[i] + Words::load(tile.bias + at(i)));
       z = activated<kActivation>(z, slope);
       if (tile.adds_residual) {
-        z = OW_EACH(z[i] + Words::load(row_of<float>(tile.residual, row(i)) + at(i)));
+        z = OW_EACH(combined(z[i], Words::load(row_of<float>(tile.residual, row(i)) + at(i)),
+                             finishing->gated));
         for (int i = 0; i < N; ++i)
           read_far_ahead(row_of<float>(tile.residual, row(i)) + at(i), self.next_residual_);
       }

@@ -24,6 +24,10 @@ inline AttributeSpec epilogue_attribute() {
           {std::begin(kActivationNames), std::end(kActivationNames)}};
 }
 
+inline AttributeSpec gated_attribute() {
+  return {"gated", int64_t{0}, "1 if R multiplies the result, and is not added"};
+}
+
 inline AttributeSpec slope_attribute() { return {"slope", 1.0, "silu is z * sigmoid(slope * z)"}; }
 
 }  // namespace ow

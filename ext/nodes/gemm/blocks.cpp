@@ -217,7 +217,8 @@ bool Blocks::adds_bias(const Epilogue& e) const {
 
 // Whether they can do all of the epilogue.
 bool Blocks::writes_y(const Epilogue& e) const {
-  const bool bare = e.activation == Activation::none && e.result == e.dtype && !e.integers.extremes;
+  const bool bare =
+      e.activation == Activation::none && e.result == e.dtype && !e.integers.extremes && !e.gated;
   return adds_bias(e) && (bare || tiles_->unit);
 }
 

@@ -38,6 +38,7 @@ NodeType ProductNode::type(const std::string& name, std::vector<AttributeSpec> a
                            std::unique_ptr<Node> (*create)(const Attributes&)) {
   attributes.push_back(epilogue_attribute());
   attributes.push_back(slope_attribute());
+  attributes.push_back(gated_attribute());
   attributes.push_back(
       {"precision", "exact", "bf16 lets A and B round to bfloat16", {"exact", "bf16"}});
   NodeType type{.name = name,
@@ -70,6 +71,7 @@ ProductNode::ProductNode(const Attributes& attributes, const Formula& formula)
       widens_weights_(target_.isa == Isa::scalar && attributes.text("isa").value_or("").empty()),
       activation_(activation_of(attributes)),
       slope_(*attributes.number("slope")),
+      gated_(*attributes.integer("gated")),
       formula_(formula) {
   for (size_t i = 0; i < std::size(kTypes); ++i) tuning_[i] = tuned(attributes, kTypes[i]);
 }
@@ -157,7 +159,8 @@ Product ProductNode::product_of(Inputs inputs, const Tensor& y, Batch& batch) co
                       .c_column_stride = 0,
                       .residual = inputs[3].data,
                       .y = y.data,
-                      .y_stride = product.columns};
+                      .y_stride = product.columns,
+                      .gated = gated_};
   if (y.shape.elements() > 0) {
     batch.shape.assign(y.shape.begin(), rank);
     batch.a = broadcast_strides(a.shape, rank + 2);

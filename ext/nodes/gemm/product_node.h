@@ -59,6 +59,7 @@ class ProductNode : public Node {
   bool widens_weights_;
   Activation activation_;
   float slope_;
+  bool gated_;
   Formula formula_;
   Tuning tuning_[3];
   std::optional<Weights> weights_;

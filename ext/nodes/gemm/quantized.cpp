@@ -65,6 +65,7 @@ class IntegerProduct final : public Node {
     if constexpr (kScales) {
       activation_ = activation_of(attributes);
       slope_ = *attributes.number("slope");
+      gated_ = *attributes.integer("gated");
       by_row_ = attributes.text("ranges") == "row";
     }
   }
@@ -142,6 +143,7 @@ class IntegerProduct final : public Node {
                                  .residual = kScales ? inputs[kR].data : nullptr,
                                  .y = y.data,
                                  .y_stride = columns,
+                                 .gated = gated_,
                                  .integers = by}};
     const GemmKernels& kernels = gemm_kernels_for(target_.isa);
     const Tensor& a = inputs[kA];
@@ -227,7 +229,7 @@ class IntegerProduct final : public Node {
   RowCoder coder_;
   Activation activation_ = Activation::none;
   float slope_ = 1;
-  bool by_row_ = false;
+  bool gated_ = false, by_row_ = false;
   Tensor kept_;  // without its data
   std::optional<IntegerWeights> packed_;
 };
@@ -268,6 +270,7 @@ NodeType scaled_type() {
   type.attributes = {
       epilogue_attribute(),
       slope_attribute(),
+      gated_attribute(),
       {"ranges",
        "tensor",
        "of a float32 A: one for all, as DynamicQuantizeLinear has it, or one for each row",

@@ -195,9 +195,10 @@ def _pass_on_identity(old_nodes: Sequence[ir.Node], emitter: Emitter) -> None:
         operator = store.find_operator(node.domain, node.op_type)
         if operator is None:
             continue
-        if node.domain:
+        old = emitter.successors.get(node, None if node.domain else namesakes.get(node.op_type))
+        if node.domain and old is None:
             custom.append(node)
-        elif operator.backends and (old := namesakes.get(node.op_type)) in absorbed:
+        elif operator.backends and old in absorbed:
             node.name, node.meta[_ORIGINS] = old.name, history([old])
             node.meta[_SPEAKS_FOR] = users_name(old)
             absorbed.remove(old)

@@ -191,7 +191,7 @@ def share_constants(graph: onnx.GraphProto) -> None:
     """Keep one of equal Constant nodes. They are a quarter of some exports' nodes."""
     nodes = list(graph.node)
     made = [name for node in nodes for name in node.output[:] if name]
-    made += {item.name for item in (*graph.input, *graph.initializer)}
+    made += {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
     if len(set(made)) < len(made) or any(subgraphs(graph)):
         return  # a name may then mean two things
     outputs = {info.name for info in graph.output}

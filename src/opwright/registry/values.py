@@ -98,11 +98,16 @@ def made_by(value: ir.Value | None, *op_types: str, domain: str = "") -> ir.Node
     return node if node and node.domain == domain and node.op_type in op_types else None
 
 
+def is_private(value: ir.Value) -> bool:
+    """Is it read once, and by a node?"""
+    return not value.is_graph_output() and len(value.uses()) == 1
+
+
 def only_reader(value: ir.Value, *op_types: str) -> ir.Node | None:
     """The one node that needs the value, if that is one of these standard operators."""
-    if value.is_graph_output() or len(uses := value.uses()) != 1:
+    if not is_private(value):
         return None
-    node = next(iter(uses)).node
+    [node] = value.consumers()
     usual = not node.domain and node.op_type in op_types
     return node if usual and node.graph is value.graph else None
 

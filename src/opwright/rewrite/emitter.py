@@ -51,6 +51,8 @@ class Emitter:
         self.nodes: list[ir.Node] = []
         self.namesakes: dict[str, ir.Node] = {}
         """By new operator, the old node whose name it takes, where that is of another operator."""
+        self.successors: dict[ir.Node, ir.Node] = {}
+        """New nodes that each stand for one old node alone."""
         self._annotate = annotate
 
     def node(

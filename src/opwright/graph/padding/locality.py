@@ -61,8 +61,8 @@ class Locality:
 
     def _rule(self, node: ir.Node) -> Callable[[ir.Node, dict[int, int]], Local | None] | None:
         name = node.op_type
-        if node.domain == DOMAIN and name == "Attention":
-            return self._attention
+        if node.domain == DOMAIN and name in ("Attention", "Rotate"):
+            return self._attention if name == "Attention" else self._rotation
         if (node.domain, name) in ((DOMAIN, "Activate"), ("com.microsoft", "BiasGelu")):
             return self._elementwise
         if node.domain in ("", DOMAIN) and name in (*NORMS, *PRODUCTS):
@@ -130,6 +130,12 @@ class Locality:
             return None
         found = Local(letters[3].index("l"))
         return found if self.holds_tokens(node.outputs[0], found.axis) else None
+
+    def _rotation(self, node: ir.Node, inside: dict[int, int]) -> Local | None:
+        letters = node.attributes.get_string("x_axes", "bhld")
+        if 0 not in inside or letters[0] != "b" or letters[inside[0]] not in "hl":
+            return None
+        return self._elementwise(node, {**inside, 0: "bhld".index(letters[inside[0]])}, (1, 2))
 
     def _reshape(self, node: ir.Node, inside: dict[int, int]) -> Local | None:
         before, after = self.shape(node.inputs[0]), self.shape(node.outputs[0])

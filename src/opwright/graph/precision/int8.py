@@ -122,7 +122,9 @@ class _Quantiser:
             raise _Left(f"there are fewer than {_FEWEST_COLUMNS} columns")
         if given.get("transA"):
             raise _Left("the input is transposed")
-        epilogue = {name: given[name] for name in ("activation", "slope") if name in given}
+        # A C that becomes the residual must still be added.
+        kept = ("activation", "slope", *["gated"] * bool(input_of(node, 3)))
+        epilogue = {name: given[name] for name in kept if name in given}
         bias, residual = _addends(g, node, columns)
         codes, scales = self._quantised(weights, int(turned), turned)
         scale = g.constant(scales * given.get("alpha", 1.0), "float32")

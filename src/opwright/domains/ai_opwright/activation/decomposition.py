@@ -22,6 +22,20 @@ def emit_activation(
     return g.Mul(g.Mul(z, half), g.Add(g.Tanh(inner), one))
 
 
+def emit_epilogue(
+    g: Emitter,
+    total: ir.Value,
+    like: ir.Value,
+    activation: str,
+    slope: float,
+    residual: ir.Value | None,
+    gated: int,
+) -> ir.Value:
+    """What a product does after its bias."""
+    total = emit_activation(g, total, like, activation, slope)
+    return total if residual is None else (g.Mul if gated else g.Add)(total, residual)
+
+
 def decompose(
     g: Emitter, x: ir.Value, bias: ir.Value | None = None, *, activation: str, slope: float
 ) -> ir.Value:

@@ -15,8 +15,9 @@ def _epilogues(
             ("bias-gelu-tanh", "gelu_tanh", [bias]),
             ("bias-silu", "silu", [bias]),
             ("bias-relu-residual", "relu", [bias, result]),
+            ("bias-silu-gated", "silu", [bias, result]),
         ):
-            attributes = {**formula, "activation": activation}
+            attributes = {**formula, "activation": activation, "gated": int("gated" in name)}
             yield Case(
                 f"{prefix}-{name}", "TEST", dtype, normal(dtype, a, b, *addends), attributes, (1, 2)
             )

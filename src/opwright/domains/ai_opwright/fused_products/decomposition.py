@@ -4,7 +4,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opwright.domains.ai_opwright.activation.decomposition import emit_activation
+from opwright.domains.ai_opwright.activation.decomposition import emit_epilogue
 from opwright.registry.values import dtype_name, shape_of
 from opwright.rewrite.emitter import Emitter
 
@@ -34,18 +34,6 @@ def _gemm_of_any_rank(
     return product if c is None or beta == 0 else g.Add(product, g.Mul(c, beta))
 
 
-def _finish(
-    g: Emitter,
-    total: ir.Value,
-    like: ir.Value,
-    activation: str,
-    slope: float,
-    residual: ir.Value | None,
-) -> ir.Value:
-    total = emit_activation(g, total, like, activation, slope)
-    return total if residual is None else g.Add(total, residual)
-
-
 def decompose_gemm(
     g: Emitter,
     a: ir.Value,
@@ -55,6 +43,7 @@ def decompose_gemm(
     *,
     activation: str,
     slope: float,
+    gated: int,
     precision: str,
     **attributes: Any,
 ) -> ir.Value:
@@ -63,7 +52,7 @@ def decompose_gemm(
         product = g.Gemm(*filter(None, (a, b, c)), **attributes)
     else:
         product = _gemm_of_any_rank(g, a, b, c, **attributes)
-    return _finish(g, product, b, activation, slope, residual)
+    return emit_epilogue(g, product, b, activation, slope, residual, gated)
 
 
 def decompose_matmul(
@@ -75,8 +64,9 @@ def decompose_matmul(
     *,
     activation: str,
     slope: float,
+    gated: int,
     precision: str,
 ) -> ir.Value:
     b = _like(g, b, a)
     total = g.MatMul(a, b) if c is None else g.Add(g.MatMul(a, b), c)
-    return _finish(g, total, b, activation, slope, residual)
+    return emit_epilogue(g, total, b, activation, slope, residual, gated)

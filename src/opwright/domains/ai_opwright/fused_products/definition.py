@@ -3,6 +3,7 @@
 from opwright.domains.ai_opwright.fused_products import (
     activations,
     cases,
+    gates,
     neighbours,
     reference,
     residuals,
@@ -42,7 +43,9 @@ def _matmul_shape(context: ShapeContext) -> Shape:
 register_operator(
     "Gemm",
     DOMAIN,
-    schema=native_schema("Gemm", f"The standard Gemm, then an activation, plus R. {_MIXED}"),
+    schema=native_schema(
+        "Gemm", f"The standard Gemm, then an activation, plus or times R. {_MIXED}"
+    ),
     shape_rule=_gemm_shape,
     memory=native_memory("Gemm"),
     reference=reference.gemm_reference,
@@ -57,7 +60,7 @@ register_operator(
     "MatMul",
     DOMAIN,
     schema=native_schema(
-        "MatMul", f"The standard MatMul plus C, then an activation, plus R. {_MIXED}"
+        "MatMul", f"The standard MatMul plus C, then an activation, plus or times R. {_MIXED}"
     ),
     shape_rule=_matmul_shape,
     memory=native_memory("MatMul"),
@@ -65,7 +68,13 @@ register_operator(
     error_bound=reference.matmul_error_bound,
     typed_by=1,
     backends=backends("MatMul"),
-    fusions=(*MATMUL_FUSIONS, *neighbours.FUSIONS, *activations.FUSIONS, *residuals.FUSIONS),
+    fusions=(
+        *MATMUL_FUSIONS,
+        *neighbours.FUSIONS,
+        *activations.FUSIONS,
+        *residuals.FUSIONS,
+        gates.SPLIT,
+    ),
     decomposition=decompose_matmul,
     cases=cases.matmul_cases,
 )

@@ -26,11 +26,14 @@ def _reference(
     *,
     activation: str = "",
     slope: float = 1.0,
+    gated: int = 0,
     precision: str = "exact",
     **formula: Any,
 ) -> Array:
     result = activated(product(a, b, c, **formula), activation, slope)
-    return result if residual is None else result + residual.astype(np.float64)
+    if residual is None:
+        return result
+    return result * residual.astype(np.float64) if gated else result + residual.astype(np.float64)
 
 
 def _error_bound(
@@ -43,6 +46,7 @@ def _error_bound(
     *,
     activation: str = "",
     slope: float = 1.0,
+    gated: int = 0,
     precision: str = "exact",
     **formula: Any,
 ) -> Array:
@@ -55,6 +59,7 @@ def _error_bound(
     if activation not in ("", "relu"):
         error = STEEPEST * error + float32_error(product(a, b, c, **formula), activation, slope)
     if residual is not None:
+        error = error * np.abs(residual.astype(np.float64)) if gated else error
         error = with_rounding(exact, error, "float32")
     return with_rounding(exact, error, a.dtype)
 

@@ -1,35 +1,45 @@
-"""Moves a residual into the product before it, which fetches it while it multiplies."""
+"""Moves a residual, or a gated layer's factor, into the product, which fetches it as it works."""
 
 import onnx_ir as ir
 
 from opwright.domains.ai_opwright.fused_products.activations import BIAS_AT
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import attribute_values, input_of, made_by, shape_of, with_inputs
+from opwright.registry.values import (
+    attribute_values,
+    input_of,
+    is_private,
+    made_by,
+    shape_of,
+    with_inputs,
+)
 from opwright.rewrite.constants import is_fixed
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match
 from opwright.rewrite.patterns import Search, operand_pairs, traced
 
 
-def _trace(addition: ir.Node) -> Match | None:
-    for result, residual in operand_pairs(addition):
+def _trace(last: ir.Node) -> Match | None:
+    for result, other in operand_pairs(last):
         product, shape = made_by(result, *BIAS_AT, domain=DOMAIN), shape_of(result)
-        if product is None or product.graph is not addition.graph or len(product.outputs) > 1:
+        if product is None or product.graph is not last.graph or len(product.outputs) > 1:
+            continue
+        if last.op_type == "Mul" and not product.attributes.get_string("activation"):
             continue
         slot = BIAS_AT[product.op_type] + 1
-        private = len(result.uses()) == 1 and not result.is_graph_output()
-        alike = shape is not None and None not in shape and shape == shape_of(residual)
-        if private and alike and not is_fixed(residual) and not input_of(product, slot):
-            return traced([addition, product], inputs=with_inputs(product, {slot: residual}))
+        alike = shape is not None and None not in shape and shape == shape_of(other)
+        if is_private(result) and alike and not is_fixed(other) and not input_of(product, slot):
+            return traced([last, product], inputs=with_inputs(product, {slot: other}))
     return None
 
 
 def _rewrite(g: Emitter, match: Match) -> ir.Value:
     product = match.node(*BIAS_AT)
-    inputs, attributes = match.bindings["inputs"], attribute_values(product)
-    return g.node(product.op_type, *inputs, domain=DOMAIN, **attributes)[0]
+    attributes = {k: v for k, v in attribute_values(product).items() if k != "gated"}
+    attributes |= {"gated": 1} if match.has("Mul") else {}
+    return g.node(product.op_type, *match.bindings["inputs"], domain=DOMAIN, **attributes)[0]
 
 
-FUSIONS = (
-    Fusion("product_residual", Search(("Add",), _trace, tuple(BIAS_AT)), _rewrite, lowering=True),
+FUSIONS = tuple(
+    Fusion(name, Search((op_type,), _trace, tuple(BIAS_AT)), _rewrite, lowering=True)
+    for name, op_type in (("product_residual", "Add"), ("product_gate", "Mul"))
 )

@@ -1,6 +1,6 @@
 import onnx_ir as ir
 
-from opwright.domains.ai_opwright.activation.decomposition import emit_activation
+from opwright.domains.ai_opwright.activation.decomposition import emit_epilogue
 from opwright.registry.values import dtype_name
 from opwright.rewrite.emitter import Emitter
 
@@ -34,6 +34,7 @@ def decompose(
     *,
     activation: str,
     slope: float,
+    gated: int,
     ranges: str,
 ) -> ir.Value:
     if dtype_name(a) == "float32" and ranges == "row":
@@ -43,7 +44,5 @@ def decompose(
             a, a_scale, a_zero = g.node("DynamicQuantizeLinear", a, outputs=3)
         sums = g.cast(g.MatMulInteger(a, b, a_zero, b_zero), "float32")
     total = g.Mul(sums, g.Mul(a_scale, b_scale))
-    total = emit_activation(
-        g, total if bias is None else g.Add(total, bias), b_scale, activation, slope
-    )
-    return total if residual is None else g.Add(total, residual)
+    total = total if bias is None else g.Add(total, bias)
+    return emit_epilogue(g, total, b_scale, activation, slope, residual, gated)

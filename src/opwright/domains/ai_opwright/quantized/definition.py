@@ -16,7 +16,7 @@ register_recent(
     DOMAIN,
     schema=native_schema(
         "QuantizedMatMul",
-        "MatMulInteger times both scales, plus C, then an activation, plus R. "
+        "MatMulInteger times both scales, plus C, then an activation, plus or times R. "
         "It quantises a float32 A itself.",
     ),
     shape_rule=lambda context: [product_shape(context), [2]],

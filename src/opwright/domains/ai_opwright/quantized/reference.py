@@ -28,26 +28,35 @@ def sums(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None =
     return np.asarray(a @ b).astype("int64")  # float64 holds these exactly, and is much faster
 
 
-def _scaled(inputs: tuple[Any, ...], ranges: str) -> tuple[Array, Array, Array]:
-    """The scaled sums, the bias and the residual."""
-    a, b, a_zero, b_zero, a_scale, b_scale, *addends = [*inputs, None, None]
+def _scaled(inputs: tuple[Any, ...], ranges: str, gated: int) -> tuple[Array, Array, Array]:
+    """The scaled sums, the bias, and the residual or the factor."""
+    a, b, a_zero, b_zero, a_scale, b_scale, bias, last, *_ = [*inputs, None, None]
     if a.dtype == np.float32:
         a, a_scale, a_zero = quantise(a, ranges)
-    bias, residual = (np.asarray(0 if x is None else x, "float64") for x in addends[:2])
-    return sums(a, b, a_zero, b_zero) * (a_scale.astype("float64") * b_scale), bias, residual
+    return (
+        sums(a, b, a_zero, b_zero) * (a_scale.astype("float64") * b_scale),
+        np.asarray(0 if bias is None else bias, "float64"),
+        np.asarray(bool(gated) if last is None else last, "float64"),
+    )
 
 
 def reference(
-    *inputs: Any, activation: str = "", slope: float = 1.0, ranges: str = "tensor"
+    *inputs: Any, activation: str = "", slope: float = 1.0, gated: int = 0, ranges: str = "tensor"
 ) -> Array:
-    product, bias, residual = _scaled(inputs, ranges)
-    return np.asarray(activated(product + bias, activation, slope) + residual)
+    product, bias, last = _scaled(inputs, ranges, gated)
+    result = activated(product + bias, activation, slope)
+    return np.asarray(result * last if gated else result + last)
 
 
 def error_bound(
-    exact: Array, *inputs: Any, activation: str = "", slope: float = 1.0, ranges: str = "tensor"
+    exact: Array,
+    *inputs: Any,
+    activation: str = "",
+    slope: float = 1.0,
+    gated: int = 0,
+    ranges: str = "tensor",
 ) -> Array:
-    product, bias, _ = _scaled(inputs, ranges)
+    product, bias, last = _scaled(inputs, ranges, gated)
     error = 2 * epsilon("float32") * (np.abs(product) + np.abs(bias))
     error = STEEPEST * error + float32_error(product + bias, activation, slope)
-    return with_rounding(exact, error, "float32")
+    return with_rounding(exact, error * np.abs(last) if gated else error, "float32")

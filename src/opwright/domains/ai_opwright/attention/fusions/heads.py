@@ -16,6 +16,7 @@ from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.registry.backends import DOMAIN
 from opwright.registry.shape_rule import Dim
 from opwright.registry.values import attribute_values, input_of, made_by, operand, rank_of, shape_of
+from opwright.rewrite.columns import run_of_columns
 from opwright.rewrite.constants import keeps_leading_axes, scalar
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Match
@@ -71,7 +72,7 @@ def _unrepeated(x: _Operand, node: ir.Node) -> _Operand | None:
     expand = made_by(operand(node), "Expand")
     widen = expand and made_by(operand(expand), "Unsqueeze", "Reshape")
     at = x.layout.axes.find("h")
-    if not expand or not widen or at < 0:
+    if not expand or not widen or at < 0 or x.query_heads is None:
         return None
     source, single, runs, merged = (
         shape_of(v) or () for v in (operand(widen), operand(expand), operand(node), x.value)
@@ -92,69 +93,52 @@ def _unrepeated(x: _Operand, node: ir.Node) -> _Operand | None:
     return replace(x.behind(operand(widen), node, expand, widen), grouped=True)
 
 
-def _columns(value: ir.Value, node: ir.Node) -> int | None:
-    """Where a Split's or Slice's result starts, if it is a run of its input's last axis."""
-    rank, width = rank_of(operand(node)), dim_of(operand(node), -1)
-    if not rank or not isinstance(width, int):
-        return None
-    if node.op_type == "Split":
-        before = [dim_of(part, -1) for part in node.outputs[: value.index()]]
-        sizes = [size for size in before if isinstance(size, int)]
-        last = node.attributes.get_int("axis", 0) % rank == rank - 1
-        return sum(sizes) if last and sizes == before else None
-    start, axis, step = (scalar(input_of(node, index)) for index in (1, 3, 4))
-    if start is None or axis not in (-1, rank - 1) or (input_of(node, 4) and step != 1):
-        return None
-    return int(start) % width if -width <= start < width else None
-
-
 def _uncut(x: _Operand, node: ir.Node) -> _Operand | None:
     size = x.layout.dims(shape_of(x.value))[-1] if x.layout.is_wide else None
-    if not isinstance(size, int) or not size or (start := _columns(x.value, node)) is None:
+    if not isinstance(size, int) or not size or not (run := run_of_columns(x.value)):
         return None
-    return x.behind(operand(node), node, size=size, start=x.layout.start + start)
+    return x.behind(run.source, node, size=size, start=x.layout.start + run.start)
 
 
-def _part(pick: ir.Node, piece: ir.Value, count: int) -> int | None:
-    """Which one of its input's first axis a node takes, given that it takes just one."""
+def _part(pick: ir.Node, piece: ir.Value) -> tuple[int, float] | None:
+    """The axis of which a node takes one index, given that it takes just one, and that index."""
+    axis: float | None = pick.attributes.get_int("axis", 0)
     if pick.op_type == "Slice":
-        start, axis, step = (scalar(input_of(pick, index)) for index in (1, 3, 4))
-        chosen = start if axis == 0 and (step == 1 or not input_of(pick, 4)) else None
-    elif pick.attributes.get_int("axis", 0) != 0:
-        return None
-    elif pick.op_type == "Gather":
-        chosen = scalar(pick.inputs[1])
+        chosen, axis, step = (scalar(input_of(pick, index)) for index in (1, 3, 4))
+        chosen = chosen if step == 1 or not input_of(pick, 4) else None
     else:
-        chosen = piece.index() if all(dim_of(own, 0) == 1 for own in pick.outputs) else None
-    return int(chosen) % count if chosen is not None and -count <= chosen < count else None
+        chosen = scalar(pick.inputs[1]) if pick.op_type == "Gather" else piece.index()
+    rank = rank_of(operand(pick)) or 0
+    if chosen is None or axis is None or not -rank <= axis < rank:
+        return None
+    if pick.op_type == "Split" and any(dim_of(own, int(axis)) != 1 for own in pick.outputs):
+        return None
+    return int(axis) % rank, chosen
 
 
 def _unstacked(x: _Operand, node: ir.Node) -> _Operand | None:
-    """Behind a width that is reshaped to [..., 3, heads, size], turned, and taken apart."""
+    """Behind a width that is reshaped to [..., 3, heads, size], perhaps turned, and taken apart."""
     pick = node if node.op_type == "Gather" else made_by(operand(node), "Slice", "Split")
     turn = pick and made_by(operand(pick), "Transpose")
-    view = turn and made_by(operand(turn), "Reshape")
-    if not pick or not turn or not view:
+    view = pick and made_by(operand(turn or pick), "Reshape")
+    if not pick or not view or x.layout.is_wide or not (part := _part(pick, operand(node))):
         return None
-    stacked, rank = shape_of(view.outputs[0]) or (), len(x.layout.axes)
+    (at, chosen), axes, picked = part, x.layout.axes, shape_of(operand(pick)) or ()
+    stacked, rank = shape_of(view.outputs[0]) or (), len(axes)
     sizes = [size for size in stacked[-3:] if isinstance(size, int) and size]
-    if len(stacked) != rank + 1 or len(sizes) != 3 or x.layout.is_wide:
+    if len(stacked) != rank + 1 or len(sizes) != 3 or not -sizes[0] <= chosen < sizes[0]:
         return None
-    part = (
-        _part(pick, operand(node), sizes[0])
-        if (shape_of(turn.outputs[0]) or ())[1:] == shape_of(x.value)
-        else None
-    )
-    letters = "".join(
-        a for _, a in sorted(zip(permutation(turn), "3" + x.layout.axes, strict=True))
-    )
-    if part is None or not letters.endswith("3hd") or not keeps_leading_axes(view, rank - 2):
+    order = permutation(turn) if turn else range(rank + 1)
+    letters = "".join(a for _, a in sorted(zip(order, f"{axes[:at]}3{axes[at:]}", strict=True)))
+    if (*picked[:at], *picked[at + 1 :]) != shape_of(x.value) or not letters.endswith("3hd"):
         return None
-    source, (_, heads, size) = operand(view), sizes
+    source, (count, heads, size) = operand(view), sizes
     if rank_of(source) != rank - 1 or not are_equal(dim_of(source, -1), math.prod(sizes)):
         return None
-    layout = Layout(letters[:-3] + "w", heads, size, part * heads * size)
-    return replace(x.behind(source, node, pick, turn, view), layout=layout)
+    if not keeps_leading_axes(view, rank - 2):
+        return None
+    layout = Layout(letters[:-3] + "w", heads, size, int(chosen) % count * heads * size)
+    return replace(x.behind(source, *filter(None, (node, pick, turn, view))), layout=layout)
 
 
 _RULES: dict[str, tuple[Callable[[_Operand, ir.Node], _Operand | None], ...]] = {
@@ -181,6 +165,12 @@ def _earliest(x: _Operand) -> _Operand:
     return best
 
 
+def where_heads_lie(value: ir.Value) -> tuple[ir.Value, Layout, tuple[ir.Node, ...]]:
+    """For another reader of four axes: the tensor to read, how, and the nodes that this spares."""
+    found = _earliest(_Operand(value, Layout(), None, None))
+    return found.value, found.layout, found.passed
+
+
 def _trace(node: ir.Node) -> Match | None:
     layouts = [Layout.of(attribute_values(node), name) for name in "qkv"]
     heads = layouts[0].dims(shape_of(operand(node)))[1]
@@ -202,4 +192,5 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
     return g.Attention(*(x.value for x in operands), *node.inputs[3:], domain=DOMAIN, **attributes)
 
 
-FUSION = around_attention("attention_heads", _trace, _rewrite, (*_RULES, "Expand", "Unsqueeze"))
+LAYING_OUT = (*_RULES, "Expand", "Unsqueeze")
+FUSION = around_attention("attention_heads", _trace, _rewrite, LAYING_OUT)
