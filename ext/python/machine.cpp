@@ -33,14 +33,6 @@ std::vector<std::string> isas_where(Predicate holds) {
   return names;
 }
 
-std::vector<std::string> names_of(Features features) {
-  std::vector<std::string> names;
-  for (Feature feature : kFeatures) {
-    if (features.contains({feature})) names.push_back(name_of(feature));
-  }
-  return names;
-}
-
 }  // namespace
 
 void bind_machine(nb::module_& module) {
@@ -75,10 +67,12 @@ void bind_machine(nb::module_& module) {
   module.def("usage", UsageCounter::snapshot);
   module.def(
       "multiply_add",
-      [](const std::string& isa, const std::string& dtype, int64_t rounds, bool with_weights) {
-        return peak_loop_for(resolve_target(isa), dtype_named(dtype), with_weights)(rounds);
+      [](const std::string& isa, const std::string& dtype, int64_t rounds, bool with_weights,
+         const std::string& without) {
+        return peak_loop_for(resolve_target(isa, without), dtype_named(dtype),
+                             with_weights)(rounds);
       },
-      "isa"_a, "dtype"_a, "rounds"_a, "with_weights"_a = false,
+      "isa"_a, "dtype"_a, "rounds"_a, "with_weights"_a = false, "without"_a = "",
       nb::call_guard<nb::gil_scoped_release>(),
       "Run a bare multiply-add loop, as products of that type do, and return the operations done.");
   module.def("contention", contention, "A number that rises while another thread shares the core.");

@@ -157,6 +157,12 @@ void bind_node(nb::module_& module) {
             return self.node->kernel_name(typed(*self.node, dtypes));
           },
           "dtypes"_a, "The usage name of what runs on inputs of these types.")
+      .def(
+          "features",
+          [](const SharedNode& self, const TypeNames& dtypes) {
+            return names_of(self.node->features(typed(*self.node, dtypes)));
+          },
+          "dtypes"_a, "The CPU's features that it may use on inputs of these types.")
       .def("workspace", workspace, "dtypes"_a, "shapes"_a, "threads"_a = 0,
            "The bytes that one call needs besides its outputs and each worker's scratch.")
       .def("run", run, "inputs"_a, "out"_a.none() = nb::none(), "threads"_a = 0,

@@ -127,6 +127,14 @@ std::vector<Isa> usable_isas() {
   return isas;
 }
 
+std::vector<std::string> names_of(Features features) {
+  std::vector<std::string> names;
+  for (Feature feature : kFeatures) {
+    if (features.contains({feature})) names.push_back(name_of(feature));
+  }
+  return names;
+}
+
 Target resolve_target(std::string_view name, std::string_view without) {
   Target target = find_target(name);
   while (!without.empty()) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -56,6 +57,7 @@ size_t name_index(Target target);
 inline const char* name_of(Target target) { return kNamedTargets[name_index(target)].name; }
 inline const char* name_of(Isa isa) { return name_of(Target{isa}); }
 const char* name_of(Feature feature);
+std::vector<std::string> names_of(Features features);
 
 bool is_built(Target target);
 bool cpu_supports(Target target);  // the operating system must save its registers too

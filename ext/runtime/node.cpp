@@ -133,6 +133,11 @@ const Signature& CheckedNode::signature(Inputs inputs) const {
   return *labelled([&] { return &match(inputs); });
 }
 
+Features CheckedNode::features(Inputs inputs) const {
+  signature(inputs);
+  return node_->features(inputs);
+}
+
 std::string CheckedNode::kernel_name(Inputs inputs) const {
   signature(inputs);
   return usage_name(family_, node_->kernel(inputs));

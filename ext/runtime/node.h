@@ -49,6 +49,9 @@ class Node {
   // What would run on inputs of these types. Their shapes and data may be missing.
   virtual KernelId kernel(Inputs inputs) const = 0;
 
+  // The CPU's features that such a call may use.
+  virtual Features features(Inputs inputs) const { return kernel(inputs).target.features; }
+
   // Checks the shapes (the types already match a signature) and sets the outputs' shapes.
   virtual void infer(Inputs inputs, Outputs outputs) const = 0;
 
@@ -116,9 +119,10 @@ class CheckedNode {
   std::vector<size_t> absorb(Inputs constants);
   bool absorbed(size_t index) const { return absorbed_[index] != DType::undefined; }
 
-  // These two read only the inputs' types, and throw TypeError for those that it does not take.
+  // These three read only the inputs' types, and throw TypeError for those that it does not take.
   const Signature& signature(Inputs inputs) const;
   std::string kernel_name(Inputs inputs) const;
+  Features features(Inputs inputs) const;
 
   // Sets the type and shape of each output. The caller then gives each its memory, or, for an
   // optional one, may make it absent.

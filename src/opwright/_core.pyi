@@ -38,7 +38,7 @@ def buffer_cache_bytes() -> int: ...
 
 def usage() -> dict[str, int]: ...
 
-def multiply_add(isa: str, dtype: str, rounds: int, with_weights: bool = ...) -> float:
+def multiply_add(isa: str, dtype: str, rounds: int, with_weights: bool = ..., without: str = ...) -> float:
     """
     Run a bare multiply-add loop, as products of that type do, and return the operations done.
     """
@@ -161,6 +161,9 @@ class Node:
 
     def kernel_name(self, dtypes: Sequence[str | None]) -> str:
         """The usage name of what runs on inputs of these types."""
+
+    def features(self, dtypes: Sequence[str | None]) -> list[str]:
+        """The CPU's features that it may use on inputs of these types."""
 
     def workspace(self, dtypes: Sequence[str | None], shapes: Sequence[Sequence[int]], threads: int = ...) -> int:
         """

@@ -1,16 +1,15 @@
 """Products on Intel's matrix unit, or on a build that emulates it."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from onnx.helper import make_node
+from support.contracts import ISAS
 
 import opwright as ow
 from opwright.measure.small_models import make_model
-from opwright.registry.selection import make_options
 
-needs_amx = pytest.mark.skipif(not make_options().uses_amx, reason="this CPU has no AMX")
+HAS_AMX = "amx" in ow.cpu_info().features and ISAS[-1] == "avx512_bf16"
+needs_amx = pytest.mark.skipif(not HAS_AMX, reason="this CPU has no AMX")
 RNG = np.random.default_rng(0)
 A, B = RNG.standard_normal((100, 300), "float32"), RNG.standard_normal((300, 130), "float32")
 MODEL = make_model([make_node("MatMul", ["a", "b"], ["y"])], {"a": A}, {"b": B}, {"y": A.dtype})
@@ -20,28 +19,14 @@ def run(a, **options):
     return ow.Session(MODEL, **options).run(None, {"a": a})[0]
 
 
-@pytest.mark.parametrize(
-    ("isa", "disable", "used"),
-    [
-        ("avx512_bf16", [], True),
-        ("avx512_bf16", ["amx"], False),
-        ("avx512_bf16", ["avx512_bf16"], False),
-        ("avx512", [], False),
-    ],
-)
-def test_amx_goes_with_the_bfloat16_instructions(isa, disable, used):
-    cpu = dataclasses.replace(ow.cpu_info(), features=("avx512_bf16", "amx"))
-    options = dataclasses.replace(make_options(), cpu=cpu, isa=isa, disable=frozenset(disable))
-    assert options.uses_amx == used
-
-
 @needs_amx
 @pytest.mark.parametrize("precision", ["exact", "int8"])
 def test_explain_says_where_amx_is_used(precision):
     [row] = ow.Session(MODEL, precision=precision).explain()
     assert "on amx" in row.reason.lower()
-    [row] = ow.Session(MODEL, precision=precision, disable=["amx"]).explain()
-    assert "amx" not in row.reason.lower()
+    for options in ({"disable": ["amx"]}, {"disable": ["avx512_bf16"]}, {"isa": "avx512"}):
+        [row] = ow.Session(MODEL, precision=precision, **options).explain()
+        assert "amx" not in row.reason.lower()
 
 
 @needs_amx

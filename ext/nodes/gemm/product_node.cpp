@@ -85,6 +85,11 @@ KernelId ProductNode::kernel(Inputs inputs) const {
   return {method.named, {target_.isa, method.needs}};
 }
 
+Features ProductNode::features(Inputs inputs) const {
+  const Method &plain = method_for(inputs), *pieces = methods_.in_pieces(plain);
+  return (pieces ? *pieces : plain).needs;
+}
+
 std::vector<size_t> ProductNode::absorb(Inputs constants) {
   const Tensor& constant = constants[1];
   const Shape& shape = constant.shape;

@@ -24,6 +24,7 @@ class ProductNode : public Node {
  public:
   std::vector<size_t> absorb(Inputs constants) override;
   KernelId kernel(Inputs inputs) const override;
+  Features features(Inputs inputs) const override;
   void run(const Call& call) const override;
 
   // The type of an operator with inputs A, B, C and R, and these attributes besides the shared

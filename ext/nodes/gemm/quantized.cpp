@@ -71,6 +71,7 @@ class IntegerProduct final : public Node {
   }
 
   KernelId kernel(Inputs) const override { return {DType::i8, {target_.isa}}; }
+  Features features(Inputs) const override { return integer_method_for(target_).needs; }
 
   std::vector<size_t> absorb(Inputs constants) override {
     const Tensor& b = constants[kB];

@@ -21,13 +21,14 @@ class Limit:
 
 
 def fma_peak(
-    isa: str, dtype: str = "float32", wait: float = 0, with_weights: bool = False
+    isa: str, dtype: str = "float32", wait: float = 0, with_weights: bool = False, without: str = ""
 ) -> float:
     """One thread's floating-point operations per second, with the instructions for that type.
 
     ``with_weights`` is for our matrix products, which AMX speeds up in float32 too.
+    ``without`` lists features to leave unused, as in ``"amx,avx512_vnni"``.
     """
-    loop = partial(_core.multiply_add, isa, dtype, _ROUNDS, with_weights)
+    loop = partial(_core.multiply_add, isa, dtype, _ROUNDS, with_weights, without)
     return loop() / min(measure({"loop": loop}, 9, wait=wait).timings["loop"].samples)
 
 

@@ -17,13 +17,14 @@ from opwright.measure.profiles import NodeTime
 from opwright.measure.stock import ONNXRUNTIME, OURS
 from opwright.measure.timing import Timing
 from opwright.output.tables import Table
+from opwright.registry.node_types import kernel_facts
 
 _TYPES = {short: name for name, short in SHORT_NAMES.items()}
 _WORTH_SAYING = 0.1  # of the time
 
 
 def with_peaks(
-    rows: Table[NodeTime], isa: str, threads: int, peaks: Callable[..., float]
+    rows: Table[NodeTime], target: Mapping[str, str], threads: int, peaks: Callable[..., float]
 ) -> Table[NodeTime]:
     """Each product's rate, as a share of what bare multiply-adds of its type reach."""
 
@@ -35,7 +36,9 @@ def with_peaks(
             _TYPES[row.kernel.split(".")[1]] if row.kernel else "int8" if integers else row.dtype
         )
         with_weights = (row.kernel or "").startswith("gemm.")
-        rate = min(threads, cpu_info().threads) * peaks(isa, dtype, with_weights=with_weights)
+        rate = min(threads, cpu_info().threads) * peaks(
+            dtype=dtype, with_weights=with_weights, **target
+        )
         share = 2 * row.multiply_adds / row.seconds / rate
         return dataclasses.replace(row, share_of_peak=share, peak=f"{share:.0%} of peak")
 
@@ -67,9 +70,14 @@ def advice(
     feeds: Mapping[str, Any],
     options: Mapping[str, Any],
     threads: int,
+    target: Mapping[str, str],
 ) -> list[str]:
     rows = nodes[OURS]
-    found = [*_on_products(rows, options), *_on_padding(routes, feeds), *_on_hosted(rows, routes)]
+    found = [
+        *_on_products(rows, options, target),
+        *_on_padding(routes, feeds),
+        *_on_hosted(rows, routes),
+    ]
     if threads < cpu_info().threads and timings[OURS].median > 2e-3:
         found.append(
             f"This ran on {threads} of {cpu_info().threads} CPUs. For latency, try more threads."
@@ -84,14 +92,17 @@ def advice(
     return found
 
 
-def _on_products(rows: Table[NodeTime], options: Mapping[str, Any]) -> Iterator[str]:
+def _on_products(
+    rows: Table[NodeTime], options: Mapping[str, Any], target: Mapping[str, str]
+) -> Iterator[str]:
     products = [row for row in rows if row.share_of_peak]
     if (share := sum(row.share for row in products)) < 3 * _WORTH_SAYING:
         return
     peak = sum(row.share * (row.share_of_peak or 0) for row in products) / share
     said = f"Matrix products take {share:.0%} of the time, at {peak:.0%} of this CPU's peak."
     # The caches cannot feed AMX at its peak, however large the batch.
-    if peak < (0.15 if "amx" in cpu_info().features else 0.5):
+    on_amx = "amx" in kernel_facts("MatMul", (), tuple(target.items())).features
+    if peak < (0.15 if on_amx else 0.5):
         said += " They are small, or wait for their weights: larger batches would use it better."
     if options.get("precision", "exact") != "int8" and any(
         "i8" not in (r.kernel or "i8") for r in products

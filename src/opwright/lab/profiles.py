@@ -23,6 +23,7 @@ from opwright.measure.timing import Timing, at_least, measure
 from opwright.output.display import Page, duration, time_unit
 from opwright.output.style import COLOURS, literal
 from opwright.output.tables import Table
+from opwright.registry.selection import make_options
 from opwright.runtime.session import Session
 
 _GROUPINGS = ("operator", "node")
@@ -115,11 +116,13 @@ def profile(
     except PeerUnavailable as error:
         notes.append(f"{error}.")
     timings, peaks = measure(calls, warmup=1, seconds=0.3).timings, measured_peaks()
-    isas = {OURS: session.isa, ONNXRUNTIME: cpu_info().isas[-1].removesuffix("_bf16")}
+    own = make_options(isa=session.isa, disable=options.get("disable", ())).target
+    targets = {OURS: own, ONNXRUNTIME: {"isa": cpu_info().isas[-1].removesuffix("_bf16")}}
     nodes = {
-        name: with_peaks(rows, isas[name], session.threads, peaks) for name, rows in nodes.items()
+        name: with_peaks(rows, targets[name], session.threads, peaks)
+        for name, rows in nodes.items()
     }
-    said = advice(nodes, timings, session.explain(), ready, options, session.threads)
+    said = advice(nodes, timings, session.explain(), ready, options, session.threads, own)
     return ModelProfile(nodes, timings, (*notes, *busy_warning(timings)), tuple(said))
 
 

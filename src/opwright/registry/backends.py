@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import onnx_ir as ir
 
 from opwright.dtypes import usage_name
-from opwright.registry.node_types import kernel_name, native_dtypes, node_types
+from opwright.registry.node_types import KernelFacts, kernel_facts, native_dtypes, node_types
 from opwright.registry.options import Options
 from opwright.registry.values import attribute_values, dtype_name
 
@@ -92,19 +92,19 @@ class NativeBackend(Backend):
 
     def target(self, options: Options) -> dict[str, str]:
         """The attributes that tell a node which instructions it may use."""
-        if not self.vectorised:
-            return {"isa": "scalar"}
-        without = ",".join(f for f in options.cpu.features if f in options.disable)
-        return {"isa": options.isa, **({"without": without} if without else {})}
+        return options.target if self.vectorised else {"isa": "scalar"}
 
     def kernel_name(self, dtype: str, options: Options) -> str:
-        return kernel_name(self.op_type, (dtype,), tuple(self.target(options).items()))
+        return kernel_facts(self.op_type, (dtype,), tuple(self.target(options).items())).name
 
     def kernel_of(self, node: ir.Node, options: Options, **changed: str) -> str:
         """The kernel that this node runs, or would run with some attributes changed."""
+        return self.facts_of(node, options, **changed).name
+
+    def facts_of(self, node: ir.Node, options: Options, **changed: str) -> KernelFacts:
         attributes = {**attribute_values(node), **changed, **self.target(options)}
         scalars = ((k, v) for k, v in attributes.items() if isinstance(v, int | float | str))
-        return kernel_name(self.op_type, tuple(map(dtype_name, node.inputs)), tuple(scalars))
+        return kernel_facts(self.op_type, tuple(map(dtype_name, node.inputs)), tuple(scalars))
 
     def configure(self, node: ir.Node, options: Options) -> str | None:
         """Add this Session's attributes to a node, and return a remark on them."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from opwright import _core
 
@@ -33,12 +33,22 @@ def hosted_name(op_type: str, dtypes: Sequence[str | None] = ()) -> str:
     return node_types()[op_type].hosted_name(signature_for(op_type, dtypes))
 
 
+class KernelFacts(NamedTuple):
+    name: str
+    """Its usage name."""
+    features: tuple[str, ...]
+    """Of the CPU, which it may use."""
+
+
 @lru_cache(maxsize=1024)
-def kernel_name(op_type: str, dtypes: tuple[str | None, ...], attributes: AttributeItems) -> str:
-    """The usage name of what such a node would run here."""
+def kernel_facts(
+    op_type: str, dtypes: tuple[str | None, ...], attributes: AttributeItems
+) -> KernelFacts:
+    """Of what such a node would run here."""
     examples = {a.name: a.usual for a in node_types()[op_type].attributes if a.required}
     node = _core.Node(op_type, {**examples, **dict(attributes)})
-    return node.kernel_name(signature_for(op_type, dtypes).inputs)
+    inputs = signature_for(op_type, dtypes).inputs
+    return KernelFacts(node.kernel_name(inputs), tuple(node.features(inputs)))
 
 
 @lru_cache(maxsize=256)

@@ -23,6 +23,7 @@ class Options:
     """The names of nodes whose precision is never lowered."""
 
     @property
-    def uses_amx(self) -> bool:
-        needed = {"amx", "avx512_bf16"}
-        return self.isa == "avx512_bf16" and needed <= set(self.cpu.features) - self.disable
+    def target(self) -> dict[str, str]:
+        """The attributes that tell a vectorised node which instructions it may use."""
+        without = ",".join(f for f in self.cpu.features if f in self.disable)
+        return {"isa": self.isa, **({"without": without} if without else {})}

@@ -13,7 +13,6 @@ from opwright.rewrite.constants import constant, constant_tensor
 
 A, B, A_ZERO, B_ZERO, A_SCALE, B_SCALE, BIAS, RESIDUAL = range(8)
 MERIT = "exact 32-bit sums, with the weights packed once"
-_DOT_PRODUCTS = {"avx2": "avx_vnni", "avx512": "avx512_vnni", "neon": "neon_dot"}
 
 
 def product_shape(context: ShapeContext) -> Shape:
@@ -64,11 +63,8 @@ def declines(node: ir.Node) -> str | None:
 @dataclass(frozen=True, kw_only=True)
 class IntegerBackend(NativeBackend):
     def configure(self, node: ir.Node, options: Options) -> str | None:
-        feature = (
-            "amx" if options.uses_amx else _DOT_PRODUCTS.get(options.isa.removesuffix("_bf16"))
-        )
-        has_it = feature in options.cpu.features and feature not in options.disable
-        path = f"on {feature}" if has_it else "without a dot-product instruction"
+        features = " and ".join(self.facts_of(node, options).features)
+        path = f"on {features}" if features else "without a dot-product instruction"
         by_row = node.attributes.get_string("ranges") == "row"
         return f"{path}, with a range for each row" if by_row else path
 

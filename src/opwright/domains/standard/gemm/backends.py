@@ -39,7 +39,7 @@ class _ProductBackend(NativeBackend):
 
     def _may_use_pieces(self, node: ir.Node, options: Options) -> bool:
         constant = constant_tensor(node.inputs[_WEIGHTS]) is not None
-        return options.uses_amx and self.vectorised and constant
+        return constant and "amx" in self.facts_of(node, options, precision="exact").features
 
 
 def _is_bfloat16(value: ir.Value | None) -> bool:
