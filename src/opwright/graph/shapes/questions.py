@@ -5,8 +5,9 @@ from collections.abc import Hashable, Sequence
 import onnx_ir as ir
 
 from opwright.dtypes import Array
-from opwright.graph.shapes.facts import Fact
+from opwright.graph.shapes.facts import MOST_CONTENTS, Fact
 
+_LARGEST_TENSOR = 1 << 12  # bytes
 _KINDS = ir.AttributeType
 _NUMBERS_AND_TEXT = frozenset((_KINDS.FLOAT, _KINDS.INT, _KINDS.STRING))
 _LISTS = frozenset((_KINDS.FLOATS, _KINDS.INTS, _KINDS.STRINGS))
@@ -39,7 +40,7 @@ def _setting(attribute: ir.Attr) -> Hashable:
     if kind in _NUMBERS_AND_TEXT:
         return kind, repr(value)  # which tells 0.0 from -0.0
     if kind in _LISTS:
-        return kind, repr(tuple(value))
-    if isinstance(value, ir.serde.TensorProtoTensor):
+        return kind, repr(value) if len(value) <= MOST_CONTENTS else tuple(value)
+    if isinstance(value, ir.serde.TensorProtoTensor) and value.raw.ByteSize() < _LARGEST_TENSOR:
         return value.raw.SerializeToString()
     return object()  # equal to no other
