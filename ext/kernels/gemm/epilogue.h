@@ -1,5 +1,7 @@
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/activation/functions.h"
 #include "kernels/gemm/words.h"
 #include "kernels/quantise/extremes.h"
@@ -59,17 +61,6 @@ void finish_strip(const Epilogue& epilogue, float* sums, int64_t stride, int row
   }
 }
 
-template <class Stored, class Result = Stored>
-void finish(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
-  constexpr Finish kByActivation[kActivations] = {
-      finish_strip<Stored, Result, Activation::none>,
-      finish_strip<Stored, Result, Activation::gelu>,
-      finish_strip<Stored, Result, Activation::relu>,
-      finish_strip<Stored, Result, Activation::gelu_tanh>,
-      finish_strip<Stored, Result, Activation::silu>};
-  kByActivation[static_cast<int>(epilogue.activation)](epilogue, sums, stride, rows, columns);
-}
-
 // With nothing to do before the activation, the rows go through it as one run. A row of a strip is
 // so short that, by itself, it mostly waits for its own first and last values.
 template <class Result, Activation kActivation, bool kWatched>
@@ -127,6 +118,21 @@ void activate(const Epilogue& epilogue, float* sums, int64_t stride, int rows, i
       activate_strip<Result, Activation::relu, kWatched>,
       activate_strip<Result, Activation::gelu_tanh, kWatched>,
       activate_strip<Result, Activation::silu, kWatched>};
+  kByActivation[static_cast<int>(epilogue.activation)](epilogue, sums, stride, rows, columns);
+}
+
+template <class Stored, class Result = Stored>
+void finish(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
+  if constexpr (!std::is_same_v<Result, Float16>) {
+    if (!epilogue.c && !epilogue.residual && epilogue.alpha == 1)
+      return activate<Result>(epilogue, sums, stride, rows, columns);
+  }
+  constexpr Finish kByActivation[kActivations] = {
+      finish_strip<Stored, Result, Activation::none>,
+      finish_strip<Stored, Result, Activation::gelu>,
+      finish_strip<Stored, Result, Activation::relu>,
+      finish_strip<Stored, Result, Activation::gelu_tanh>,
+      finish_strip<Stored, Result, Activation::silu>};
   kByActivation[static_cast<int>(epilogue.activation)](epilogue, sums, stride, rows, columns);
 }
 

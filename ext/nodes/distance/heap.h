@@ -62,6 +62,23 @@ class NeighborHeap {
     indices_[size_] = top.index;
   }
 
+  // The same all at once, which is quicker for up to kFew. Backwards, a heap is nearly in order.
+  static constexpr int64_t kFew = 64;
+  void retire_few() {
+    Entry sorted[kFew];
+    for (int64_t count = 0; count < size_; ++count) {
+      const Entry entry = at(size_ - 1 - count);
+      int64_t slot = count;
+      for (; slot > 0 && nearer(entry, sorted[slot - 1]); --slot) sorted[slot] = sorted[slot - 1];
+      sorted[slot] = entry;
+    }
+    while (size_ > 0) {
+      const Entry entry = sorted[--size_];
+      distances_[size_] = value_of(entry.key);
+      indices_[size_] = entry.index;
+    }
+  }
+
  private:
   // Keys rise with the value and keep every bit. The shift takes negative NaNs round to the top.
   using Key = SortKey<T>;

@@ -77,6 +77,7 @@ void sort_heaps(Heaps<T> heaps, int64_t queries, int workers, const Parallel& pa
       const Range part = share(queries, 1, tasks, task);
       for (int64_t query = part.first; query < part.end(); ++query) {
         NeighborHeap<T> heap = heaps.of(query, size);
+        if (size <= heap.kFew) heap.retire_few();
         while (heap.size() > std::max<int64_t>(0, size - kRun)) heap.retire_top();
       }
     });

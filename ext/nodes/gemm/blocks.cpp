@@ -245,6 +245,7 @@ void Blocks::pack_rows(const Pass& pass, int index, int64_t row, Tile& tile) con
 
 void Blocks::multiply(const Pass& pass, const Source& source, Range columns) const {
   const bool last = pass.last();
+  const bool fetches_ends = last && route_ != Route::dots;  // what the epilogue reads and writes
   Epilogue epilogue = pass.product.epilogue;
   move_by(epilogue, pass.rows.first, columns.first);
   const bool biased = last && adds_bias(epilogue) && columns.count % source.width == 0;
@@ -278,7 +279,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     tile.columns = std::min(span * source.width, columns.count - column);
     tile.b.first = source.b.first + panel * source.b.panel_bytes;
     tile.bias = bias ? bias + column : nullptr;
-    if (last && pass.tiles > 1) prefetch_column_facts(epilogue, column, tile.columns);
+    if (fetches_ends && pass.tiles > 1) prefetch_column_facts(epilogue, column, tile.columns);
     const int64_t beyond = left - divide_up(tile.columns, source.width);
     const char* ahead = source.ahead.first +
                         (panel + std::min<int64_t>(source.lead, beyond)) * source.ahead.panel_bytes;
@@ -297,7 +298,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
         tile.rows = by.rows + first, tile.column_sums = by.sums + column;
         if (epilogue.result == DType::f32) tile.scales = by.scales + column;
       }
-      if (last) {
+      if (fetches_ends) {
         const int64_t stride = epilogue.y_stride;
         tile.results = walk_of(epilogue.y, epilogue.result, stride, first, column, source.width);
         tile.residual =
