@@ -32,6 +32,7 @@ constexpr int64_t kMostColumns = 1 << 24;
 // Keeps the rows of sums out of each other's cache sets.
 constexpr int64_t kSkew = 16;
 
+constexpr int kStripsOfOneRow = 16;    // whose sums take no more cache than a tile's
 constexpr int kFewestToPrefetchA = 4;  // tiles
 
 int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
@@ -196,7 +197,8 @@ void Blocks::sweep(const Pass& pass) const {
   Source b = source(pass);
   const int64_t whole = all.count / b.width;
   const bool in_strips = pass.last() && !writes_y(pass.product.epilogue);
-  const int64_t run = in_strips ? strip_ / b.width : whole;
+  const int64_t strips = pass.rows.count == 1 ? kStripsOfOneRow : 1;
+  const int64_t run = in_strips ? strips * strip_ / b.width : whole;
   for (int64_t panel = 0; panel < whole; panel += run) {
     const int64_t panels = std::min(run, whole - panel);
     multiply(pass, b, {all.first + panel * b.width, panels * b.width});
