@@ -20,7 +20,7 @@ def _trace(last: ir.Node) -> Match | None:
         gate, up = run_of_columns(operand(activation)), run_of_columns(factor)
         if not gate or not up or gate.source is not up.source or not gate.width == up.width > 0:
             continue
-        if whole := columns_of(gate.source):
+        if (whole := columns_of(gate.source)) and whole.node.graph is last.graph:
             parts = [whole.part(run.start, run.width) for run in (gate, up)]
             return traced([last, activation, gate.node, up.node, whole.node], parts=parts)
     return None

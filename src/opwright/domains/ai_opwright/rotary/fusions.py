@@ -22,13 +22,8 @@ def _turning(turned: ir.Value) -> tuple[ir.Value, list[ir.Node]] | None:
     first, second = run_of_columns(operand(join, 1)), run_of_columns(operand(negation))
     if not first or not second or first.source is not second.source:
         return None
-    half = first.width
-    if (first.start, second.start, second.width, dim_of(first.source, -1)) != (
-        0,
-        half,
-        half,
-        2 * half,
-    ):
+    half, size = first.width, dim_of(first.source, -1)
+    if (first.start, second.start, second.width, size) != (0, half, half, 2 * half):
         return None
     return first.source, [join, negation, first.node, second.node]
 
