@@ -33,32 +33,42 @@ OW_INLINE Vec<T> in_feature_order(Terms<kTerm, T> terms, const T* one, Rows<T> b
   return sum;
 }
 
-// Whether a vector's worth of rows of b are all too far to be wanted. Their sums are taken in the
-// order that memory serves fastest. No term is negative, so each order of n terms is within n
-// roundings of the true sum, and n underflows.
-template <Term kTerm, class T>
-OW_INLINE bool all_unwanted(const DistanceBlock<T>& block, int64_t row, int64_t first) {
-  using V = Vec<T>;
+// A rough sum is taken in the order that memory serves fastest. From this value up, it shows that
+// the ordered sum is unwanted: no term is negative, so each order of n terms is within n roundings
+// of the true sum, and n underflows. Infinity if no sum can show that.
+template <class T>
+OW_INLINE T rough_limit(const DistanceBlock<T>& block, int64_t row) {
   using Limits = std::numeric_limits<T>;
   constexpr T kEpsilon = Limits::epsilon(), kLeast = Limits::min(), kMost = Limits::max();
   const T roundings = 2 * (block.features + 2);
   const T limit = block.unwanted[row] * (1 + roundings * kEpsilon) + roundings * kLeast;
-  if (!(limit <= kMost)) return false;
-  const V rough = streamed_sums<kTerm>(block, block.a.data + row * block.a.stride,
-                                       block.b.data + first * block.b.stride, block.b.stride);
-  return !below_or_nan(finished(rough, block.finish), V::broadcast(limit));
+  return limit <= kMost ? limit : __builtin_inf();
 }
 
 template <Term kTerm, class T>
 void ordered(const DistanceBlock<T>& block) {
   using V = Vec<T>;
+  constexpr bool kMayScreen = V::lanes > 1 && (kTerm == Term::square || kTerm == Term::absolute);
+  bool screens = kMayScreen && block.unwanted && !block.resume;
+  for (int64_t row = 0; screens && row < block.a.count; ++row)
+    screens = rough_limit(block, row) < __builtin_inf();
+  // Vectors shorter than a line need several distant streams, so all their rough sums come first.
+  constexpr bool kOneStream = sizeof(V) == kCacheLine;
+  if (screens && !kOneStream) direct<kTerm>(block);
+
   const int64_t ahead = prefetch_distance(block.b, block.features, V::lanes);
   for (int64_t first = 0; first < block.b.count; first += V::lanes) {
     const int count = at_most(block.b.count - first, V::lanes);
     for (int64_t row = 0; row < block.a.count; ++row) {
       T* out = block.out + row * block.out_stride + first;
-      if constexpr (V::lanes > 1 && (kTerm == Term::square || kTerm == Term::absolute)) {
-        if (block.unwanted && count == V::lanes && all_unwanted<kTerm>(block, row, first)) {
+      if (kMayScreen && screens && count == V::lanes) {
+        const V rough =
+            kOneStream ? finished(streamed_sums<kTerm>(block, block.a.data + row * block.a.stride,
+                                                       block.b.data + first * block.b.stride,
+                                                       block.b.stride),
+                                  block.finish)
+                       : V::load(out);
+        if (!below_or_nan(rough, V::broadcast(rough_limit(block, row)))) {
           V::broadcast(__builtin_inf()).store(out);
           continue;
         }
