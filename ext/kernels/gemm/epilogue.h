@@ -52,12 +52,18 @@ void finish_strip(const Epilogue& epilogue, float* sums, int64_t stride, int row
       return mul_add(alpha, Words::load(sums + at),
                      c_varies ? beta * load_up_to(c + at, n) : constant);
     };
-    activate_row<kActivation>(
-        columns, slope, scaled, [&](Words value, int at, int n) OW_INLINE_LAMBDA {
-          if (residual)
-            value = combined(value, load_up_to(residual + row * y_stride + at, n), gated);
-          store_up_to(y + at, value, n);
-        });
+    const auto write = [&](Words value, int at, int n)
+                           OW_INLINE_LAMBDA { store_up_to(y + at, value, n); };
+    const auto combine = [&](Words value, int at, int n) OW_INLINE_LAMBDA {
+      if (residual) value = combined(value, load_up_to(residual + row * y_stride + at, n), gated);
+      write(value, at, n);
+    };
+    // Beside an activation's arithmetic, a branch for each vector costs nothing.
+    if (kActivation == Activation::none && !residual) {
+      activate_row<kActivation>(columns, slope, scaled, write);
+    } else {
+      activate_row<kActivation>(columns, slope, scaled, combine);
+    }
   }
 }
 

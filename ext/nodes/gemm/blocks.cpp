@@ -224,25 +224,32 @@ bool Blocks::writes_y(const Epilogue& e) const {
   return adds_bias(e) && (bare || tiles_->unit);
 }
 
-// Packs a tile's rows, just before their first use. The tile then prefetches the next one's rows,
-// in place of B's next panels, if a walk can cover them.
-void Blocks::pack_rows(const Pass& pass, int index, int64_t row, Tile& tile) const {
-  const int height = pass.height_of(index);
-  const Operand a = from(pass.product.a, pass.rows.first + row, pass.depth.first);
-  const LateCoder* coder = pass.product.coder;
-  uint8_t* const room = reinterpret_cast<uint8_t*>(pass.packed_strip);  // B is packed already
-  method_.pack_rows(coder ? coder->code({pass.rows.first + row, height}, room) : a, height,
-                    pass.depth.count, pass.packed_rows + row * row_words_);
+// A walk over one tile's rows of A that lasts as long as that tile. It has no step if
+// it would skip lines, or if B needs the prefetching more.
+Walk Blocks::walk_over_rows(const Pass& pass, const Tile& tile) const {
+  const Operand& a = pass.product.a;
   if (route_ != Route::panels || tile.matrix || a.depth_stride != 1 ||
       pass.tiles < kFewestToPrefetchA)
-    return;
-  const PanelFormat& format = method_.kept;
-  const int64_t steps = pass.depth.count / format.depth_per_row;
+    return {};
+  const int64_t steps = pass.depth.count / method_.kept.depth_per_row;
   const int64_t panels = divide_up(tile.columns, kernels_.panel_columns);
-  const int64_t step =
-      divide_up(height * a.line_stride * size_of(a.dtype), std::max<int64_t>(1, steps * panels));
-  if (step <= tile.b.step && index + 1 < pass.tiles)
-    tile.ahead = {static_cast<const char*>(from(a, height, 0).data), step, step * steps};
+  const int64_t bytes = pass.height_of(0) * a.line_stride * size_of(a.dtype);
+  const int64_t step = divide_up(bytes, std::max<int64_t>(1, steps * panels));
+  return step <= tile.b.step ? Walk{nullptr, step, step * steps} : Walk{};
+}
+
+// Packs a tile's rows, and returns where the next tile's begin.
+const char* Blocks::pack_rows(const Pass& pass, int64_t row, int height) const {
+  const Operand a = from(pass.product.a, pass.rows.first + row, pass.depth.first);
+  float* const packed = pass.packed_rows + row * row_words_;
+  if (const LateCoder* coder = pass.product.coder) {
+    uint8_t* const room = reinterpret_cast<uint8_t*>(pass.packed_strip);  // B is packed already
+    method_.pack_rows(coder->code({pass.rows.first + row, height}, room), height, pass.depth.count,
+                      packed);
+  } else {
+    method_.pack_rows(a, height, pass.depth.count, packed);
+  }
+  return static_cast<const char*>(from(a, height, 0).data);
 }
 
 void Blocks::multiply(const Pass& pass, const Source& source, Range columns) const {
@@ -285,6 +292,9 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     const int64_t beyond = left - divide_up(tile.columns, source.width);
     const char* ahead = source.ahead.first +
                         (panel + std::min<int64_t>(source.lead, beyond)) * source.ahead.panel_bytes;
+    // Rows are packed just before their first use, while the tile before prefetches them.
+    const bool packs = columns.first + column == pass.columns.first;
+    const Walk over_rows = packs ? walk_over_rows(pass, tile) : Walk{};
     for (int t = 0, row = 0; t < pass.tiles; row += pass.height_of(t++)) {
       tile.ahead = t < source.prefetching_tiles ? Walk{ahead + t * source.ahead_tile_bytes,
                                                        source.ahead.step, source.ahead.panel_bytes}
@@ -308,7 +318,11 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
       }
       // Sums that are finished at once can all take the same few lines.
       if (finishes && one_pass_ && column == 0) tile.out = sums;
-      if (columns.first + column == pass.columns.first) pack_rows(pass, t, row, tile);
+      if (packs) {
+        const char* next_rows = pack_rows(pass, row, height);
+        if (over_rows.step && t + 1 < pass.tiles)
+          tile.ahead = {next_rows, over_rows.step, over_rows.panel_bytes};
+      }
       if (tile.matrix) {
         work.first_cut = t * cuts_per_tile;
         work.cuts = std::min(cuts_per_tile, cuts - work.first_cut);

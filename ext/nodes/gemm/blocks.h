@@ -89,7 +89,8 @@ class Blocks {
   bool repacks() const { return route_ == Route::repack || route_ == Route::pieces; }
   bool adds_bias(const Epilogue& epilogue) const;
   bool writes_y(const Epilogue& epilogue) const;
-  void pack_rows(const Pass& pass, int index, int64_t row, Tile& tile) const;
+  Walk walk_over_rows(const Pass& pass, const Tile& tile) const;
+  const char* pack_rows(const Pass& pass, int64_t row, int height) const;
   void sweep(const Pass& pass) const;
   Source source(const Pass& pass) const;
   Source repacked(const Pass& pass, Range columns) const;
