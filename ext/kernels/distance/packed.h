@@ -114,6 +114,8 @@ enum class Ending {
   late_vectors,
 };
 
+// The loop of late_vectors needs more than 16 registers.
+inline constexpr bool kRootsByVectors = kRegisters == 32;
 inline constexpr int kMostForLateRows = 24;  // features
 static_assert(kMostForLateRows >= kTileRows * kTileVectors);
 
@@ -131,7 +133,7 @@ struct Aside {
     OW_UNROLLED
     for (int i = 0; i < kCount * V::lanes; i += V::lanes) sqrt(V::load(sums + i)).store(target + i);
     // The same place of the next tile.
-    if (kFetchesAhead) read_ahead<kCount * sizeof(V)>(target, kTileVectors * sizeof(V));
+    read_ahead<kCount * sizeof(V)>(target, kTileVectors * sizeof(V));
   }
   OW_INLINE void root_row(int row, int64_t stride) const {
     root<kTileVectors>(sums + row * kTileColumns<T>, out + row * stride);
@@ -211,9 +213,11 @@ OW_INLINE void whole_tiles(const DistanceBlock<T>& block, const T* a, T* out, ui
   auto run = tiles<kTerm, kRows, kTileVectors, Ending::whole, T>;
   if constexpr (kTerm == Term::square && kRows >= kShallowTileRows) {
     if (block.finish == Finish::root && block.features > kRows) {
-      run = block.features > kMostForLateRows
-                ? tiles<kTerm, kRows, kTileVectors, Ending::late_vectors, T>
-                : tiles<kTerm, kRows, kTileVectors, Ending::late_rows, T>;
+      run = tiles<kTerm, kRows, kTileVectors, Ending::late_rows, T>;
+      if constexpr (kRootsByVectors) {
+        if (block.features > kMostForLateRows)
+          run = tiles<kTerm, kRows, kTileVectors, Ending::late_vectors, T>;
+      }
     }
   }
   run(block, a, block.b.data, out, ahead, count, 0, &aside);
