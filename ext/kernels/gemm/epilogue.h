@@ -127,24 +127,10 @@ void activate(const Epilogue& epilogue, float* sums, int64_t stride, int rows, i
   kByActivation[static_cast<int>(epilogue.activation)](epilogue, sums, stride, rows, columns);
 }
 
-template <class Result>
-void narrow_strip(const Epilogue& epilogue, const float* sums, int64_t stride, int rows,
-                  int columns) {
-  Result* y = static_cast<Result*>(epilogue.y);
-  const int64_t y_stride = epilogue.y_stride;
-  for (int row = 0; row < rows; ++row, sums += stride, y += y_stride) {
-    activate_row<Activation::none>(
-        columns, 0, [&](int at, int) OW_INLINE_LAMBDA { return Words::load(sums + at); },
-        [&](Words value, int at, int n) OW_INLINE_LAMBDA { store_up_to(y + at, value, n); });
-  }
-}
-
 template <class Stored, class Result = Stored>
 void finish(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
-  if (!epilogue.c && !epilogue.residual && epilogue.alpha == 1) {
-    if (epilogue.activation == Activation::none)
-      return narrow_strip<Result>(epilogue, sums, stride, rows, columns);
-    if constexpr (!std::is_same_v<Result, Float16>)
+  if constexpr (!std::is_same_v<Result, Float16>) {
+    if (!epilogue.c && !epilogue.residual && epilogue.alpha == 1)
       return activate<Result>(epilogue, sums, stride, rows, columns);
   }
   constexpr Finish kByActivation[kActivations] = {
