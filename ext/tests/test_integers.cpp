@@ -43,8 +43,26 @@ std::vector<int> mostly_small(const Tensor& codes) {
   return values;
 }
 
+// Around the middle of the type, with a few at its ends.
+std::vector<int> bell_shaped(const Tensor& codes, double deviation, int middle = 128) {
+  std::normal_distribution<double> bell(middle, deviation);
+  const unsigned apart = pick({40, 1000, 1 << 30});
+  std::vector<int> values(codes.shape.elements());
+  for (size_t i = 0; i < values.size(); ++i) {
+    const int value =
+        generator() % apart ? std::clamp<int>(bell(generator), 0, 255) : pick({0, 255});
+    codes.as<uint8_t>()[i] = values[i] = value - 128 * (codes.dtype == i8);
+  }
+  return values;
+}
+
+std::vector<int> any_codes(const Tensor& codes) {
+  if (generator() % 3 == 0) return fill_codes(codes, coin());
+  return bell_shaped(codes, pick({0.1, 4.0, 10.0, 20.0, 30.0, 44.0}), pick({128, 128, 5, 240}));
+}
+
 void run(const char* op, Path path, Attributes attributes, std::vector<Tensor> inputs,
-         std::vector<Tensor> outputs) {
+         std::vector<Tensor> outputs, bool constant = generator() % 4) {
   attributes.set("isa", name_of(path.isa));
   attributes.set("without", path.without);
   const NodeType& type = node_type(op);
@@ -53,7 +71,7 @@ void run(const char* op, Path path, Attributes attributes, std::vector<Tensor> i
       attributes.set(parameter.key(), parameter.minimum);
   }
   CheckedNode node(type, attributes);
-  if (generator() % 4 && !node.absorb(inputs).empty()) inputs[1] = {};
+  if (constant && !node.absorb(inputs).empty()) inputs[1] = {};
   std::memset(worker_scratch(), 0x7f, 64 << 10);
   node.run(inputs, outputs, PoolParallel(pick({1, 3})));
 }
@@ -63,7 +81,7 @@ struct Weights {
   GuardedTensor codes{pick({i8, u8}), {depth, columns}},
       zero{codes.dtype, {pick<int64_t>({1, columns})}};
   bool has_zero = coin();
-  std::vector<int> values = generator() % 3 ? mostly_small(codes) : fill_codes(codes, coin()),
+  std::vector<int> values = generator() % 3 ? any_codes(codes) : mostly_small(codes),
                    zeros = fill_codes(zero, false);
 
   Tensor given_zero() const { return has_zero ? Tensor(zero) : Tensor(); }
@@ -79,7 +97,7 @@ struct Weights {
 void check_sums(Path path, int64_t m, int64_t n, int64_t k) {
   const Weights b{k, n};
   const GuardedTensor a(pick({u8, i8}), {m, k}), zero(a.dtype, {}), y(i32, {m, n});
-  const auto codes = fill_codes(a, coin());
+  const auto codes = any_codes(a);
   const int a_zero = coin() ? fill_codes(zero, false)[0] : 0;
   run("MatMulInteger", path, {}, {a, b.codes, a_zero ? Tensor(zero) : Tensor(), b.given_zero()},
       {y});
@@ -88,6 +106,42 @@ void check_sums(Path path, int64_t m, int64_t n, int64_t k) {
     wrong += y.as<int32_t>()[i] != b.dot(codes.data() + i / n * k, a_zero, i % n);
   OW_CHECK(wrong == 0, "%s without '%s', %s x %s: %ld wrong", name_of(path.isa), path.without,
            a.shape.text().c_str(), b.codes.shape.text().c_str(), wrong);
+}
+
+// A sum of 16 bits overflows first where the codes are a multiple of a column's weights. Each row
+// is such a multiple for one stretch, in every other pair, whose sum lies about the end of 16 bits.
+// The noise in the rest of the row decides how long the runs are.
+void check_aligned(Path path, int stretch, double noise) {
+  constexpr int64_t m = 48, k = 1024, n = 128;
+  const GuardedTensor a(u8, {m, k}), b(i8, {k, n}), y(i32, {m, n});
+  const auto is_strong = [](int64_t at) { return at / 2 % 2 == at / 128 % 2; };
+  const auto weight = [&](int64_t at) -> int8_t& { return b.as<int8_t>()[at * n + at / 128 * 18]; };
+  for (int64_t i = 0; i < k * n; ++i) b.as<int8_t>()[i] = generator() % 7 - 3;
+  for (int64_t at = 0; at < k; ++at)
+    weight(at) = pick({-1, 1}) * (is_strong(at) ? 90 + generator() % 38 : 70);
+  std::normal_distribution<double> bell;
+  for (int64_t row = 0; row < m; ++row) {
+    const int64_t first = generator() % (k / stretch) * stretch;
+    double squares = 0;
+    for (int64_t at = first; at < first + stretch; ++at)
+      squares += is_strong(at) * weight(at) * weight(at);
+    const double multiple = pick({-1, 1}) * (0.98 + 0.001 * row) * INT16_MAX / squares;
+    for (int64_t at = 0; at < k; ++at) {
+      const bool within = at >= first && at < first + stretch;
+      const double code = within ? is_strong(at) * multiple * weight(at) : noise * bell(generator);
+      a.as<uint8_t>()[row * k + at] = std::clamp<int>(std::lround(code) + 128, 0, 255);
+    }
+  }
+  run("MatMulInteger", path, {}, {a, b, {}, {}}, {y}, /*constant=*/true);
+  long wrong = 0;
+  for (int64_t i = 0; i < m * n; ++i) {
+    int64_t sum = 0;
+    for (int64_t at = 0; at < k; ++at)
+      sum += a.as<uint8_t>()[i / n * k + at] * b.as<int8_t>()[at * n + i % n];
+    wrong += y.as<int32_t>()[i] != sum;
+  }
+  OW_CHECK(wrong == 0, "%s without '%s', a stretch of %d in noise of %g: %ld wrong",
+           name_of(path.isa), path.without, stretch, noise, wrong);
 }
 
 void check_scaled(Path path, int64_t m, int64_t n, int64_t k) {
@@ -172,11 +226,16 @@ int main() {
     for (const char* without : {"", "avx512_vnni,avx_vnni,neon_dot"}) {
       const bool is_new = !*without && isa.features.contains({Feature::amx});
       if (isa.features.contains({Feature::avx512_bf16}) && !is_new) continue;
+      const Path path{isa, without};
+      for (const auto& [stretch, noise] : {std::pair{16, 14}, {32, 10}, {64, 4}, {128, 0}}) {
+        if (*without) check_aligned(path, stretch, noise);
+      }
       for (auto check : {check_sums, check_scaled}) {
-        const Path path{isa, without};
         for (int64_t m = 0; m <= 34; ++m) check(path, m, pick({32, 37, 160}), pick({8, 67}));
         for (int64_t n = 0; n <= 35; ++n) check(path, pick({1, 2, 7}), n, pick({5, 64}));
         for (int64_t k = 0; k <= 70; ++k) check(path, pick({1, 3, 5}), pick({16, 33}), k);
+        for (int64_t k = 128; k <= 260; k += *without ? 1 : 13)
+          check(path, 1 + k % 15, 128 + k % 37, k);
         check(path, 400, 3, 200);
         for (int i = 0; i < 4; ++i) check(path, pick({33, 70}), pick({64, 192}), pick({64, 130}));
         for (int i = 0; i < 3; ++i) check(path, pick({7, 15}), 140, pick({300, 4200}));

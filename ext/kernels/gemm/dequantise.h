@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/gemm/epilogue.h"
-#include "simd/codes.h"
 
 namespace ow::gemm::OW_ISA {
 
@@ -13,17 +12,6 @@ inline void subtract_zeros(const Dequantising& by, float* sums, int64_t stride, 
     const int32_t sum = by.rows[row].sum;
     for (int at = 0; at < columns; at += kLanes)
       less_zero(Words::load(sums + at), sum, zeros + at).store(sums + at);
-  }
-}
-
-inline void add_extras(const Dequantising& by, float* sums, int64_t stride, int rows, int columns) {
-  for (int32_t i = by.first_extras[0]; i < by.first_extras[columns]; ++i) {
-    const Dequantising::Extra extra = by.extras[i];
-    float* sum = sums + (extra.column - by.first_column);
-    const uint8_t* code = by.codes + extra.depth;
-    for (int row = 0; row < rows; ++row, sum += stride, code += by.code_stride) {
-      *sum = same_bits<float>(same_bits<uint32_t>(*sum) + *code * extra.weight);
-    }
   }
 }
 
@@ -58,7 +46,6 @@ inline void scale_sums(const Epilogue& epilogue, float* sums, int64_t stride, in
 inline void finish_integers(const Epilogue& epilogue, float* sums, int64_t stride, int rows,
                             int columns) {
   const Dequantising& by = epilogue.integers;
-  if (by.extras) add_extras(by, sums, stride, rows, columns);
   if (by.zeros) subtract_zeros(by, sums, stride, rows, columns);
   if (epilogue.result == DType::i32) return write_integers(epilogue, sums, stride, rows, columns);
   scale_sums(epilogue, sums, stride, rows, columns);

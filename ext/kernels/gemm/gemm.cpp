@@ -2,6 +2,9 @@
 #include "kernels/gemm/integers.h"
 #include "kernels/gemm/pack.h"
 #include "kernels/gemm/tiles.h"
+#ifdef OW_HAS_SMALL_CODES
+#include "kernels/gemm/runs.h"
+#endif
 
 namespace ow::gemm::OW_ISA {
 namespace {
@@ -46,9 +49,9 @@ constexpr Method kMethods[] = {
 constexpr Method kIntegers = integer_method<Codes>({});
 #ifdef OW_HAS_SMALL_CODES
 constexpr Method kSmall = integer_method<SmallCodes>({});
-constexpr const Method* kSmallIntegers = &kSmall;
+constexpr const Method *kSmallIntegers = &kSmall, *kIntegersInRuns = &kRunMethod;
 #else
-constexpr const Method* kSmallIntegers = nullptr;
+constexpr const Method *kSmallIntegers = nullptr, *kIntegersInRuns = nullptr;
 #endif
 
 }  // namespace
@@ -59,6 +62,7 @@ constinit const GemmKernels gemm_kernels{kPanelColumns,
                                           finish<float, BFloat16>, finish_integers, finish_biased},
                                          {kMethods, sizeof kMethods / sizeof(Method)},
                                          &kIntegers,
-                                         kSmallIntegers};
+                                         kSmallIntegers,
+                                         kIntegersInRuns};
 
 }  // namespace ow::gemm::OW_ISA

@@ -51,6 +51,28 @@ struct RowFacts {
   int32_t sum;  // of its codes, each less the zero
 };
 
+// Without an 8-bit dot product, x86 is fastest if sums stay in 16 bits for a run of the depth. Runs
+// come in these many lengths, each twice the last. See runs.h.
+inline constexpr int kRunLengths = 4, kShortestRun = 16;
+inline constexpr int kLongestRun = kShortestRun << (kRunLengths - 1);
+
+// What a method with runs knows of the weights that one pass reads.
+struct RunFacts {
+  // For each length and each pair of codes, the greatest sum of squares that the pair's lane of
+  // its run may have. They are padded to a whole number of the longest runs.
+  uint16_t* limits[kRunLengths];
+  float usual_limits[kRunLengths];
+  int32_t* column_sums;  // padded to whole panels
+  bool small;            // as for GemmKernels::small_integers
+};
+
+struct Runs {
+  // From the contiguous rows of B. The arrays are there, and zero.
+  void (*study)(const Operand& b, int64_t columns, int depth, RunFacts& facts);
+  // In place of Method::pack_rows. It needs twice the room, and a chunk more for each row.
+  void (*pack_rows)(const Operand& a, int rows, int depth, const RunFacts& facts, float* packed);
+};
+
 struct Epilogue;
 
 // Cuts words [first, end) of a kept panel of that depth into pieces.
@@ -97,6 +119,8 @@ struct Tile {
   const RowFacts* rows = nullptr;
   const int32_t* column_sums = nullptr;
   const float* scales = nullptr;  // null for a result of integers
+
+  const int32_t* pass_sums = nullptr;  // RunFacts::column_sums, for a method with runs
 
   // Otherwise a tall tile's `ahead` stops at the second-level cache, and leaves the first to A.
   bool fetches_near = false;
@@ -156,6 +180,8 @@ struct Method {
   // With several, each word of an operand becomes that many. `cut` does that to a `kept` panel.
   int pieces = 1;
   decltype(Cut::run) cut = nullptr;
+
+  const Runs* runs = nullptr;
 };
 
 struct MethodTable {
@@ -166,21 +192,11 @@ struct MethodTable {
 // For integer sums. They become (A - its zero) * (B - its zero), and then, unless the result is
 // int32, floats times both scales. Each array is padded to whole panels.
 struct Dequantising {
-  // A weight that the panels leave out.
-  struct Extra {
-    int32_t column, depth, weight;
-  };
   const RowFacts* rows;  // null for a product of floats
   const float* scales;
   const int32_t* zeros;  // null if they are all 0
   const int32_t* sums;   // of each column's codes
   Extremes* extremes;    // of y, to be brought up to date; may be null
-
-  const Extra* extras;          // by column
-  const int32_t* first_extras;  // of each column, and one past the last
-  const uint8_t* codes;         // of A
-  int64_t code_stride;
-  int64_t first_column;
 };
 
 // y = activation(alpha * sums + beta * c) + residual, rounded once.
@@ -216,6 +232,8 @@ struct GemmKernels {
   const Method* integers;
   // Faster, for weights of which each pair along the depth sums to at most 128 either way. Or null.
   const Method* small_integers;
+  // Faster still on most data, once it has studied the weights. Or null.
+  const Method* integers_in_runs;
 };
 
 OW_DECLARE_KERNELS(GemmKernels, gemm_kernels)

@@ -41,18 +41,18 @@ void pack_codes(const Operand& a, int rows, int depth, float* packed) {
   }
 }
 
-// From a B with contiguous rows.
-template <class Form>
+// From a B with contiguous rows. Each weight is stored kAdded greater.
+template <class Form, int kAdded = 0>
 void pack_weights(const Operand& b, int64_t columns, int64_t depth, char* panels,
                   int64_t panel_bytes) {
   constexpr int kDepth = Form::kDepth;
   for (int64_t first = 0; first < columns; first += kPanelColumns, panels += panel_bytes) {
     const int count = at_most(columns - first, kPanelColumns);
-    __builtin_memset(panels, 0, panel_bytes);
+    __builtin_memset(panels, kAdded, panel_bytes);
     for (int64_t k = 0; k < depth; ++k) {
       const char* row = static_cast<const char*>(b.data) + k * b.depth_stride + first;
       char* out = panels + k / kDepth * CodePanel<Form>::kRowBytes + k % kDepth;
-      for (int i = 0; i < count; ++i) out[i * kDepth] = row[i];
+      for (int i = 0; i < count; ++i) out[i * kDepth] = row[i] + kAdded;
     }
   }
 }

@@ -77,21 +77,70 @@ OW_INLINE void fetch_rows(const Tile& tile, int64_t panel, uint64_t chunk) {
   fetch(tile.results), fetch(tile.residual);
 }
 
+// visit(sum, its row, its first column)
+template <int Rows, int Vectors, class Visit>
+OW_INLINE void each_sum(Words (&sums)[Rows][Vectors], const Visit& visit) {
+  OW_UNROLLED
+  for (int r = 0; r < Rows; ++r) {
+    OW_UNROLLED
+    for (int v = 0; v < Vectors; ++v) visit(sums[r][v], r, v * kLanes);
+  }
+}
+
+// With as much of the epilogue as the tile was given.
+template <class Panel, int Rows, int Vectors>
+OW_INLINE void write_sums(const Tile& tile, int64_t panel, Words (&sums)[Rows][Vectors]) {
+  using Form = typename Panel::Form;
+  const int64_t column = panel * kPanelColumns;
+  if (const float* earlier = tile.earlier) {
+    each_sum(sums, [&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
+      sum = Form::add(sum, Words::load(earlier + column + r * tile.earlier_stride + at));
+    });
+  }
+  if constexpr (requires { Panel::kIntegers; }) {
+    const RowFacts* rows = tile.rows;
+    const int32_t* column_sums = tile.column_sums;
+    if (rows) {
+      each_sum(sums, [&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
+        sum = pinned(less_zero(sum, rows[r].zero, column_sums + column + at));
+      });
+    }
+    if (const float* scales = tile.scales) {
+      each_sum(sums, [&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
+        sum = pinned(scaled_sums(sum, rows[r].scale, scales + column + at));
+      });
+    }
+  }
+  if (const float* bias = tile.bias) {
+    each_sum(sums, [&](Words& sum, int, int at)
+                       OW_INLINE_LAMBDA { sum = sum + Words::load(bias + column + at); });
+  }
+  if (tile.adds_residual) {
+    const char* residual = tile.residual.first;
+    each_sum(sums, [&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
+      const float* row = reinterpret_cast<const float*>(residual + r * tile.residual.step);
+      sum = sum + Words::load(row + column + at);
+    });
+  }
+  float* out = tile.out + column;
+  const int64_t stride = tile.out_stride;
+  each_sum(sums,
+           [&](Words& sum, int r, int at) OW_INLINE_LAMBDA { sum.store(out + r * stride + at); });
+}
+
 template <class Panel, int Rows, int Panels, bool kPrefetches = true>
 OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
-  const int64_t column = panel * kPanelColumns;
   using Form = typename Panel::Form;
   constexpr int kVectors = Panels * kPanelVectors;
   constexpr int kUnroll = Rows * kVectors < 16 && Panels == 1 && kLanes > 1 ? 4 : Panel::kParts;
   Words sums[Rows][kVectors];
-  const auto each_sum = [&](const auto& visit) OW_INLINE_LAMBDA {
-    OW_UNROLLED
-    for (int r = 0; r < Rows; ++r) {
-      OW_UNROLLED
-      for (int v = 0; v < kVectors; ++v) visit(sums[r][v], r, v * kLanes);
+  each_sum(sums, [&](Words& sum, int r, int) OW_INLINE_LAMBDA {
+    if constexpr (requires { Panel::first_sum; }) {
+      sum = Panel::first_sum(tile, Rows, r);
+    } else {
+      sum = Words::zero();
     }
-  };
-  each_sum([](Words& sum, int, int) OW_INLINE_LAMBDA { sum = Words::zero(); });
+  });
 
   const int64_t b_step = tile.b.step, panel_bytes = tile.b.panel_bytes;
   const int64_t ahead_step = tile.ahead.step, ahead_panel_bytes = tile.ahead.panel_bytes;
@@ -127,7 +176,10 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
     b += b_step;
     ahead += ahead_step, second += second_step;
   };
-  const uint64_t words = (tile.depth + Form::kDepth - 1) / Form::kDepth;
+  // The parts of a row of integers are interleaved, so the last row needs them all.
+  constexpr int kTogether = requires { Panel::kIntegers; } ? Panel::kParts : 1;
+  constexpr int kTogetherDepth = kTogether * Form::kDepth;
+  const uint64_t words = (tile.depth + kTogetherDepth - 1) / kTogetherDepth * kTogether;
   const uint64_t whole = words / kUnroll * kUnroll;
   const float* packed = tile.a;
   for (uint64_t word = 0; word < whole; word += kChunkWords) {
@@ -148,40 +200,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   for (uint64_t word = whole; word < words; ++word) {
     step(packed + word_offset(word, Rows), word % Panel::kParts, false);
   }
-
-  if (const float* earlier = tile.earlier) {
-    each_sum([&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
-      sum = Form::add(sum, Words::load(earlier + column + r * tile.earlier_stride + at));
-    });
-  }
-  if constexpr (requires { Panel::kIntegers; }) {
-    const RowFacts* rows = tile.rows;
-    const int32_t* column_sums = tile.column_sums;
-    if (rows) {
-      each_sum([&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
-        sum = pinned(less_zero(sum, rows[r].zero, column_sums + column + at));
-      });
-    }
-    if (const float* scales = tile.scales) {
-      each_sum([&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
-        sum = pinned(scaled_sums(sum, rows[r].scale, scales + column + at));
-      });
-    }
-  }
-  if (const float* bias = tile.bias) {
-    each_sum([&](Words& sum, int, int at)
-                 OW_INLINE_LAMBDA { sum = sum + Words::load(bias + column + at); });
-  }
-  if (tile.adds_residual) {
-    const char* residual = tile.residual.first;
-    each_sum([&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
-      const float* row = reinterpret_cast<const float*>(residual + r * tile.residual.step);
-      sum = sum + Words::load(row + column + at);
-    });
-  }
-  float* out = tile.out + column;
-  const int64_t stride = tile.out_stride;
-  each_sum([&](Words& sum, int r, int at) OW_INLINE_LAMBDA { sum.store(out + r * stride + at); });
+  write_sums<Panel>(tile, panel, sums);
 }
 
 // Few rows take several panels at once, to have enough sums to keep the multipliers busy.
@@ -191,20 +210,29 @@ constexpr int panels_for(int rows) {
   return panels;
 }
 
+// Shares that many panels between calls of multiply<panels at once>(from, to).
+template <int Rows, class Multiply>
+OW_INLINE void over_panels(int panels, const Multiply& multiply) {
+  constexpr int kTogether = panels_for(Rows);
+  const int whole = panels / kTogether * kTogether;
+  if (whole > 0) multiply.template operator()<kTogether>(0, whole);
+  if (kTogether > 1 && whole < panels) multiply.template operator()<1>(whole, panels);
+}
+
 template <class Panel, int Rows>
 void panel_tile(const Tile& tile) {
-  constexpr int kTogether = panels_for(Rows);
   const int panels = (tile.columns + kPanelColumns - 1) / kPanelColumns;
-  int panel = 0;
   if constexpr (Rows == 1 && requires { Panel::kIntegers; }) {
-    for (; tile.one_stream && panel < panels; ++panel)
-      multiply_panels<Panel, Rows, 1, false>(tile, panel);
+    if (tile.one_stream) {
+      for (int panel = 0; panel < panels; ++panel)
+        multiply_panels<Panel, Rows, 1, false>(tile, panel);
+      return;
+    }
   }
-  if constexpr (kTogether > 1) {
-    for (; panel + kTogether <= panels; panel += kTogether)
-      multiply_panels<Panel, Rows, kTogether>(tile, panel);
-  }
-  for (; panel < panels; ++panel) multiply_panels<Panel, Rows, 1>(tile, panel);
+  over_panels<Rows>(panels, [&]<int Panels>(int from, int to) OW_INLINE_LAMBDA {
+    for (int panel = from; panel < to; panel += Panels)
+      multiply_panels<Panel, Rows, Panels>(tile, panel);
+  });
 }
 
 // Each lane sums every kLanes-th word, and the lanes are added up at the end.

@@ -66,6 +66,12 @@ int64_t deepest_pass(Route route, const Method& method, const Product& product) 
   return product.rows <= method.in_place->most_rows ? 8 : 16;
 }
 
+// As equal as whole steps allow.
+int64_t even_pass(int64_t depth, int64_t deepest, int64_t step) {
+  const int64_t passes = std::max<int64_t>(1, divide_up(depth, deepest));
+  return round_up(std::max<int64_t>(1, divide_up(depth, passes)), step);
+}
+
 Finish finish_for(const GemmKernels& kernels, const Epilogue& epilogue) {
   const DType result = epilogue.result;
   if (epilogue.integers.rows) return kernels.finish.integers;
@@ -86,8 +92,6 @@ void move_by(Epilogue& epilogue, int64_t row, int64_t column) {
   if (Dequantising& by = epilogue.integers; by.rows) {
     by.rows += row, by.scales += column, by.sums += column;
     if (by.zeros) by.zeros += column;
-    if (by.extras) by.first_extras += column;
-    by.codes += row * by.code_stride, by.first_column += column;
   }
 }
 
@@ -120,6 +124,10 @@ int64_t panel_bytes(const GemmKernels& kernels, const PanelFormat& format, int64
   return round_up(depth, format.depth_per_row) * kernels.panel_columns * size_of(format.dtype);
 }
 
+int64_t pass_depth(const Method& method, int64_t depth) {
+  return even_pass(depth, method.blocking.panel_depth, kChunkWords * method.depth_per_word);
+}
+
 bool suits_dots(int64_t columns, int64_t depth) {
   return columns <= 2 * kDotColumns && depth >= 64;
 }
@@ -138,20 +146,22 @@ Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& 
       fetches_near_(this_cpu().fetches_near),
       strip_(kStripPanels * kernels.panel_columns),
       column_step_(product.rows <= kShortTile ? strip_ : strip_ / 2) {
-  const int64_t passes =
-      std::max<int64_t>(1, divide_up(product.depth, deepest_pass(route_, method, product)));
-  depth_ = round_up(std::max<int64_t>(1, divide_up(product.depth, passes)),
-                    route_ == Route::in_place ? 4 : kChunkWords * method.depth_per_word);
+  depth_ = route_ == Route::panels
+               ? pass_depth(method, product.depth)
+               : even_pass(product.depth, deepest_pass(route_, method, product),
+                           route_ == Route::in_place ? 4 : kChunkWords * method.depth_per_word);
   row_words_ = method.pieces * round_up(depth_ / method.depth_per_word, kChunkWords);
+  row_room_ = method.runs ? 2 * row_words_ + kChunkWords : row_words_;
   if (route_ == Route::pieces) column_step_ = strip_ = kernels.panel_columns;
-  one_pass_ = passes == 1;
+  one_pass_ = depth_ >= product.depth;
 }
 
 int64_t Blocks::most_rows() const {
   // Packed A should stay in the L2 cache, but each block of rows repacks B anew.
   const int64_t room = rooms_for(route_).rows;
   const int64_t bytes = repacks() ? room : std::min(room, kernels_.cache_bytes * 3 / 8);
-  const int64_t rows = std::min<int64_t>(bytes / (4 * row_words_), method_.blocking.most_rows);
+  const int64_t rows = std::min<int64_t>(
+      {bytes / (4 * row_words_), room / (4 * row_room_), method_.blocking.most_rows});
   return rows / row_step() * row_step();
 }
 
@@ -212,7 +222,7 @@ void Blocks::sweep(const Pass& pass) const {
 // Whether tiles can do all that comes before the activation.
 bool Blocks::adds_bias(const Epilogue& e) const {
   const Dequantising& by = e.integers;
-  const bool plain = by.rows ? !by.zeros && !by.extras : e.dtype == DType::f32;
+  const bool plain = by.rows ? !by.zeros : e.dtype == DType::f32;
   return route_ != Route::dots && plain && e.alpha == 1 &&
          (!e.c || (e.beta == 1 && e.c_row_stride == 0 && e.c_column_stride == 1));
 }
@@ -222,6 +232,10 @@ bool Blocks::writes_y(const Epilogue& e) const {
   const bool bare =
       e.activation == Activation::none && e.result == e.dtype && !e.integers.extremes && !e.gated;
   return adds_bias(e) && (bare || tiles_->unit);
+}
+
+const RunFacts& Blocks::run_facts(const Pass& pass) const {
+  return pass.product.panels.passes[pass.depth.first / depth_];
 }
 
 // A walk over one tile's rows of A that lasts as long as that tile. It has no step if
@@ -241,13 +255,14 @@ Walk Blocks::walk_over_rows(const Pass& pass, const Tile& tile) const {
 // Packs a tile's rows, and returns where the next tile's begin.
 const char* Blocks::pack_rows(const Pass& pass, int64_t row, int height) const {
   const Operand a = from(pass.product.a, pass.rows.first + row, pass.depth.first);
-  float* const packed = pass.packed_rows + row * row_words_;
-  if (const LateCoder* coder = pass.product.coder) {
-    uint8_t* const room = reinterpret_cast<uint8_t*>(pass.packed_strip);  // B is packed already
-    method_.pack_rows(coder->code({pass.rows.first + row, height}, room), height, pass.depth.count,
-                      packed);
+  float* const packed = pass.packed_rows + row * row_room_;
+  const LateCoder* coder = pass.product.coder;
+  uint8_t* const room = reinterpret_cast<uint8_t*>(pass.packed_strip);  // B is packed already
+  const Operand given = coder ? coder->code({pass.rows.first + row, height}, room) : a;
+  if (method_.runs) {
+    method_.runs->pack_rows(given, height, pass.depth.count, run_facts(pass), packed);
   } else {
-    method_.pack_rows(a, height, pass.depth.count, packed);
+    method_.pack_rows(given, height, pass.depth.count, packed);
   }
   return static_cast<const char*>(from(a, height, 0).data);
 }
@@ -265,6 +280,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
                                 (pass.product.panels.followed ? source.lead : 0);
   float* out = to_y ? static_cast<float*>(epilogue.y) : sums;
   const float* bias = biased ? static_cast<const float*>(epilogue.c) : nullptr;
+  const int32_t* pass_sums = method_.runs ? run_facts(pass).column_sums + columns.first : nullptr;
 
   Tile tile;
   tile.depth = pass.depth.count;
@@ -288,6 +304,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     tile.columns = std::min(span * source.width, columns.count - column);
     tile.b.first = source.b.first + panel * source.b.panel_bytes;
     tile.bias = bias ? bias + column : nullptr;
+    if (pass_sums) tile.pass_sums = pass_sums + column;
     if (fetches_ends && pass.tiles > 1) prefetch_column_facts(epilogue, column, tile.columns);
     const int64_t beyond = left - divide_up(tile.columns, source.width);
     const char* ahead = source.ahead.first +
@@ -299,7 +316,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
       tile.ahead = t < source.prefetching_tiles ? Walk{ahead + t * source.ahead_tile_bytes,
                                                        source.ahead.step, source.ahead.panel_bytes}
                                                 : Walk{tile.b.first, 0, 0};
-      tile.a = pass.packed_rows + row * row_words_;
+      tile.a = pass.packed_rows + row * row_room_;
       tile.earlier = pass.depth.first > 0 ? sums + row * pass.sums_stride + column : nullptr;
       tile.out = to_y && tile.matrix ? nullptr : out + row * tile.out_stride + column;
       const int height = pass.height_of(t);

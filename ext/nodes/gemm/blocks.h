@@ -11,7 +11,8 @@ namespace ow::gemm {
 struct Panels {
   const char* data = nullptr;
   int64_t panel_bytes = 0;
-  bool followed = false;  // by other weights, which are likely the next to be read
+  bool followed = false;             // by other weights, which are likely the next to be read
+  const RunFacts* passes = nullptr;  // for a method with runs
 };
 
 // Turns a few rows of a float32 A into codes, just before a tile needs them.
@@ -37,6 +38,9 @@ struct Product {
 };
 
 int64_t panel_bytes(const GemmKernels& kernels, const PanelFormat& format, int64_t depth);
+
+// Of each pass over a B that is packed already.
+int64_t pass_depth(const Method& method, int64_t depth);
 
 // The operand from that line and depth onward.
 inline Operand from(const Operand& all, int64_t line, int64_t k) {
@@ -89,6 +93,7 @@ class Blocks {
   bool repacks() const { return route_ == Route::repack || route_ == Route::pieces; }
   bool adds_bias(const Epilogue& epilogue) const;
   bool writes_y(const Epilogue& epilogue) const;
+  const RunFacts& run_facts(const Pass& pass) const;
   Walk walk_over_rows(const Pass& pass, const Tile& tile) const;
   const char* pack_rows(const Pass& pass, int64_t row, int height) const;
   void sweep(const Pass& pass) const;
@@ -109,6 +114,7 @@ class Blocks {
   int64_t column_step_;
   int64_t depth_;      // of one pass
   int64_t row_words_;  // of packed A
+  int64_t row_room_;   // words
   bool one_pass_;
 };
 

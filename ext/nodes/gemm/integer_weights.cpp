@@ -2,15 +2,23 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <numeric>
 
 #include "nodes/gemm/methods.h"
 
 namespace ow::gemm {
 namespace {
 
-// An extra costs about as much as the faster method saves on this many weights.
-constexpr int64_t kWeightsPerExtra = 800;
+// With fewer, planning the runs of A takes longer than they save.
+constexpr int64_t kLeastRunColumns = 128, kLeastRunDepth = 128;
+
+bool has_small_pairs(const int8_t* weights, int64_t depth, int64_t columns) {
+  bool large = false;
+  for (int64_t k = 1; k < depth && !large; k += 2) {
+    const int8_t *second = weights + k * columns, *first = second - columns;
+    for (int64_t i = 0; i < columns; ++i) large |= std::abs(first[i] + second[i]) > 128;
+  }
+  return !large;
+}
 
 }  // namespace
 
@@ -26,9 +34,16 @@ IntegerWeights::IntegerWeights(Target target, const Tensor& b, bool lasting)
     for (int64_t i = 0; i < columns; ++i) sums[i] += to[i] = from[i] ^ flip;
   }
   const GemmKernels& kernels = gemm_kernels_for(target.isa);
-  if (method_ == kernels.integers && kernels.small_integers && set_extras_aside(weights))
-    method_ = kernels.small_integers;
-  panel_bytes_ = panel_bytes(kernels, method_->kept, depth);
+  if (method_ == kernels.integers && kernels.small_integers) {
+    if (lasting && columns >= kLeastRunColumns && depth >= kLeastRunDepth) {
+      method_ = kernels.integers_in_runs;
+      study(weights.data());
+    } else if (has_small_pairs(weights.data(), depth, columns)) {
+      method_ = kernels.small_integers;
+    }
+  }
+  const int64_t step = method_->runs ? kShortestRun : 1;
+  panel_bytes_ = panel_bytes(kernels, method_->kept, divide_up(depth, step) * step);
   own_ = Buffer(std::max<int64_t>(1, divide_up(columns, kernels.panel_columns) * panel_bytes_),
                 lasting);
   *static_cast<char*>(own_.data()) = 0;
@@ -37,37 +52,22 @@ IntegerWeights::IntegerWeights(Target target, const Tensor& b, bool lasting)
   if (lasting) packed_ = share_equal(std::move(own_));
 }
 
-// Takes the second weight out of each pair that could saturate, unless too many could.
-bool IntegerWeights::set_extras_aside(std::vector<int8_t>& weights) {
-  const int64_t depth = shape_[0], columns = shape_[1];
-  if (std::max(depth, columns) > INT32_MAX) return false;
-  std::vector<Dequantising::Extra> found;
-  for (int32_t k = 1; k < depth; k += 2) {
-    const int8_t *second = weights.data() + k * columns, *first = second - columns;
-    const auto is_large = [&](int32_t i) { return std::abs(first[i] + second[i]) > 128; };
-    bool any = false;
-    for (int32_t i = 0; i < columns; ++i) any |= is_large(i);
-    for (int32_t i = 0; any && i < columns; ++i) {
-      if (is_large(i)) found.push_back({i, k, second[i]});
-    }
-    if (std::ssize(found) * kWeightsPerExtra > depth * columns) return false;
+void IntegerWeights::study(const int8_t* weights) {
+  const int64_t depth = shape_[0], columns = shape_[1], step = pass_depth(*method_, depth);
+  const int64_t pairs = divide_up(step, kLongestRun) * kLongestRun / 2;
+  passes_.resize(divide_up(depth, step));
+  limits_.resize(passes_.size() * kRunLengths * pairs);
+  pass_sums_.resize(passes_.size() * padded_columns(columns));
+  for (int64_t pass = 0; pass < std::ssize(passes_); ++pass) {
+    RunFacts& facts = passes_[pass];
+    const int8_t* first = weights + pass * step * columns;
+    const int own_depth = std::min(step, depth - pass * step);
+    for (int length = 0; length < kRunLengths; ++length)
+      facts.limits[length] = &limits_[(pass * kRunLengths + length) * pairs];
+    facts.column_sums = &pass_sums_[pass * padded_columns(columns)];
+    facts.small = has_small_pairs(first, own_depth, columns);
+    method_->runs->study({first, DType::i8, 1, columns}, columns, own_depth, facts);
   }
-  if (found.empty()) return true;
-  std::ranges::stable_sort(found, {}, &Dequantising::Extra::column);
-  first_extras_.resize(columns + 1);
-  for (const Dequantising::Extra& extra : found) {
-    weights[extra.depth * columns + extra.column] = 0;
-    ++first_extras_[extra.column + 1];
-  }
-  std::partial_sum(first_extras_.begin(), first_extras_.end(), first_extras_.begin());
-  extras_ = std::move(found);
-  return true;
-}
-
-void IntegerWeights::describe(Dequantising& by) const {
-  by.sums = sums_.data();
-  by.extras = extras_.empty() ? nullptr : extras_.data();
-  by.first_extras = first_extras_.data();
 }
 
 }  // namespace ow::gemm

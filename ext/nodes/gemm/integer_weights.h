@@ -25,21 +25,24 @@ class IntegerWeights {
   const Method& method() const { return *method_; }
   Panels panels() const {
     return {static_cast<const char*>(packed_ ? packed_->data() : own_.data()), panel_bytes_,
-            packed_ && is_followed(*packed_)};
+            packed_ && is_followed(*packed_), passes_.data()};
   }
-  // Fills in the columns' sums and the extras.
-  void describe(Dequantising& by) const;
+  const int32_t* column_sums() const { return sums_.data(); }
 
  private:
-  bool set_extras_aside(std::vector<int8_t>& weights);
+  void study(const int8_t* weights);
 
   Shape shape_;
   const Method* method_;
   int64_t panel_bytes_;
   Buffer own_;
   std::shared_ptr<const Buffer> packed_;
-  std::vector<int32_t> sums_, first_extras_;
-  std::vector<Dequantising::Extra> extras_;
+  std::vector<int32_t> sums_;
+
+  // For a method with runs. The first points into the others.
+  std::vector<RunFacts> passes_;
+  std::vector<uint16_t> limits_;
+  std::vector<int32_t> pass_sums_;
 };
 
 }  // namespace ow::gemm

@@ -120,11 +120,11 @@ class IntegerProduct final : public Node {
     std::optional<IntegerWeights> transient;
     const IntegerWeights& weights = packed_ ? *packed_ : transient.emplace(target_, b);
     Dequantising by{};
-    by.rows = rows.facts, by.codes = rows.codes, by.code_stride = rows.stride();
+    by.rows = rows.facts;
     by.scales = scales_of(inputs, columns, space + at.scales);
     by.zeros = zeros_of(inputs, columns, space + at.zeros);
     by.extremes = extremes;
-    weights.describe(by);
+    by.sums = weights.column_sums();
 
     Product product{.rows = rows.count,
                     .columns = columns,
@@ -153,8 +153,7 @@ class IntegerProduct final : public Node {
     const TileCoder late(coder_, a.as<float>(), scaling, rows);
     if (a.dtype != DType::f32) {
       coder_.copy(a.data, a.dtype, *scaling, rows, call.parallel);
-    } else if (!by.extras &&
-               packs_rows_once(kernels, weights.method(), product, tuning_, call.parallel)) {
+    } else if (packs_rows_once(kernels, weights.method(), product, tuning_, call.parallel)) {
       product.a = {a.data, a.dtype, rows.depth, 1}, product.coder = &late;
     } else {
       coder_.quantise(a.as<float>(), scaling, rows, call.parallel);
