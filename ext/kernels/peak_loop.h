@@ -26,7 +26,7 @@ OW_INLINE double peak_loop(int64_t rounds, const Step& step) {
 
 OW_INLINE double peak_of_codes(int64_t rounds) {
 #ifdef OW_HAS_SMALL_CODES
-  using Form = SmallCodes;
+  using Form = ShortSums;
 #else
   using Form = Codes;
 #endif

@@ -76,7 +76,7 @@ struct Tile {
       read_far_ahead(reinterpret_cast<const void*>(ahead), offset * kRowsFetched);
     V points[kVectors];
     OW_UNROLLED
-    for (int v = 0; v < kVectors; ++v) points[v] = V::load(panel + v * V::lanes);
+    for (int v = 0; v < kVectors; ++v) points[v] = in_order(V::load(panel + v * V::lanes));
     OW_UNROLLED
     for (int r = 0; r < kRows; ++r) {
       const V feature = load_splat(reinterpret_cast<const T*>(rows[r] + offset));
