@@ -98,13 +98,12 @@ OW_INLINE Vec<float> round_into_pairs(Vec<float> even, Vec<float> odd) {
   const __mmask32 up = _mm512_cmpgt_epu16_mask(dropped | (kept & one), half);
   return {_mm512_castsi512_ps(_mm512_mask_add_epi16(kept, up, kept, one))};
 #elif defined(OW_TARGET_AVX2)
-  // Likewise, but AVX2 compares only with a sign.
+  // Likewise. The top bit of a dropped half rounds up, once a tie beside an even one has lost it.
   const __m256i kept = _mm256_blend_epi16(__m256i(low >> 16), __m256i(high), 0xaa);
   const __m256i dropped = _mm256_blend_epi16(__m256i(low), __m256i(high << 16), 0xaa);
-  const __m256i beyond_half =
-      (dropped ^ _mm256_set1_epi16(INT16_MIN)) | (kept & _mm256_set1_epi16(1));
-  const __m256i up = _mm256_cmpgt_epi16(beyond_half, _mm256_setzero_si256());
-  return {_mm256_castsi256_ps(_mm256_sub_epi16(kept, up))};
+  const __m256i is_even = _mm256_andnot_si256(kept, _mm256_set1_epi16(1));
+  const __m256i up = _mm256_srli_epi16(_mm256_subs_epu16(dropped, is_even), 15);
+  return {_mm256_castsi256_ps(_mm256_add_epi16(kept, up))};
 #else
   return from_bits<float>((low + 0x7fff + (low >> 16 & 1)) >> 16 |
                           ((high + 0x7fff + (high >> 16 & 1)) & 0xffff0000));

@@ -95,13 +95,11 @@ void move_by(Epilogue& epilogue, int64_t row, int64_t column) {
   }
 }
 
-// The result or the residual from that place on, in panels of that width.
-Walk walk_of(const void* data, DType dtype, int64_t stride, int64_t row, int64_t column,
-             int width) {
+// The result or the residual from that column on, in panels of that width.
+Walk walk_of(const void* data, DType dtype, int64_t stride, int64_t column, int width) {
   if (!data) return {};
   const int64_t size = size_of(dtype);
-  return {static_cast<const char*>(data) + (row * stride + column) * size, stride * size,
-          width * size};
+  return {static_cast<const char*>(data) + column * size, stride * size, width * size};
 }
 
 // What the epilogue needs for those columns. A model's other weights have pushed it out of the
@@ -256,13 +254,15 @@ Walk Blocks::walk_over_rows(const Pass& pass, const Tile& tile) const {
 const char* Blocks::pack_rows(const Pass& pass, int64_t row, int height) const {
   const Operand a = from(pass.product.a, pass.rows.first + row, pass.depth.first);
   float* const packed = pass.packed_rows + row * row_room_;
-  const LateCoder* coder = pass.product.coder;
-  uint8_t* const room = reinterpret_cast<uint8_t*>(pass.packed_strip);  // B is packed already
-  const Operand given = coder ? coder->code({pass.rows.first + row, height}, room) : a;
-  if (method_.runs) {
+  const auto pack = [&](const Operand& given) {
+    if (!method_.runs) return method_.pack_rows(given, height, pass.depth.count, packed);
     method_.runs->pack_rows(given, height, pass.depth.count, run_facts(pass), packed);
+  };
+  if (const LateCoder* coder = pass.product.coder) {
+    uint8_t* const room = reinterpret_cast<uint8_t*>(pass.packed_strip);  // B is packed already
+    pack(coder->code({pass.rows.first + row, height}, room));
   } else {
-    method_.pack_rows(given, height, pass.depth.count, packed);
+    pack(a);
   }
   return static_cast<const char*>(from(a, height, 0).data);
 }
@@ -312,6 +312,16 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     // Rows are packed just before their first use, while the tile before prefetches them.
     const bool packs = columns.first + column == pass.columns.first;
     const Walk over_rows = packs ? walk_over_rows(pass, tile) : Walk{};
+    const bool finishes = last && !to_y && column + tile.columns == columns.count;
+    if (const Dequantising& by = epilogue.integers; biased && by.rows) {
+      tile.rows = by.rows, tile.column_sums = by.sums + column;
+      if (epilogue.result == DType::f32) tile.scales = by.scales + column;
+    }
+    if (fetches_ends) {
+      const int64_t stride = epilogue.y_stride;
+      tile.results = walk_of(epilogue.y, epilogue.result, stride, column, source.width);
+      tile.residual = walk_of(epilogue.residual, epilogue.dtype, stride, column, source.width);
+    }
     for (int t = 0, row = 0; t < pass.tiles; row += pass.height_of(t++)) {
       tile.ahead = t < source.prefetching_tiles ? Walk{ahead + t * source.ahead_tile_bytes,
                                                        source.ahead.step, source.ahead.panel_bytes}
@@ -320,19 +330,6 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
       tile.earlier = pass.depth.first > 0 ? sums + row * pass.sums_stride + column : nullptr;
       tile.out = to_y && tile.matrix ? nullptr : out + row * tile.out_stride + column;
       const int height = pass.height_of(t);
-      const bool finishes = last && !to_y && column + tile.columns == columns.count;
-      // Once a tile is finished, the epilogue has moved on to the next one's rows.
-      const int first = finishes ? 0 : row;
-      if (const Dequantising& by = epilogue.integers; biased && by.rows) {
-        tile.rows = by.rows + first, tile.column_sums = by.sums + column;
-        if (epilogue.result == DType::f32) tile.scales = by.scales + column;
-      }
-      if (fetches_ends) {
-        const int64_t stride = epilogue.y_stride;
-        tile.results = walk_of(epilogue.y, epilogue.result, stride, first, column, source.width);
-        tile.residual =
-            walk_of(epilogue.residual, epilogue.dtype, stride, first, column, source.width);
-      }
       // Sums that are finished at once can all take the same few lines.
       if (finishes && one_pass_ && column == 0) tile.out = sums;
       if (packs) {
@@ -351,6 +348,9 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
         finish(epilogue, tile.out - column, pass.sums_stride, height, columns.count);
         move_by(epilogue, height, 0);
       }
+      if (tile.rows) tile.rows += height;
+      tile.results.first += height * tile.results.step;
+      tile.residual.first += height * tile.residual.step;
     }
   }
 }
