@@ -1,4 +1,4 @@
-// Norms, activations and rotations against wider types, at every remainder of a vector.
+// Norms, activations, rotations and relative scores against wider types, at every remainder of a vector.
 #include "runtime/node.h"
 #include "runtime/pool.h"
 #include "tests/activations.h"
@@ -99,10 +99,58 @@ void check_rotation(Target isa, DType dtype, int64_t half) {
            y.shape.text().c_str(), wrong);
 }
 
+// The queries or the keys, in two heads, with their table and index.
+struct RelativeSide {
+  int64_t size, rows, others;
+  GuardedTensor tokens, table, index;
+  std::vector<double> xs = fill(tokens), entries = fill(table);
+
+  RelativeSide(int64_t length, int64_t other_length, int64_t head_size)
+      : size(head_size),
+        rows(pick({1, 33, 70})),
+        others(other_length),
+        tokens(f32, {1, 2, length, size}),
+        table(f32, {2, rows, size}),
+        index(i64, {length, others}) {
+    const bool by_distance = coin();
+    for (int64_t i = 0; i < length * others; ++i) {
+      const int64_t near = std::clamp<int64_t>(rows / 2 + i / others - i % others, 0, rows - 1);
+      index.as<int64_t>()[i] = by_distance ? near : int64_t(generator() % (2 * rows)) - rows;
+    }
+  }
+
+  void add(int64_t head, int64_t own, int64_t other, double& sum, double& sizes) const {
+    const int64_t row = (index.as<int64_t>()[own * others + other] + rows) % rows;
+    for (int64_t k = 0; k < size; ++k) {
+      const double term =
+          xs[(head * tokens.shape[2] + own) * size + k] * entries[(head * rows + row) * size + k];
+      sum += term, sizes += std::fabs(term);
+    }
+  }
+};
+
+void check_relative_scores(Target isa, int64_t keys) {
+  const int64_t queries = pick({1, 17, 45}), size = pick({1, 19});
+  const RelativeSide q(queries, keys, size), k(keys, queries, size);
+  const GuardedTensor y(f32, {1, 2, queries, keys});
+  run("RelativeScores", {{"isa", name_of(isa)}},
+      {q.tokens, q.table, q.index, k.tokens, k.table, k.index, {}}, {y});
+  long wrong = 0;
+  for (int64_t i = 0; i < y.shape.elements(); ++i) {
+    const int64_t key = i % keys, query = i / keys % queries, head = i / keys / queries;
+    double truth = 0, sizes = 0;
+    q.add(head, query, key, truth, sizes), k.add(head, key, query, truth, sizes);
+    wrong += !(std::fabs(get(y, i) - truth) <= (size + 3) * ulp(f32, 1) * sizes);
+  }
+  OW_CHECK(wrong == 0, "relative scores %s %s: %ld wrong", name_of(isa), y.shape.text().c_str(),
+           wrong);
+}
+
 }  // namespace
 
 int main() {
   for (Target isa : usable_targets()) {
+    for (int64_t keys : {1, 2, 15, 16, 33, 43, 90}) check_relative_scores(isa, keys);
     for (DType dtype : {f32, f64, f16, bf16}) {
       for (int64_t width = 1; width < 2100; width += width < 70 ? 1 : 2025) {
         check_norm(isa, dtype, coin(), width);

@@ -144,6 +144,17 @@ def test_what_does_not_fit_stays_beside_it(snippet, left):
     assert counts["gemm"] == 1 and left in counts
 
 
+def test_a_product_of_constants_is_not_computed_on_every_run():
+    snippet = SPELLED.but(
+        ("Linear(x)", "Linear(table)"),
+        ("Add(bias,", "Add(x,"),
+        constants={"table": random(500, 40)},
+        feeds={"x": random(500, 33)},
+        declared={},
+    )
+    assert "gemm" not in runs_on(snippet)
+
+
 def test_the_node_before_finds_the_range():
     chain = Snippet(
         """n = LayerNormalization(x, scale) p = com.microsoft.DynamicQuantizeMatMul(n, b, bs)

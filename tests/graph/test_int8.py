@@ -113,6 +113,15 @@ def test_a_value_that_is_not_finite_spoils_its_own_row_alone(bad):
             "a weight is not finite",
         ),
         (LAYER.but(constants={"w": W[:, :2], "bias": BIAS[:2]}), {}, "fewer than 8 columns"),
+        (
+            Snippet(
+                "r = Relu(c) p = MatMul(r, w) y = Add(p, x)",
+                {"x": normal("float32", (600, 48))[0]},
+                {"c": np.tile(X, (100, 1)), "w": W},
+            ),
+            {},
+            "the inputs are constant",
+        ),
     ],
 )
 def test_what_stays_float_is_right_and_is_reported(snippet, options, reason):

@@ -24,6 +24,9 @@ _ELEMENTWISE = BROADCASTING | set(
 _REDUCING = ("ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 NORMS = ("LayerNormalization", "RMSNormalization")
 PRODUCTS = ("Gemm", "MatMul", "QuantizedMatMul")
+RELATIVE = "RelativeScores"
+MASK_INPUTS = 3, 4, 5
+"""Of Attention."""
 
 
 @dataclass(frozen=True)
@@ -54,15 +57,20 @@ class Locality:
         inside = {i: axes[v] for i, v in enumerate(node.inputs) if v is not None and v in axes}
         rule = self._rule(node)
         found = rule(node, inside) if rule and inside else None
-        if found and node.op_type != "Attention":
+        if found and node.op_type not in ("Attention", RELATIVE):
             named = (value for value in node.outputs if value.name != "")
             return found if all(self.holds_tokens(v, found.axis) for v in named) else None
         return found
 
     def _rule(self, node: ir.Node) -> Callable[[ir.Node, dict[int, int]], Local | None] | None:
         name = node.op_type
-        if node.domain == DOMAIN and name in ("Attention", "Rotate"):
-            return self._attention if name == "Attention" else self._rotation
+        in_heads = {
+            "Attention": self._attention,
+            "Rotate": self._rotation,
+            RELATIVE: self._relative,
+        }
+        if node.domain == DOMAIN and name in in_heads:
+            return in_heads[name]
         if (node.domain, name) in ((DOMAIN, "Activate"), ("com.microsoft", "BiasGelu")):
             return self._elementwise
         if node.domain in ("", DOMAIN) and name in (*NORMS, *PRODUCTS):
@@ -130,6 +138,21 @@ class Locality:
             return None
         found = Local(letters[3].index("l"))
         return found if self.holds_tokens(node.outputs[0], found.axis) else None
+
+    def _relative(self, node: ir.Node, inside: dict[int, int]) -> Local | None:
+        """Its scores keep their padding, and are right for attention alone to read."""
+        sides = {i: name for i, name in ((0, "q"), (3, "k")) if input_of(node, i)}
+        letters = {i: node.attributes.get_string(f"{sides[i]}_axes", "bhld") for i in sides}
+        if inside != {i: axes.index("l") for i, axes in letters.items() if axes[0] == "b"}:
+            return None
+        [scores] = node.outputs
+        as_a_mask = all(
+            reader.op_identifier() == (DOMAIN, "Attention", "") and index in MASK_INPUTS
+            for reader, index in scores.uses()
+        )
+        is_square = (self.shape(scores) or ())[2:] == (self.length, self.length)
+        fits = inside.keys() == sides.keys() and is_square and not scores.is_graph_output()
+        return Local(2) if as_a_mask and fits else None
 
     def _rotation(self, node: ir.Node, inside: dict[int, int]) -> Local | None:
         letters = node.attributes.get_string("x_axes", "bhld")

@@ -8,13 +8,14 @@ import numpy as np
 import onnx_ir as ir
 
 from opwright.graph import edit
+from opwright.graph.padding.locality import RELATIVE
 from opwright.graph.padding.pooling import Pooling
 from opwright.graph.padding.region import (
     LIVE_INPUT,
     MASK_ATTRIBUTES,
-    MASK_INPUTS,
     Region,
     fed_inputs,
+    masks_of,
 )
 from opwright.graph.shapes import annotating
 from opwright.graph.shapes.contents import RESHAPING
@@ -79,7 +80,7 @@ def _pack_inputs(g: Emitter, region: Region, live: ir.Value) -> None:
                 whole = _with_rank(g, key[0], len(result))
                 packed[key] = g.PackTokens(whole, live, domain=DOMAIN, axis=local.axis)
             node.replace_input_with(index, packed[key])
-        if node in region.attentions:
+        if node in region.attentions or node.op_type == RELATIVE:
             node.resize_inputs(LIVE_INPUT + 1)
             node.replace_input_with(LIVE_INPUT, live)
         elif node.op_type in RESHAPING:
@@ -107,10 +108,6 @@ def _with_rank(g: Emitter, value: ir.Value, rank: int) -> ir.Value:
     return g.with_axes("Unsqueeze", value, range(missing)) if missing else value
 
 
-def _masks_of(attention: ir.Node) -> list[ir.Value | None]:
-    return [input_of(attention, index) for index in MASK_INPUTS]
-
-
 class _Finder:
     """Writes the nodes that say which tokens count, each as [batch, length] flags."""
 
@@ -125,7 +122,7 @@ class _Finder:
         g, given = self._g, attribute_values(attention)
         tokens = g.Expand(reduce(g.Or, list(flags) or [g.constant(False)]), self._dims)
         attributes = {name: given[name] for name in MASK_ATTRIBUTES if name in given}
-        masks = _masks_of(attention)
+        masks = masks_of(attention)
         return g.node(op_type, tokens, *masks, domain=DOMAIN, reach=self._reach, **attributes)[0]
 
     def attended(self, needed: Sequence[ir.Value]) -> ir.Value:
@@ -136,7 +133,7 @@ class _Finder:
     def unmasked(self) -> ir.Value:
         """A mask value such as 2 or 0.5 may hide a token from attention, but it is no padding."""
         g, odd = self._g, []
-        for mask in fed_inputs(_masks_of(self._maskings[0])):
+        for mask in fed_inputs(masks_of(self._maskings[0])):
             is_per_token = rank_of(mask) == 2 and self._locality.holds_tokens(mask, 1)
             if is_per_token and "mask" in (mask.name or "").lower():
                 flag = g.cast(mask, "float32")

@@ -6,12 +6,13 @@ from itertools import groupby
 
 import onnx_ir as ir
 
-from opwright.graph.padding.locality import NORMS, PRODUCTS, Local, Locality
+from opwright.graph.padding.locality import MASK_INPUTS, NORMS, PRODUCTS, RELATIVE, Local, Locality
 from opwright.graph.shapes import Inference
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import input_of, node_label, operand, reads
+from opwright.registry.values import input_of, made_by, node_label, operand, reads
 
-MASK_INPUTS, LIVE_INPUT = (3, 4, 5), 6
+LIVE_INPUT = 6
+"""Of Attention and of RelativeScores."""
 MASK_ATTRIBUTES = ("fill", "inverted", "causal")
 
 
@@ -49,7 +50,7 @@ def find_region(model: ir.Model, inference: Inference) -> Region | None:
         return None
     if model.opset_imports.get("", 17) < 11:
         raise NoRegion("the model's opset is older than 11")
-    if not fed_inputs(input_of(first, index) for index in MASK_INPUTS):
+    if not fed_inputs(masks_of(first)):
         raise NoRegion("attention has no mask that comes from the inputs")
     axes = first.attributes.get_string("q_axes", "bhld")
     shape = inference.fact(first.inputs[0]).shape
@@ -64,9 +65,15 @@ def find_region(model: ir.Model, inference: Inference) -> Region | None:
     return region
 
 
+def masks_of(attention: ir.Node) -> list[ir.Value | None]:
+    """Relative scores are a part of the scores, and hide no key."""
+    masks = (input_of(attention, index) for index in MASK_INPUTS)
+    return [None if made_by(mask, RELATIVE, domain=DOMAIN) else mask for mask in masks]
+
+
 def _masking(attention: ir.Node) -> Hashable:
     given = (attention.attributes.get(name) for name in MASK_ATTRIBUTES)
-    return *(input_of(attention, i) for i in MASK_INPUTS), *(a and a.value for a in given)
+    return *masks_of(attention), *(a and a.value for a in given)
 
 
 def _ancestors(values: Iterable[ir.Value | None]) -> set[ir.Value]:
@@ -97,7 +104,8 @@ def _grow(region: Region, graph: ir.Graph) -> None:
             local = _as_a_start(node, region)
         if local:
             region.nodes[node] = local
-            region.axes.update((v, local.axis) for v in node.outputs if v.name != "")
+            packed = () if node.op_type == RELATIVE else node.outputs
+            region.axes.update((v, local.axis) for v in packed if v.name != "")
         elif node in region.attentions:
             raise NoRegion(
                 f"{node_label(culprit)} may mix the tokens"

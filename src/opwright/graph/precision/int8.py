@@ -20,7 +20,7 @@ from opwright.registry.values import (
     operand,
     shape_of,
 )
-from opwright.rewrite.constants import constant, constant_tensor
+from opwright.rewrite.constants import constant, constant_tensor, is_fixed
 from opwright.rewrite.emitter import Emitter
 
 _FLOATS = ("float32", *HALF_TYPES)
@@ -91,6 +91,8 @@ class _Quantiser:
     def rewrite(self, node: ir.Node, is_table: bool) -> None:
         if is_kept_exact(node):
             raise _Left("keep_exact says so")
+        if all(map(is_fixed, node.inputs)):
+            raise _Left("the inputs are constant")
         if isinstance(choose(self._model, node, self._options).backend, PythonBackend):
             raise _Left("a backend of yours runs it")
         opset = edit.new_emitter(self._model).opset

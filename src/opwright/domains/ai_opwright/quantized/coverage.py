@@ -9,7 +9,7 @@ from opwright.registry.backends import NativeBackend
 from opwright.registry.options import Options
 from opwright.registry.shape_rule import Shape, ShapeContext
 from opwright.registry.values import dtype_name, input_of, shape_of, shape_text
-from opwright.rewrite.constants import constant, constant_tensor
+from opwright.rewrite.constants import constant, constant_tensor, is_fixed
 
 A, B, A_ZERO, B_ZERO, A_SCALE, B_SCALE, BIAS, RESIDUAL = range(8)
 MERIT = "exact 32-bit sums, with the weights packed once"
@@ -56,6 +56,8 @@ def objection(
 
 
 def declines(node: ir.Node) -> str | None:
+    if all(map(is_fixed, node.inputs)):
+        return "its inputs are constant, so ONNX Runtime computes it once, at load"
     b, a_zero, b_zero, a_scale, b_scale = (input_of(node, index) for index in range(B, BIAS))
     return objection(b, [a_zero, a_scale], b_zero, b_scale)
 

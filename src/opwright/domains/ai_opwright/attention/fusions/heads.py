@@ -12,7 +12,7 @@ from opwright.domains.ai_opwright.attention.fusions.common import (
     permutation,
     scaling,
 )
-from opwright.domains.ai_opwright.attention.layout import Layout
+from opwright.domains.ai_opwright.attention.layout import HEADS, Layout
 from opwright.registry.backends import DOMAIN
 from opwright.registry.shape_rule import Dim
 from opwright.registry.values import attribute_values, input_of, made_by, operand, rank_of, shape_of
@@ -65,6 +65,17 @@ def _unsplit(x: _Operand, node: ir.Node) -> _Operand | None:
     if not fits or not keeps_leading_axes(node, len(axes) - 2):
         return None
     return x.behind(operand(node), node, axes=axes[:-2] + "w", heads=heads)
+
+
+def _unsplit_of_one(x: _Operand, node: ir.Node) -> _Operand | None:
+    """The same where normalising has let it drop a batch of 1 too."""
+    if x.layout.axes != "lhd":
+        return None
+    length, heads, size = shape_of(x.value) or (None,) * 3
+    if length is None or not isinstance(heads, int) or not isinstance(size, int) or not size:
+        return None
+    fits = heads and shape_of(operand(node)) == (1, length, heads * size)
+    return x.behind(operand(node), node, axes="blw", heads=heads) if fits else None
 
 
 def _unrepeated(x: _Operand, node: ir.Node) -> _Operand | None:
@@ -145,7 +156,7 @@ _RULES: dict[str, tuple[Callable[[_Operand, ir.Node], _Operand | None], ...]] = 
     "Div": (_unscaled,),
     "Gather": (_unstacked,),
     "Mul": (_unscaled,),
-    "Reshape": (_unsplit, _unrepeated, _unstacked),
+    "Reshape": (_unsplit, _unsplit_of_one, _unrepeated, _unstacked),
     "Slice": (_uncut,),
     "Split": (_uncut,),
     "Squeeze": (_unstacked,),
@@ -165,9 +176,11 @@ def _earliest(x: _Operand) -> _Operand:
     return best
 
 
-def where_heads_lie(value: ir.Value) -> tuple[ir.Value, Layout, tuple[ir.Node, ...]]:
-    """For another reader of four axes: the tensor to read, how, and the nodes that this spares."""
-    found = _earliest(_Operand(value, Layout(), None, None))
+def where_heads_lie(
+    value: ir.Value, axes: str = HEADS
+) -> tuple[ir.Value, Layout, tuple[ir.Node, ...]]:
+    """For another reader of heads: the tensor to read, how, and the nodes that this spares."""
+    found = _earliest(_Operand(value, Layout(axes), None, None))
     return found.value, found.layout, found.passed
 
 

@@ -24,7 +24,7 @@ def _is_product(merged: Dim, parted: Parted) -> bool:
     return merged == (batch * heads if isinstance(batch, int) else f"{heads}*{batch}")
 
 
-def _are_merged(four: Sequence[Dim], three: Sequence[Dim]) -> bool:
+def are_merged(four: Sequence[Dim], three: Sequence[Dim]) -> bool:
     """Two sizes that agree are enough, since the third follows from the total."""
     if (len(four), len(three)) != (4, 3):
         return False
@@ -39,7 +39,7 @@ def parted_by(reshapes: Iterable[ir.Node]) -> Parted | None:
         shapes = (shape_of(value) or () for value in (operand(node), node.outputs[0]))
         three, four = sorted(shapes, key=len)
         found.add(four[:2])
-        if not _are_merged(four, three) or len(found) > 1:
+        if not are_merged(four, three) or len(found) > 1:
             raise Refusal("the scores are reshaped, and not just between batch and heads")
     return found.pop() if found else None
 
@@ -58,7 +58,7 @@ def _origin(value: ir.Value) -> _Origin | None:
         return None
     if node.op_type == "Reshape":
         source, shape = operand(node), shape_of(operand(node)) or ()
-        if _are_merged(shape, shape_of(value) or ()):
+        if are_merged(shape, shape_of(value) or ()):
             return _Origin(shape[:2], lambda g: source)
         return _turned_whole(source, shape_of(value) or ())
     if node.op_type == "Transpose":
@@ -90,7 +90,7 @@ def _turned_whole(source: ir.Value, merged: Sequence[Dim]) -> _Origin | None:
     if not turn or not swaps_last_two(turn):
         return None
     found = _in_heads(operand(turn), merged[1], [0, 2, 3, 1])
-    fits = found and _are_merged([*found.parted, merged[1], dim_of(source, 2)], merged)
+    fits = found and are_merged([*found.parted, merged[1], dim_of(source, 2)], merged)
     return found if fits else None
 
 
@@ -109,6 +109,12 @@ def parted_before(operands: Iterable[ir.Value]) -> Parted | None:
     return first if None not in first and all(other == first for other in others) else None
 
 
+def _size(g: Emitter, value: ir.Value, axis: int) -> ir.Value:
+    """A tensor whose shape is read cannot be fused away."""
+    known = dim_of(value, axis)
+    return g.constant([known], "int64") if known and isinstance(known, int) else g.dim(value, axis)
+
+
 def with_heads(g: Emitter, value: ir.Value, parted: Parted, merged: Dim) -> ir.Value:
     """For what broadcasts against three axes, of which the first is ``merged``."""
     shape = shape_of(value)
@@ -120,7 +126,7 @@ def with_heads(g: Emitter, value: ir.Value, parted: Parted, merged: Dim) -> ir.V
         result = origin.emit(g)
     elif isinstance(parted[1], int):
         first = g.constant([-1, parted[1]], "int64")
-        result = g.Reshape(value, g.Concat(first, g.dim(value, 1), g.dim(value, 2), axis=0))
+        result = g.Reshape(value, g.Concat(first, _size(g, value, 1), _size(g, value, 2), axis=0))
     else:
         raise Refusal("the number of heads is not known at load")
     if result.shape is None:
@@ -130,12 +136,6 @@ def with_heads(g: Emitter, value: ir.Value, parted: Parted, merged: Dim) -> ir.V
 
 def merged_again(g: Emitter, result: ir.Value, q: ir.Value, v: ir.Value) -> ir.Value:
     """Given the queries and values that still have three axes."""
-
-    def size(value: ir.Value, axis: int) -> ir.Value:
-        # A projection whose shape is read stays apart from the others.
-        known = dim_of(value, axis)
-        return (
-            g.constant([known], "int64") if known and isinstance(known, int) else g.dim(value, axis)
-        )
-
-    return g.Reshape(result, g.Concat(g.constant([-1], "int64"), size(q, 1), size(v, 2), axis=0))
+    return g.Reshape(
+        result, g.Concat(g.constant([-1], "int64"), _size(g, q, 1), _size(g, v, 2), axis=0)
+    )
