@@ -95,6 +95,15 @@ def power_of_two(scale: float, degree: int, kind: type) -> list[float]:
     return [scale, *rest]
 
 
+def short_power() -> list[float]:
+    """2^f between two steps of the table, exact at f = 0."""
+    reach = 0.5 / PIECES
+    rest = polynomial(
+        lambda f: (2**f - 1) / f, lambda f: 2**f / abs(f), (-reach, reach), 1, np.float32
+    )
+    return [1, *rest]
+
+
 def float_piece(index: int) -> list[float]:
     centre = -index * PIECE_WIDTH
     if centre < FLOAT_CUTOFF:
@@ -148,6 +157,7 @@ def header() -> str:
     pieces = "".join(f"    {{\n{literals(row, 'float', 8)}\n    }},\n" for row in by_power)
     slope, above, below = float_exponent()
     numerator, denominator = double_tail()
+    steps = [float(np.float32(2 ** (index / PIECES))) for index in range(PIECES)]
     return "\n".join(
         [
             "// Written by scripts/fit_gelu.py. Coefficients start at the constant term.",
@@ -162,6 +172,8 @@ def header() -> str:
             array(
                 "2^f / 2 for |f| <= 1/2", "float", "kHalfPower", power_of_two(0.5, 5, np.float32)
             ),
+            array(f"2^(i / {PIECES})", "float", "kPowerSteps", steps),
+            array(f"2^f for |f| <= 1/{2 * PIECES}", "float", "kShortPower", short_power()),
             "// cdf(r - i * kPieceWidth) for |r| <= kPieceWidth / 2, indexed [power of r][i]",
             f"inline constexpr float kPieceWidth = {PIECE_WIDTH};",
             f"alignas(64) inline constexpr float kPieces[][{PIECES}] = {{\n{pieces}}};\n",

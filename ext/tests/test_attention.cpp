@@ -75,11 +75,17 @@ void check(const Case& c) {
   const auto given = [](bool has, const Tensor& tensor) { return has ? tensor : Tensor(); };
   const std::vector<Tensor> inputs{
       q, k, v, given(c.biased, bias), given(c.kept, keep), given(c.masked, mask), {}};
+  const GuardedTensor range(f32, {2});
   for (Tensor output : {Tensor(y), Tensor(threaded)}) {
+    const bool ranged = output.dtype == f32 && output.data != y.data;
+    std::vector<Tensor> outputs{output, given(ranged, range)};
     std::memset(worker_scratch(), 0xff, 256 << 10);  // NaNs, for whatever reads its padding
-    CheckedNode(type, attributes)
-        .run(inputs, {&output, 1}, PoolParallel(output.data == y.data ? 1 : 3));
+    CheckedNode(type, attributes).run(inputs, outputs, PoolParallel(output.data == y.data ? 1 : 3));
   }
+  double below = 0, above = 0;
+  for (int64_t i = 0; y.dtype == f32 && i < y.shape.elements(); ++i)
+    below = std::fmax(below, -get(y, i)), above = std::fmax(above, get(y, i));
+  OW_CHECK(get(range, 0) == below && get(range, 1) == above, "range on %s", name_of(c.isa));
 
   const double unit = c.rounds ? 0x1p-7 : 0x1p-23, scale = 1 / std::sqrt(double(c.size));
   long wrong = 0;
@@ -129,10 +135,12 @@ void check_twins(Target isa, const std::string& op, const std::vector<Shape>& sh
   const auto result = [&](const std::string& suffix) {
     const CheckedNode node(node_type(op + suffix), attributes);
     const std::vector<Tensor>& inputs = suffix.starts_with("_in") ? half : wide;
-    Tensor y;
-    node.infer(inputs, {&y, 1});
-    y = tensors.emplace_back(y.dtype, y.shape);
-    node.run(inputs, {&y, 1}, PoolParallel(1));
+    std::vector<Tensor> outputs(node.type().outputs.size());
+    node.infer(inputs, outputs);
+    const Tensor y = tensors.emplace_back(outputs[0].dtype, outputs[0].shape);
+    outputs.assign(outputs.size(), Tensor());
+    outputs[0] = y;
+    node.run(inputs, outputs, PoolParallel(1));
     return y;
   };
   const Tensor plain = result("");

@@ -205,7 +205,7 @@ void check_ties(Isa isa, float scale) {
     x.insert(x.end(), {std::nextafter(tie, -INFINITY), tie, std::nextafter(tie, INFINITY)});
   }
   std::vector<uint8_t> codes(x.size() + kCodeRoom);
-  quantise_kernels_for(isa).quantise(x.data(), x.size(), scale, 127, codes.data());
+  quantise_kernels_for(isa).quantise(x.data(), x.size(), scale, 127, codes.data(), kCodeRoom);
   long wrong = 0;
   for (size_t i = 0; i < x.size(); ++i)
     wrong += codes[i] != std::clamp(std::nearbyint(x[i] / scale) + 127, 0.0f, 255.0f);

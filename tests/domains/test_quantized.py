@@ -169,6 +169,22 @@ def test_the_node_before_finds_the_range():
         assert [node.input[-1].endswith("/range") for node in products] == [True, True]
 
 
+def test_attention_finds_the_range_that_the_product_after_it_would():
+    snippet = Snippet(
+        """a = com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x)
+        y = com.microsoft.DynamicQuantizeMatMul(a, b, bs)""",
+        {"x": random(2, 37, 40)},
+        WEIGHTS,
+    )
+    model = ow.optimize(snippet.model())
+    [product] = (node for node in model.graph.node if node.op_type == "QuantizedMatMul")
+    linked = stock_session(model, library=True).run(None, snippet.feeds)
+    assert product.input.pop().endswith("/range")
+    np.testing.assert_array_equal(
+        linked, stock_session(model, library=True).run(None, snippet.feeds)
+    )
+
+
 @pytest.mark.parametrize("name", [name for name in transformers.NAMES if "int8" in name])
 def test_every_product_of_a_quantised_transformer_is_ours(name):
     session = ow.Session(transformers.path_of(name))

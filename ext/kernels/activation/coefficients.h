@@ -27,6 +27,22 @@ inline constexpr float kHalfPower[] = {
     6.63546671e-04f,
 };
 
+// 2^(i / 32)
+inline constexpr float kPowerSteps[] = {
+    1.00000000e+00f, 1.02189720e+00f, 1.04427373e+00f, 1.06714046e+00f, 1.09050775e+00f,
+    1.11438680e+00f, 1.13878858e+00f, 1.16372490e+00f, 1.18920708e+00f, 1.21524739e+00f,
+    1.24185777e+00f, 1.26905096e+00f, 1.29683959e+00f, 1.32523668e+00f, 1.35425556e+00f,
+    1.38390994e+00f, 1.41421354e+00f, 1.44518077e+00f, 1.47682619e+00f, 1.50916445e+00f,
+    1.54221082e+00f, 1.57598090e+00f, 1.61049032e+00f, 1.64575553e+00f, 1.68179286e+00f,
+    1.71861935e+00f, 1.75625217e+00f, 1.79470909e+00f, 1.83400810e+00f, 1.87416768e+00f,
+    1.91520655e+00f, 1.95714414e+00f,
+};
+
+// 2^f for |f| <= 1/64
+inline constexpr float kShortPower[] = {
+    1.00000000e+00f, 6.93157315e-01f, 2.40226895e-01f,
+};
+
 // cdf(r - i * kPieceWidth) for |r| <= kPieceWidth / 2, indexed [power of r][i]
 inline constexpr float kPieceWidth = 0.25;
 alignas(64) inline constexpr float kPieces[][32] = {

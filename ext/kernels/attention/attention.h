@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/quantise/quantise.h"
 #include "runtime/dispatch.h"
 #include "runtime/dtype.h"
 
@@ -46,7 +47,8 @@ struct Head {
   float scale;
   Masks masks;
   Mending mending;
-  const Head* next = nullptr;  // to be fetched into the cache meanwhile
+  Extremes* extremes = nullptr;  // of y, to be brought up to date
+  const Head* next = nullptr;    // to be fetched into the cache meanwhile
 };
 
 inline constexpr int kQueryStep = 32;

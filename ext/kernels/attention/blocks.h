@@ -78,7 +78,7 @@ class Blocks {
   void run() {
     const int64_t keys = visible_keys(head_, first_ + count_), stretch = sizes_.blocks * kKeys;
     for (int64_t start = 0; start == 0 || start < keys; start += stretch) {
-      for (int i = 0; i < kMostBlocks; ++i) is_packed_[i] = false, key_norms_[i] = -1;
+      for (int i = 0; i < kMostBlocks; ++i) is_packed_[i] = false, key_norms_[i] = -1, bare_[i] = 0;
       const bool begins = start == 0, ends = start + stretch >= keys;
       for (int query = 0; query < count_; query += kQueries) {
         const int queries = at_most(count_ - query, kQueries);
@@ -104,8 +104,12 @@ class Blocks {
           head_.size, reinterpret_cast<char*>(queries_ + query * sizes_.words), 0);
     });
     const int filled = (head_.size + Form::kDepth - 1) / Form::kDepth;
+    float* const packed = queries_ + query * sizes_.words;
+    const V scale = V::broadcast(head_.scale);
+    for (int at = 0; kScalesQueries<Form> && at < filled * kQueries; at += kLanes)
+      (V::load(packed + at) * scale).store(packed + at);
     for (int at = filled * kQueries; at < sizes_.words * kQueries; at += kLanes)
-      V::zero().store(queries_ + query * sizes_.words + at);
+      V::zero().store(packed + at);
     for (int at = 0; at < kQueries; at += kLanes) {
       V::broadcast(kLowest).store(maxima_ + query + at);
       V::zero().store(sums_ + query + at);
@@ -124,7 +128,12 @@ class Blocks {
     Ceiling ceilings[kMostBlocks];
     unsigned waiting = 0;
     for (int i = 0; i < sizes_.blocks && start + i * kKeys < keys; ++i) {
+      if (block_at(i).keys <= bare_[i]) {
+        meet(block_at(i), i, Patches());
+        continue;
+      }
       const Patches patches(head_.masks, block_at(i), patches_);
+      if (patches.are_idle_for_all_queries(head_.masks)) bare_[i] = block_at(i).keys;
       ceilings[i] = patches.ceiling;
       if (ceilings[i].over(0, head_.masks.fill) < kProbablyHidden) {
         waiting |= 1u << i;
@@ -220,6 +229,7 @@ class Blocks {
   const bool is_long_;  // and so fetches its own rows, since the head before it could not
   float *scores_, *patches_, *maxima_, *sums_, *results_, *queries_, *spare_, *packed_;
   bool is_packed_[kMostBlocks];
+  int bare_[kMostBlocks];  // how many of its keys are known to be masked for no query
   float key_norms_[kMostBlocks];
 };
 

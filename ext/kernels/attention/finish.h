@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/attention/masks.h"
+#include "kernels/quantise/extremes.h"
 
 namespace ow::attention::OW_ISA {
 
@@ -12,6 +13,7 @@ inline void write_results(const Head& head, int64_t first, int count, const floa
   const Mending mending = head.mending;
   const int size = head.value_size;
   const int64_t y_stride = head.y.stride;
+  ExtremesOf seen;
   typed(head.y.data, head.y.dtype, [&](auto* y) OW_INLINE_LAMBDA {
     y += first * y_stride;
     for (int query = 0; query < count; ++query, y += y_stride, weighted += stride) {
@@ -20,14 +22,17 @@ inline void write_results(const Head& head, int64_t first, int count, const floa
           keyless ||
           (!(sum > 0) && (mending == Mending::nan || (mending == Mending::empty && sum == 0)));
       const V factor = V::broadcast(1 / sum);
-      const auto result = [&](int at) OW_INLINE_LAMBDA {
-        return zeros ? V::zero() : V::load(weighted + at) * factor;
+      const auto result = [&](int at, int n) OW_INLINE_LAMBDA {
+        const V value = zeros ? V::zero() : load_up_to(weighted + at, n) * factor;
+        seen.meet(value);
+        return value;
       };
       int at = 0;
-      for (; at + kLanes <= size; at += kLanes) store_narrow(y + at, result(at));
-      if (at < size) store_narrow(y + at, result(at), size - at);
+      for (; at + kLanes <= size; at += kLanes) store_narrow(y + at, result(at, kLanes));
+      if (at < size) store_narrow(y + at, result(at, size - at), size - at);
     }
   });
+  if (head.extremes) seen.merge_into(*head.extremes);
 }
 
 // How many keys the queries before `end` can see.

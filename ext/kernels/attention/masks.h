@@ -118,8 +118,10 @@ struct Ceiling {
 
 struct Patches {
   Patch of[kPlanes];
-  bool matters[kPlanes];
+  bool matters[kPlanes] = {};
   Ceiling ceiling;
+
+  Patches() {}  // that change no score
 
   // `space` holds kKeys floats for each query and plane.
   Patches(const Masks& masks, const Block& block, float* space) {
@@ -134,6 +136,13 @@ struct Patches {
     if (matters[kMask]) ceiling.mask = of[kMask].greatest;
     ceiling.fills_any = matters[kKeep];
     ceiling.keeps_any = !matters[kKeep] || of[kKeep].greatest != 0;
+  }
+
+  bool are_idle_for_all_queries(const Masks& masks) const {
+    for (int i = 0; i < kPlanes; ++i) {
+      if (matters[i] || (masks.planes[i].data && masks.planes[i].query_stride != 0)) return false;
+    }
+    return true;
   }
 };
 

@@ -14,6 +14,10 @@ static_assert(kQueryStep % kQueries == 0);
 
 inline constexpr int kMostRows = kLanes == 16 ? 8 : kTileRows;
 
+// Whether the queries take the scale, in place of the scores. Pairs would be rounded twice.
+template <class Form>
+inline constexpr bool kScalesQueries = Form::kDepth == 1;
+
 // N vectors of queries.
 template <class Form, int N>
 class Scores {
@@ -32,7 +36,7 @@ class Scores {
     float* const data = data_;
     auto top = OW_EACH(V::broadcast(-kInfinity));
     each([&](int key, int v, V product) OW_INLINE_LAMBDA {
-      const V score = product * V::broadcast(scale);
+      const V score = kScalesQueries<Form> ? product : product * V::broadcast(scale);
       score.store(data + key * kQueries + v * kLanes);
       if (kFindsTop) top.parts[v] = greater(score, top[v]);
     });

@@ -119,6 +119,7 @@ struct Tile {
   const RowFacts* rows = nullptr;
   const int32_t* column_sums = nullptr;
   const float* scales = nullptr;  // null for a result of integers
+  bool rows_alike = false;
 
   const int32_t* pass_sums = nullptr;  // RunFacts::column_sums, for a method with runs
 
@@ -182,6 +183,7 @@ struct Method {
   decltype(Cut::run) cut = nullptr;
 
   const Runs* runs = nullptr;
+  bool keeps_codes = false;  // pack_rows only moves them
 };
 
 struct MethodTable {
@@ -197,6 +199,7 @@ struct Dequantising {
   const int32_t* zeros;  // null if they are all 0
   const int32_t* sums;   // of each column's codes
   Extremes* extremes;    // of y, to be brought up to date; may be null
+  bool rows_alike;       // in their scale and zero
 };
 
 // y = activation(alpha * sums + beta * c) + residual, rounded once.

@@ -75,7 +75,8 @@ constexpr Method integer_method(Features needs,
           .kept = format,
           .transient = format,
           .in_place = nullptr,
-          .dots = nullptr};
+          .dots = nullptr,
+          .keeps_codes = std::is_same_v<typename Form::Stored, uint8_t>};
 }
 
 }  // namespace ow::gemm::OW_ISA

@@ -127,6 +127,7 @@ void run_tile(const Tile& tile) {
       each_sum(sums, [&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
         sum = Words::load(totals + r * kTotalsStride + panel * kPanelColumns + at);
       });
+      if (tile.rows) subtract_row_zeros(tile, first + panel, sums);
       write_sums<RunPanel>(tile, first + panel, sums);
     }
   }
@@ -141,7 +142,7 @@ inline constexpr Runs kRuns{study_weights, plan_rows};
 inline constexpr Method kRunMethod = [] {
   Method method = integer_method<SmallCodes>({}, &kRunTiles);
   method.kept.pack = method.transient.pack = pack_weights<ShortSums, kWeightOffset>;
-  method.pack_rows = nullptr, method.runs = &kRuns;
+  method.pack_rows = nullptr, method.runs = &kRuns, method.keeps_codes = false;
   return method;
 }();
 

@@ -87,7 +87,37 @@ OW_INLINE void each_sum(Words (&sums)[Rows][Vectors], const Visit& visit) {
   }
 }
 
-// With as much of the epilogue as the tile was given.
+// Takes away what the zero points of A's rows add to the sums.
+template <int Rows, int Vectors>
+OW_INLINE void subtract_row_zeros(const Tile& tile, int64_t panel, Words (&sums)[Rows][Vectors]) {
+  const int32_t* column_sums = tile.column_sums + panel * kPanelColumns;
+  each_sum(sums, [&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
+    sum = pinned(less_zero(sum, tile.rows[r].zero, column_sums + at));
+  });
+}
+
+// Integer sums start from less than nothing, which costs least while the last tile's are stored.
+template <class Panel, int Rows, int Vectors>
+OW_INLINE void start_sums(const Tile& tile, int64_t panel, Words (&sums)[Rows][Vectors]) {
+  if constexpr (requires { Panel::first_sum; }) {
+    each_sum(sums, [&](Words& sum, int r, int)
+                       OW_INLINE_LAMBDA { sum = Panel::first_sum(tile, Rows, r); });
+    if (tile.rows) subtract_row_zeros(tile, panel, sums);
+    return;
+  } else if constexpr (requires { Panel::kIntegers; }) {
+    const auto start = [&](int row_step) OW_INLINE_LAMBDA {
+      const int32_t* column_sums = tile.column_sums + panel * kPanelColumns;
+      each_sum(sums, [&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
+        const Ints zero = Ints::broadcast(-tile.rows[r * row_step].zero);
+        sum = from_bits<float>((zero * Ints::load(column_sums + at)).bits());
+      });
+    };
+    if (tile.rows) return tile.rows_alike ? start(0) : start(1);
+  }
+  each_sum(sums, [](Words& sum, int, int) OW_INLINE_LAMBDA { sum = Words::zero(); });
+}
+
+// With as much of the epilogue as the tile was given, but for the rows' zero points.
 template <class Panel, int Rows, int Vectors>
 OW_INLINE void write_sums(const Tile& tile, int64_t panel, Words (&sums)[Rows][Vectors]) {
   using Form = typename Panel::Form;
@@ -98,18 +128,16 @@ OW_INLINE void write_sums(const Tile& tile, int64_t panel, Words (&sums)[Rows][V
     });
   }
   if constexpr (requires { Panel::kIntegers; }) {
-    const RowFacts* rows = tile.rows;
-    const int32_t* column_sums = tile.column_sums;
-    if (rows) {
+    const auto scale = [&](int row_step) OW_INLINE_LAMBDA {
+      Words factors[Vectors];
       each_sum(sums, [&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
-        sum = pinned(less_zero(sum, rows[r].zero, column_sums + column + at));
+        Words& factor = factors[at / kLanes];
+        if (r == 0 || row_step)
+          factor = Words::broadcast(tile.rows[r].scale) * Words::load(tile.scales + column + at);
+        sum = pinned(to_floats(Ints::of(bits_of(sum))) * factor);
       });
-    }
-    if (const float* scales = tile.scales) {
-      each_sum(sums, [&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
-        sum = pinned(scaled_sums(sum, rows[r].scale, scales + column + at));
-      });
-    }
+    };
+    if (tile.scales) tile.rows_alike ? scale(0) : scale(1);
   }
   if (const float* bias = tile.bias) {
     each_sum(sums, [&](Words& sum, int, int at)
@@ -134,13 +162,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   constexpr int kVectors = Panels * kPanelVectors;
   constexpr int kUnroll = Rows * kVectors < 16 && Panels == 1 && kLanes > 1 ? 4 : Panel::kParts;
   Words sums[Rows][kVectors];
-  each_sum(sums, [&](Words& sum, int r, int) OW_INLINE_LAMBDA {
-    if constexpr (requires { Panel::first_sum; }) {
-      sum = Panel::first_sum(tile, Rows, r);
-    } else {
-      sum = Words::zero();
-    }
-  });
+  start_sums<Panel>(tile, panel, sums);
 
   const int64_t b_step = tile.b.step, panel_bytes = tile.b.panel_bytes;
   const int64_t ahead_step = tile.ahead.step, ahead_panel_bytes = tile.ahead.panel_bytes;

@@ -84,8 +84,11 @@ OW_INLINE Ints store_codes(const V (&quotients)[4], int32_t zero, uint8_t* out) 
 
 template <class Divide>
 OW_INLINE uint32_t quantise_by(const Divide& divide, const float* x, int64_t count, int32_t zero,
-                               uint8_t* codes) {
+                               uint8_t* codes, int64_t chunk_stride) {
   constexpr int kStep = 4 * V::lanes;
+  const auto place = [&](uint64_t at) OW_INLINE_LAMBDA {
+    return codes + at / kCodeRoom * chunk_stride + at % kCodeRoom;
+  };
   Ints sum = Ints::zero();
   const auto step = [&](const float* from, uint8_t* to) OW_INLINE_LAMBDA {
     V quotients[4];
@@ -98,19 +101,20 @@ OW_INLINE uint32_t quantise_by(const Divide& divide, const float* x, int64_t cou
   int64_t at = 0;
   for (; at + kStep <= count; at += kStep) {
     read_ahead<kStep * sizeof(float)>(x + at, ahead);
-    step(x + at, codes + at);
+    step(x + at, place(at));
   }
   if (at < count) {
     float rest[kStep];
     for (float& value : rest) value = __builtin_nanf("");
     // As a loop this becomes a masked load, which can fault at a page's end: see load_partial.
     __builtin_memcpy(rest, x + at, (count - at) * sizeof(float));
-    step(rest, codes + at);
+    step(rest, place(at));
   }
   return sum_lanes(sum);
 }
 
-uint32_t quantise(const float* x, int64_t count, float scale, int32_t zero, uint8_t* codes) {
+uint32_t quantise(const float* x, int64_t count, float scale, int32_t zero, uint8_t* codes,
+                  int64_t chunk_stride) {
   // Intel's divider takes 11 cycles for 16 lanes. A product with the rounded reciprocal, corrected
   // once by its exact remainder, is the rounded quotient too (Brisebarre, Muller and Raina, 2004).
   if (V::lanes == 16 && scale > 0x1p-60f && scale < 0x1p60f) {
@@ -120,12 +124,12 @@ uint32_t quantise(const float* x, int64_t count, float scale, int32_t zero, uint
       const V values = lesser(most, given), guess = values * reciprocal;
       return mul_add(mul_add(guess, negative, values), reciprocal, guess);
     };
-    return quantise_by(divide, x, count, zero, codes);
+    return quantise_by(divide, x, count, zero, codes, chunk_stride);
   }
   const V divisor = V::broadcast(scale);
   const auto divide = [&](V values)
                           OW_INLINE_LAMBDA { return lesser(V::broadcast(255), values / divisor); };
-  return quantise_by(divide, x, count, zero, codes);
+  return quantise_by(divide, x, count, zero, codes, chunk_stride);
 }
 
 uint32_t copy(const uint8_t* __restrict given, int64_t count, uint8_t flip,

@@ -18,8 +18,9 @@ struct QuantiseKernels {
   // One of the two is infinite if any of the numbers is not finite.
   Extremes (*of_row)(const float* x, int64_t count);
   // codes = clamp(round(x / scale) + zero), and 0 for NaN. Returns their sum, which may wrap.
-  // It may write on to the next multiple of kCodeRoom.
-  uint32_t (*quantise)(const float* x, int64_t count, float scale, int32_t zero, uint8_t* codes);
+  // They lie in chunks of kCodeRoom, that far apart, and it may write on to the end of the last.
+  uint32_t (*quantise)(const float* x, int64_t count, float scale, int32_t zero, uint8_t* codes,
+                       int64_t chunk_stride);
   // codes = given ^ flip. Returns their sum likewise.
   uint32_t (*copy)(const uint8_t* given, int64_t count, uint8_t flip, uint8_t* codes);
 };

@@ -3,6 +3,7 @@
 #include "nodes/attention/masking.h"
 #include "nodes/attention/packing.h"
 #include "runtime/buffer.h"
+#include "runtime/errors.h"
 #include "runtime/schedule.h"
 
 namespace ow::attention {
@@ -59,6 +60,7 @@ class Attention final : public Node {
 
   void infer(Inputs inputs, Outputs outputs) const override {
     outputs[0].shape = y_.shape_of(geometry(inputs).result);
+    outputs[1].shape = {2};
   }
 
   size_t workspace(Inputs inputs, const Parallel&) const override {
@@ -67,6 +69,8 @@ class Attention final : public Node {
 
   void run(const Call& call) const override {
     const Tensor& y = call.outputs[0];
+    Extremes* extremes = call.outputs[1].present() ? new (call.outputs[1].data) Extremes : nullptr;
+    if (extremes && y.dtype != DType::f32) throw TypeError("only a float32 result has a Range");
     if (y.shape.elements() == 0) return;
     const Inputs inputs = call.inputs;
     const Geometry g = geometry(inputs);
@@ -105,7 +109,8 @@ class Attention final : public Node {
                value_size,
                static_cast<float>(by_size_ && size ? scale_ / std::sqrt(double(size)) : scale_),
                {},
-               mending_};
+               mending_,
+               extremes};
       one.masks =
           masking_.of_head(inputs.subspan(kMasks, kPlanes), batch, head, one.queries, one.keys);
       if (packing) one.masks.positions = packing->positions + first;
@@ -210,7 +215,7 @@ NodeType attention_type() {
       .name = "Attention",
       .family = "attention",
       .inputs = {{"Q"}, {"K"}, {"V"}},
-      .outputs = {{"Y"}},
+      .outputs = {{"Y"}, {"Range", "how far Y reaches below and above 0", true}},
       .signatures = {},
       .attributes =
           {{"scale", 1.0, "multiplies the scores"},
@@ -237,12 +242,12 @@ NodeType attention_type() {
     extend(type.attributes, Layout::attributes(operand, true));
   extend(type.attributes, Layout::attributes("y", false));
   for (DType t : kTypes) {
-    type.signatures.push_back({{t, t, t, t, DType::boolean, t, DType::boolean}, {t}});
+    type.signatures.push_back({{t, t, t, t, DType::boolean, t, DType::boolean}, {t, DType::f32}});
     extend(type.tuning, tuning_of(t));
   }
   for (DType t : {DType::f16, DType::bf16}) {
     type.signatures.push_back(
-        {{t, t, t, DType::f32, DType::boolean, DType::f32, DType::boolean}, {t}});
+        {{t, t, t, DType::f32, DType::boolean, DType::f32, DType::boolean}, {t, DType::f32}});
   }
   return type;
 }

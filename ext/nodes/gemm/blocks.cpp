@@ -258,7 +258,10 @@ const char* Blocks::pack_rows(const Pass& pass, int64_t row, int height) const {
     if (!method_.runs) return method_.pack_rows(given, height, pass.depth.count, packed);
     method_.runs->pack_rows(given, height, pass.depth.count, run_facts(pass), packed);
   };
-  if (const LateCoder* coder = pass.product.coder) {
+  const LateCoder* coder = pass.product.coder;
+  if (coder && method_.keeps_codes) {
+    coder->code_packed({pass.rows.first + row, height}, packed);
+  } else if (coder) {
     uint8_t* const room = reinterpret_cast<uint8_t*>(pass.packed_strip);  // B is packed already
     pack(coder->code({pass.rows.first + row, height}, room));
   } else {
@@ -314,7 +317,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     const Walk over_rows = packs ? walk_over_rows(pass, tile) : Walk{};
     const bool finishes = last && !to_y && column + tile.columns == columns.count;
     if (const Dequantising& by = epilogue.integers; biased && by.rows) {
-      tile.rows = by.rows, tile.column_sums = by.sums + column;
+      tile.rows = by.rows, tile.column_sums = by.sums + column, tile.rows_alike = by.rows_alike;
       if (epilogue.result == DType::f32) tile.scales = by.scales + column;
     }
     if (fetches_ends) {

@@ -20,6 +20,8 @@ class LateCoder {
  public:
   // Also fills in those rows' facts, for the epilogue.
   virtual Operand code(Range rows, uint8_t* room) const = 0;
+  // The same, straight into the order in which a tile reads them.
+  virtual void code_packed(Range rows, float* packed) const = 0;
 
  protected:
   ~LateCoder() = default;

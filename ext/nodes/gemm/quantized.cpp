@@ -48,6 +48,13 @@ class TileCoder final : public LateCoder {
     return operand_of(part);
   }
 
+  void code_packed(Range rows, float* packed) const override {
+    static_assert(kCodeRoom == kChunkWords * sizeof(float));
+    CodedRows part = rows_.part(rows);
+    part.codes = reinterpret_cast<uint8_t*>(packed), part.in_chunks = true;
+    coder_.quantise(a_ + rows.first * part.depth, scaling_, part);
+  }
+
  private:
   const RowCoder& coder_;
   const float* a_;
@@ -150,6 +157,7 @@ class IntegerProduct final : public Node {
     const Tensor& a = inputs[kA];
     const std::optional<Scaling> shared = shared_scaling(inputs, call.parallel);
     const Scaling* scaling = shared ? &*shared : nullptr;
+    product.epilogue.integers.rows_alike = shared.has_value();
     const TileCoder late(coder_, a.as<float>(), scaling, rows);
     if (a.dtype != DType::f32) {
       coder_.copy(a.data, a.dtype, *scaling, rows, call.parallel);

@@ -49,7 +49,8 @@ Extremes RowCoder::extremes_of(const float* x, int64_t count, const Parallel& pa
 }
 
 void RowCoder::quantise(const float* x, const Scaling* scaling, const CodedRows& rows) const {
-  const int64_t depth = rows.depth, stride = rows.stride();
+  const int64_t depth = rows.depth, stride = rows.in_chunks ? kCodeRoom : rows.stride();
+  const int64_t chunk_stride = rows.in_chunks ? rows.count * kCodeRoom : kCodeRoom;
   // A scaling is a long chain of scalar steps, so the next row's starts before it is needed.
   const auto scaling_at = [&](int64_t row) {
     return scaling ? *scaling : scaling_of_row(kernels_.of_row(x + row * depth, depth));
@@ -57,8 +58,8 @@ void RowCoder::quantise(const float* x, const Scaling* scaling, const CodedRows&
   Scaling next = scaling_at(0);
   for (int64_t row = 0; row < rows.count; ++row) {
     const Scaling own = std::exchange(next, row + 1 < rows.count ? scaling_at(row + 1) : next);
-    const uint32_t sum =
-        kernels_.quantise(x + row * depth, depth, own.scale, own.zero, rows.codes + row * stride);
+    const uint32_t sum = kernels_.quantise(x + row * depth, depth, own.scale, own.zero,
+                                           rows.codes + row * stride, chunk_stride);
     rows.facts[row] = facts_of(own, sum, depth);
   }
 }

@@ -11,6 +11,7 @@ struct CodedRows {
   int64_t count, depth;
   gemm::RowFacts* facts;
   uint8_t* codes;
+  bool in_chunks = false;  // as [chunk][row][kCodeRoom]; only for quantising on one thread
 
   static int64_t stride_for(int64_t depth) { return divide_up(depth, kCodeRoom) * kCodeRoom; }
   int64_t stride() const { return stride_for(depth); }

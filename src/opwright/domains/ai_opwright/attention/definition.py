@@ -26,10 +26,10 @@ _MASKS = (3, 4, 5)
 class _AttentionBackend(NativeBackend):
     def configure(self, node: ir.Node, options: Options) -> str | None:
         exact, rounded = (self.kernel_of(node, options, precision=p) for p in ("exact", "bf16"))
-        if options.precision != "bf16" or rounded == exact or is_kept_exact(node):
+        if options.precision not in ("bf16", "int8") or rounded == exact or is_kept_exact(node):
             return None
         node.attributes["precision"] = ir.AttrString("precision", "bf16")
-        return "precision='bf16' rounds its operands and weights to bfloat16"
+        return f"precision={options.precision!r} rounds its operands and weights to bfloat16"
 
 
 def _shape(context: ShapeContext) -> Shape:
@@ -48,7 +48,7 @@ register_recent(
     "Attention",
     DOMAIN,
     schema=native_schema("Attention", "softmax(masked(scale * Q * K^T)) * V, for each head."),
-    shape_rule=_shape,
+    shape_rule=lambda context: [_shape(context), [2]],
     memory=native_memory("Attention"),
     reference=reference,
     error_bound=error_bound,
