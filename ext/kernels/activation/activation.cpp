@@ -1,5 +1,6 @@
 #include "kernels/activation/functions.h"
 #include "simd/pairs.h"
+#include "simd/prefetch.h"
 
 namespace ow::OW_ISA {
 namespace {
@@ -23,6 +24,8 @@ OW_INLINE Vec<Wide<Stored>> load_part(const Stored* p, int part) {
 }
 
 constexpr int kMostWidened = 4096;  // elements of a bias, which then take 16 KB of the stack
+// A tensor that goes on beyond this comes from memory. In the cache, prefetches would cost a tenth.
+constexpr size_t kCachedBytes = 4 << 20;
 
 // Rows are ignored: x is one long run, so short rows fill whole vectors too. A step that crosses
 // the end of a row reads its bias from a seam, in which the bias wraps around.
@@ -54,9 +57,11 @@ void activate(const void* input, const void* bias_data, void* output, int64_t wi
     return at >= first_in_seam ? seam + (at - seam_start) : bias + at;
   };
 
+  const bool is_far = kLanes > 1 && begin * sizeof(Stored) >= kCachedBytes;
   const int64_t advance = kStep % width;
   const auto next = [&]() OW_INLINE_LAMBDA {
     const Stored* b = bias_at(column);
+    if (is_far) read_ahead<kStep * sizeof(Stored)>(x);
     auto z = OW_EACH(load_part(x, i) + load_part(b, i));
     x += kStep;
     column += advance;

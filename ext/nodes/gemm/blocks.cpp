@@ -322,7 +322,9 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     }
     if (fetches_ends) {
       const int64_t stride = epilogue.y_stride;
-      tile.results = walk_of(epilogue.y, epilogue.result, stride, column, source.width);
+      // The finishing of so few rows hides its own stores.
+      if (to_y || pass.tiles > 2)
+        tile.results = walk_of(epilogue.y, epilogue.result, stride, column, source.width);
       tile.residual = walk_of(epilogue.residual, epilogue.dtype, stride, column, source.width);
     }
     for (int t = 0, row = 0; t < pass.tiles; row += pass.height_of(t++)) {
