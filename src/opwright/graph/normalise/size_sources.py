@@ -33,8 +33,10 @@ def read_sizes_at_source(model: ir.Model, inference: Inference) -> None:
     moving: set[Size] = set()
 
     def remember(value: ir.Value) -> None:
+        flattening = made_by(value, "Reshape")
+        convolved = made_by(flattening.inputs[0] if flattening else value, "Conv")
         for axis, size in enumerate(inference.fact(value).shape or ()):
-            if size not in holders and made_by(value, "Conv"):
+            if size not in holders and convolved:
                 moving.add(size)
             if size not in holders or size in moving:
                 holders[size] = value, axis

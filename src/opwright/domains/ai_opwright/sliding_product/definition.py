@@ -6,7 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from opwright.domains.ai_opwright.fused_products.decomposition import decompose_matmul
-from opwright.domains.ai_opwright.sliding_product import fusions, reference
+from opwright.domains.ai_opwright.sliding_product import fusions, patches, reference
 from opwright.domains.standard.gemm.arrays import DTYPES
 from opwright.domains.standard.gemm.backends import backends
 from opwright.extending.register import register_operator
@@ -81,7 +81,7 @@ register_operator(
     error_bound=reference.error_bound,
     typed_by=1,
     backends=backends(_NODE),
-    fusions=fusions.FUSIONS,
+    fusions=(*fusions.FUSIONS, patches.FUSION),
     decomposition=_decompose,
     cases=_cases,
 )

@@ -7,14 +7,12 @@ where it meets the convolution before, so a whole stem needs one Transpose, as i
 import numpy as np
 import onnx_ir as ir
 
+from opwright.domains.ai_opwright.sliding_product.filters import stored_filters
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import attribute_values, input_of, made_by, operand, shape_of
-from opwright.rewrite.constants import constant_tensor
 from opwright.rewrite.emitter import Emitter
-from opwright.rewrite.fusion import Fusion, Match, Refusal, Unrelated
+from opwright.rewrite.fusion import Fusion, Match, Refusal
 from opwright.rewrite.patterns import Search, swaps_last_two, traced
-
-_FEWEST_FILTERS = 32  # with fewer, moving the input costs as much as multiplying it
 
 
 def _trace(node: ir.Node) -> Match | None:
@@ -28,31 +26,6 @@ def _trace(node: ir.Node) -> Match | None:
     if source.op_type == "Transpose" and not (function and swaps_last_two(source)):
         return None
     return traced([node, *([function] if function else []), source])
-
-
-def _weights(conv: ir.Node) -> ir.TensorProtocol:
-    weights, given = constant_tensor(operand(conv, 1)), attribute_values(conv)
-    if weights is None or len(weights.shape) != 3 or not weights.size:
-        raise Unrelated("its weights are not stored")
-    if made_by(operand(conv), "DequantizeLinear"):
-        raise Unrelated("ONNX Runtime fuses it with the quantising around it")
-    filters, _, window = weights.shape.numpy()
-    pads, strides = given.get("pads", (0, 0)), given.get("strides", (1,))
-    bias = input_of(conv, 2)
-    if (
-        tuple(given.get("kernel_shape", (window,))) != (window,)
-        or (len(pads), len(strides)) != (2, 1)
-        or min(*pads, strides[0] - 1) < 0
-        or (bias is not None and bias.shape != ir.Shape([filters]))
-    ):
-        raise Unrelated("it may be malformed, which is for ONNX Runtime to say")
-    if given.get("group", 1) != 1 or tuple(given.get("dilations", (1,))) != (1,):
-        raise Refusal("it has groups or dilations")
-    if given.get("auto_pad", "NOTSET") not in (("NOTSET",) if any(pads) else ("NOTSET", "VALID")):
-        raise Refusal("auto_pad sets its padding")
-    if filters < _FEWEST_FILTERS:
-        raise Refusal(f"it has only {filters} filters")
-    return weights
 
 
 def _by_window(weights: ir.TensorProtocol) -> ir.TensorProtocol:
@@ -71,7 +44,7 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
         attributes = attribute_values(function)
         return g.node(function.op_type, operand(first), domain=function.domain, **attributes)[0]
     conv = g.namesakes["SlidingMatMul"] = match.node("Conv")
-    weights, x = _weights(conv), operand(conv)
+    weights, x = stored_filters(conv, 1), operand(conv)
     if (shape_of(x) or ())[1:-1] != (weights.shape[1],):
         raise Refusal(f"its input is not known to have {weights.shape[1]} channels")
     if g.opset < 11:

@@ -1,0 +1,96 @@
+"""Convolutions that make a token of each patch of an image, as one product."""
+
+import numpy as np
+import pytest
+from support import transformers
+from support.fusion import PLACES, Snippet, assert_close, operators, random
+from support.lowering import families, needs_vectors
+from support.models import stock_session
+
+import opwright as ow
+
+pytestmark = needs_vectors
+PATCHES = Snippet(
+    """c = Conv <strides = [4, 3]> (x, w, b) s = Shape(c) kept = Slice(s, zero, two)
+    flat = Concat <axis = 0> (kept, rest) r = Reshape(c, flat)
+    y = Transpose <perm = [0, 2, 1]> (r)""",
+    {"x": random(2, 3, 12, 15)},
+    {"w": random(64, 3, 4, 3) / 9, "b": random(64)}
+    | {"zero": np.array([0]), "two": np.array([2]), "rest": np.array([-1])},
+    declared={"x": "batch, channels, height, width"},
+)
+
+
+def truth(snippet):
+    x, w, b = (a.astype("float64") for a in (snippet.feeds["x"], *map(snippet.constants.get, "wb")))
+    corners = [(i, j) for i in range(0, x.shape[2] - 3, 4) for j in range(0, x.shape[3] - 2, 3)]
+    tokens = [np.einsum("nchw,mchw->nm", x[..., i : i + 4, j : j + 3], w) for i, j in corners]
+    return np.stack(tokens, 1) + b
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_it_becomes_a_product(dtype, place):
+    snippet = PATCHES.as_type(dtype)
+    assert "Conv" not in operators(ow.optimize(snippet.model(place)))
+    result = ow.Session(snippet.model(place)).run(None, snippet.feeds)
+    assert_close(result, [truth(snippet).astype(dtype)])
+
+
+@pytest.mark.parametrize("declared", ["n, c, h, w", "n, 3, {2}, w", "{0}, 3, {2}, {3}"])
+@pytest.mark.parametrize("shape", [(1, 3, 4, 6), (3, 3, 11, 17), (2, 3, 8, 10)])
+def test_any_size_of_image(shape, declared):
+    snippet = PATCHES.but(feeds={"x": random(*shape)}, declared={"x": declared.format(*shape)})
+    saved = ow.optimize(snippet.model())
+    assert "Conv" not in operators(saved)
+    for session in (
+        ow.Session(snippet.model()),
+        ow.Session(saved),
+        stock_session(ow.expand(saved)),
+    ):
+        assert_close(session.run(None, snippet.feeds), [truth(snippet).astype("float32")])
+
+
+@pytest.mark.parametrize("shape", [(1, 6, 4, 3), (1, 6, 2, 3), (1, 3, 3, 9), (1, 3, 9, 2)])
+def test_an_image_that_does_not_fit_is_an_error(shape):
+    with pytest.raises(Exception, match=r"(?i)shape|columns"):
+        ow.Session(PATCHES.model()).run(None, {"x": random(*shape)})
+
+
+@pytest.mark.parametrize(
+    ("snippet", "reason"),
+    [
+        (PATCHES.but(("[4, 3]", "[2, 3]")), "windows overlap"),
+        (PATCHES.but(("[4, 3]", "[4, 3], pads = [0, 1, 0, 0]")), "padded"),
+        (PATCHES.but(("[4, 3]", "[4, 3], dilations = [1, 2]")), "dilations"),
+        (PATCHES.but(outputs={"y": "float32", "c": "float32"}), "also a graph output"),
+        (
+            PATCHES.but(
+                ("Reshape(c, flat)", "Reshape(c, o)"), constants={"o": np.array([0, 32, -1])}
+            ),
+            "",
+        ),
+    ],
+)
+def test_other_forms_stay_with_onnxruntime(snippet, reason):
+    session = ow.Session(snippet.model())
+    [row] = session.explain().where(op_type="Conv")
+    assert row.route == "onnxruntime" and reason in row.reason
+    expected = stock_session(snippet.model(), optimise=False).run(None, snippet.feeds)
+    assert_close(session.run(None, snippet.feeds), expected)
+
+
+def test_the_number_of_patches_may_be_read_later():
+    later = "t = Transpose <perm = [0, 2, 1]> (r) p = Softmax(t) n = Shape(p) y = Identity(t)"
+    snippet = PATCHES.but(("y = Transpose <perm = [0, 2, 1]> (r)", later + " z = Neg(n)"))
+    snippet = snippet.but(outputs={"y": "float32", "z": "int64"})
+    session = ow.Session(snippet.model())
+    assert "Conv" not in families(session)
+    y, z = session.run(None, snippet.feeds)
+    assert_close([y], [truth(snippet).astype("float32")])
+    assert (-z).tolist() == [2, 15, 64]
+
+
+@pytest.mark.parametrize("name", [n for n in transformers.NAMES if n.startswith(("vit", "clip"))])
+def test_real_exports(name):
+    assert "Conv" not in families(ow.Session(transformers.path_of(name)))
