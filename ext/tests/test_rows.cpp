@@ -1,4 +1,5 @@
-// Norms, activations, rotations and relative scores against wider types, at every remainder of a vector.
+// Norms, activations, rotations and relative scores against wider types, at every remainder of a
+// vector.
 #include "runtime/node.h"
 #include "runtime/pool.h"
 #include "tests/activations.h"
