@@ -115,8 +115,8 @@ struct RelativeSide {
         index(i64, {length, others}) {
     const bool by_distance = coin();
     for (int64_t i = 0; i < length * others; ++i) {
-      const int64_t near = std::clamp<int64_t>(rows / 2 + i / others - i % others, 0, rows - 1);
-      index.as<int64_t>()[i] = by_distance ? near : int64_t(generator() % (2 * rows)) - rows;
+      const int64_t bucket = std::clamp<int64_t>(rows / 2 + i / others - i % others, 0, rows - 1);
+      index.as<int64_t>()[i] = by_distance ? bucket : int64_t(generator() % (2 * rows)) - rows;
     }
   }
 
