@@ -28,8 +28,9 @@ if(OPWRIGHT_EMULATE_AVX512)
   set(flags_avx512_vnni "")
   set(flags_avx512 ${flags_avx2} -Wno-psabi -O1)
   set(flags_avx512_bf16 ${flags_avx512})
-  target_compile_definitions(opwright_options INTERFACE OW_EMULATE_AVX512 OW_EMULATE_AMX)
-  target_include_directories(opwright_options SYSTEM INTERFACE ${OPWRIGHT_EMULATE_AVX512})
+  # Only where they matter, so that a plain build's other objects stay as they are.
+  set(emulation OW_EMULATE_AVX512 OW_EMULATE_AMX)
+  set_source_files_properties(runtime/cpu.cpp PROPERTIES COMPILE_DEFINITIONS "${emulation}")
 endif()
 
 # avx512_bf16 adds only the sources named *_bf16.cpp; for the rest it uses avx512's.
@@ -56,6 +57,10 @@ function(add_objects_for_isa name isa)
     target_compile_definitions(${name} PRIVATE OW_ISA=${dot_of_${isa}} OW_HAS_DOT)
   else()
     target_compile_definitions(${name} PRIVATE OW_ISA=${isa})
+  endif()
+  if(OPWRIGHT_EMULATE_AVX512 AND name MATCHES "avx512|vnni")
+    target_compile_definitions(${name} PRIVATE ${emulation})
+    target_include_directories(${name} SYSTEM PRIVATE ${OPWRIGHT_EMULATE_AVX512})
   endif()
 endfunction()
 

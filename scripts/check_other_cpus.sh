@@ -10,7 +10,7 @@ host=$(uname -m)
 haswell=Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid
 
 for arch in x86_64 aarch64; do
-  options=(-DOPWRIGHT_BENCH=ON -DOPWRIGHT_EMULATE_AMX=OFF)
+  options=(-DOPWRIGHT_BENCH=ON -DOPWRIGHT_EMULATE_AMX=OFF -DOPWRIGHT_EMULATE_AVX512=)
   qemu=("qemu-$arch")
   if [[ $arch != "$host" ]]; then
     options+=(-DCMAKE_SYSTEM_NAME=Linux "-DCMAKE_SYSTEM_PROCESSOR=$arch" "-DCMAKE_CXX_COMPILER=$arch-linux-gnu-g++")
@@ -42,8 +42,10 @@ if [[ $host == x86_64 ]]; then
   fi
   qemu-x86_64 -cpu "$haswell" "$python" scripts/check_routing.py avx2
   if [[ -n ${SIMDE_INCLUDE:-} ]]; then
-    build simde "-DOPWRIGHT_EMULATE_AVX512=$SIMDE_INCLUDE"
-    run_tests simde
+    # In the same folder, whose other objects need no second compilation.
+    build x86_64 "-DOPWRIGHT_EMULATE_AVX512=$SIMDE_INCLUDE"
+    echo "With AVX-512 on SIMDe:"
+    run_tests x86_64
   elif grep -q avx512_bf16 /proc/cpuinfo && ! grep -q amx_tile /proc/cpuinfo; then
     build x86_64 -DOPWRIGHT_EMULATE_AMX=ON
     for test in attention gemm integers; do
