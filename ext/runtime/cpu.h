@@ -14,6 +14,9 @@ struct Cpu {
   // Whether prefetches of weights do best when they go to the first-level cache, as on Zen 5.
   // Zen 4's is smaller, and its products of a few rows take up to 40% longer that way.
   bool fetches_near = false;
+  // Whether subtractions and conversions run beside multiply-adds at no cost to them, as they do
+  // from Zen 3 on. Elsewhere they share pipes or register ports.
+  bool has_spare_pipes = false;
 };
 
 const Cpu& this_cpu();

@@ -65,6 +65,7 @@ void every_edge() {
   }
   for (const char* name : {"euclidean", "cosine"})
     check_search<T>({name}, {25, 1030}, {70, 1030}, {3});
+  check_search<T>({"euclidean"}, {49, 32}, {340, 32}, {3});  // expanded, on some CPUs
   check_search<T>({"euclidean"}, {1100, 2}, {40, 2}, {2});
   check_search<T>({"euclidean"}, {7, 2}, {5000, 2}, {1, 10, 2500});
 }

@@ -1,6 +1,7 @@
 #include "kernels/distance/distance.h"
 
 #include "kernels/distance/direct.h"
+#include "kernels/distance/expanded.h"
 #include "kernels/distance/normalize.h"
 #include "kernels/distance/ordered.h"
 #include "kernels/distance/packed.h"
@@ -26,6 +27,10 @@ constexpr DistanceKernels<T> kTable{
                direct<Term::largest, T>, direct<Term::product, T>, direct<Term::present, T>},
     .measure = measure<T>,
     .normalize = normalize<T>,
+    .find_centre = find_centre<T>,
+    .centre = centre_rows<T>,
+    .combine = combine<T>,
+    .one_pair = one_pair<T>,
     .bound_smallest = bound_smallest<T>,
     .find_below = find_below<T>,
 };

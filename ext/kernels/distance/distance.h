@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "runtime/dispatch.h"
+#include "simd/inline.h"
 
 namespace ow {
 
@@ -54,6 +55,19 @@ struct UnitScale {
   T fine;
 };
 
+// What the expansion knows of each centred row. See nodes/distance/expansion.h.
+template <class T>
+struct RowSizes {
+  T* squares = nullptr;
+  T* limits = nullptr;  // until they are complete, the weighted sums of the squares
+
+  OW_INLINE RowSizes from(int64_t row) const { return {squares + row, limits + row}; }
+};
+
+// Between centred rows. The gap keeps them out of each other's cache sets, and tells the packer
+// that there is no stream to prefetch.
+OW_INLINE constexpr int64_t centred_stride(int64_t features) { return (features + 16) / 16 * 16; }
+
 template <class T>
 struct DistanceKernels {
   using Compute = void (*)(const DistanceBlock<T>&);
@@ -75,6 +89,14 @@ struct DistanceKernels {
 
   void (*measure)(Rows<T> rows, int64_t features, UnitScale<T>* scales);
   void (*normalize)(Rows<T> rows, int64_t features, const UnitScale<T>* scales, T* out);
+
+  void (*find_centre)(Rows<T> rows, int64_t features, T* centre);
+  // Adds these features to the sizes too, if there are any.
+  void (*centre)(Rows<T> rows, int64_t features, const T* centre, T* out, RowSizes<T> sizes);
+  // Turns one row's products into distances. Lists the columns in doubt, and returns how many.
+  int (*combine)(T* values, int count, RowSizes<T> row, RowSizes<T> columns, Finish finish,
+                 int32_t* doubtful);
+  T (*one_pair)(const T* a, const T* b, int64_t features, Finish finish);  // of Term::square
 
   // A bound that at least k of the values do not exceed, or infinity.
   T (*bound_smallest)(const T* values, int count, int64_t k);

@@ -54,6 +54,10 @@ struct DistanceBlocks<T>::Scratch {
   T unit_a[kLargestStep * kMostDepth];
   UnitScale<T> a_scales[kMostRows];
   UnitScale<T> b_scales[kMostBlockColumns];
+  // The rest is for the expansion: a panel of B or a strip of A, and the rows' sizes.
+  T centred[kBlock / kMostDepth * centred_stride(kMostDepth)];
+  T a_squares[kMostRows], a_limits[kMostRows];
+  T b_squares[kMostBlockColumns], b_limits[kMostBlockColumns];
 };
 
 template <class T>
@@ -63,6 +67,7 @@ DistanceBlocks<T>::DistanceBlocks(const DistanceSettings& settings, Points a, Po
       metric_(settings.metric),
       tuning_(std::is_same_v<T, float> ? settings.f32 : settings.f64),
       isa_(settings.isa),
+      may_expand_(settings.may_expand),
       a_(a),
       b_(b),
       plan_(plan),
@@ -102,6 +107,26 @@ Buffer DistanceBlocks<T>::pack_all(const DistanceSettings& settings, Points b) {
                          b.features, static_cast<T*>(panels.data()) + first * b.features);
   }
   return panels;
+}
+
+template <class T>
+bool DistanceBlocks<T>::try_expansion() {
+  if (!may_expand_ || metric_.term != Term::square || !packs_ || plan_.in_order || plan_.panels ||
+      !Expansion<T>::suits(kernels_, a_.count, b_.count, features_)) {
+    return false;
+  }
+  constexpr int64_t kSamples = Expansion<T>::kSamples;
+  std::vector<T> samples, copy;
+  samples.reserve(2 * kSamples * features_);
+  // At different places, since A and B are often the same points.
+  for (const auto& [input, quarter] : {std::pair{a_, 1}, std::pair{b_, 3}}) {
+    for (int64_t i = 0; i < kSamples; ++i) {
+      const T* row = whole_row(input, (4 * i + quarter) * input.count / (4 * kSamples), copy);
+      samples.insert(samples.end(), row, row + features_);
+    }
+  }
+  expansion_ = Expansion<T>::fit(kernels_, samples);
+  return expansion_ != nullptr;
 }
 
 template <class T>
@@ -153,6 +178,33 @@ Rows<T> DistanceBlocks<T>::stage(Points input, Range rows, Range features, UnitS
   return copied;
 }
 
+template <class T>
+const T* DistanceBlocks<T>::whole_row(Points input, int64_t row, std::vector<T>& copy) const {
+  if (input.dtype == kComputed<T> && !metric_.unit_rows)
+    return reinterpret_cast<const T*>(input.row(row));
+  copy.resize(features_);
+  UnitScale<T> scale;
+  return stage(input, {row, 1}, {0, features_}, &scale, copy.data()).data;
+}
+
+template <class T>
+void DistanceBlocks<T>::finish_expansion(const Side& a, const Side& b, Finish finish, T* values,
+                                         int64_t stride) const {
+  std::vector<T> copy_of_a, copy_of_b;
+  const auto row_of = [&](Points input, const Side& side, int64_t row, std::vector<T>& copy) {
+    return depth_ == features_ ? side.staged.data + row * side.staged.stride
+                               : whole_row(input, side.first + row, copy);
+  };
+  int32_t doubtful[kMostBlockColumns];
+  for (int64_t row = 0; row < a.staged.count; ++row, values += stride) {
+    const int doubts =
+        kernels_.combine(values, b.staged.count, a.sizes.from(row), b.sizes, finish, doubtful);
+    const T* own = doubts ? row_of(a_, a, row, copy_of_a) : nullptr;
+    for (const int32_t column : std::span(doubtful, doubts))
+      values[column] = kernels_.one_pair(own, row_of(b_, b, column, copy_of_b), features_, finish);
+  }
+}
+
 // The rows of A after the strip. The last few strips share the next block of B between them.
 template <class T>
 uintptr_t DistanceBlocks<T>::needed_next(Range strip, int64_t end_of_rows, Range points) const {
@@ -171,17 +223,11 @@ template <class T>
 void DistanceBlocks<T>::finish_minkowski(Range rows, Range columns, T* values,
                                          int64_t stride) const {
   std::vector<T> wide_a, wide_b;
-  const auto whole = [&](Points input, int64_t row, std::vector<T>& wide) -> const T* {
-    if (input.dtype == kComputed<T>) return reinterpret_cast<const T*>(input.row(row));
-    wide.resize(features_);
-    input.widen({row, 1}, {0, features_}, isa_, wide.data());
-    return wide.data();
-  };
   for (int64_t row = rows.first; row < rows.end(); ++row, values += stride) {
-    const T* a = whole(a_, row, wide_a);
+    const T* a = whole_row(a_, row, wide_a);
     for (int64_t i = 0; i < columns.count; ++i) {
       const T sum = metric_.twice_p ? values[i] : 0;
-      const T* b = is_in_range(sum) ? nullptr : whole(b_, columns.first + i, wide_b);
+      const T* b = is_in_range(sum) ? nullptr : whole_row(b_, columns.first + i, wide_b);
       values[i] = minkowski(sum, a, b, features_, metric_);
     }
   }
@@ -191,8 +237,8 @@ template <class T>
 void DistanceBlocks<T>::write(Range rows, Range columns, T* matrix) const {
   const int64_t strays = columns.count % kernels_.lanes;
   const bool in_place = !metric_.unit_rows && a_.dtype == kComputed<T> && b_.dtype == kComputed<T>;
-  if (!packs_ || !in_place || depth_ < features_ || metric_.term == Term::power || strays == 0 ||
-      strays * kLanesPerStray > kernels_.lanes || rows.count < kernels_.lanes ||
+  if (!packs_ || !in_place || expansion_ || depth_ < features_ || metric_.term == Term::power ||
+      strays == 0 || strays * kLanesPerStray > kernels_.lanes || rows.count < kernels_.lanes ||
       features_ < kLeastStrayFeatures) {
     return compute(rows, columns, matrix, nullptr);
   }
@@ -219,15 +265,16 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
                                 const DistanceReader<T>* reader) const {
   static_assert(sizeof(Scratch) <= kScratchBytes);
   Scratch& scratch = *static_cast<Scratch*>(worker_scratch());
+  const Term term = expansion_ ? Term::product : metric_.term;
   const auto kernel = (packs_           ? kernels_.packed
                        : plan_.in_order ? kernels_.ordered
-                                        : kernels_.direct)[static_cast<int>(metric_.term)];
+                                        : kernels_.direct)[static_cast<int>(term)];
   const bool vectorised = metric_.term != Term::power || metric_.twice_p;
   const Finish finish = reader && metric_.finish == Finish::root ? Finish::none : metric_.finish;
 
   // The roots of a strip's last tile have no other tile to hide behind, so they want few strips.
   const bool tall = finish == Finish::root && packs_ && features_ <= kMostTallFeatures &&
-                    a_.dtype == kComputed<T>;
+                    a_.dtype == kComputed<T> && !expansion_;
   const int64_t height = tall ? std::max(height_, 5 * row_step()) : height_;
 
   DistanceBlock<T> block;
@@ -245,19 +292,27 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
       const bool last = features.end() == features_;
       block.features = features.count;
       block.resume = feature > 0;
-      block.finish = last ? finish : Finish::none;
+      block.finish = last && !expansion_ ? finish : Finish::none;
+      Side b{column, {}, {scratch.b_squares, scratch.b_limits}};
       if (packs_ && plan_.panels) {
         block.b = {static_cast<const T*>(plan_.panels) + column * features_, points.count, 0};
       } else {
-        block.b = stage(b_, points, features, scratch.b_scales, scratch.unit_b);
+        block.b = b.staged = stage(b_, points, features, scratch.b_scales, scratch.unit_b);
         if (packs_ && vectorised) {
-          kernels_.pack(block.b, features.count, scratch.panels);
+          expansion_
+              ? expansion_->pack(b.staged, features, scratch.centred, scratch.panels, b.sizes)
+              : kernels_.pack(b.staged, features.count, scratch.panels);
           block.b.data = scratch.panels;
         }
       }
       for (int64_t done = 0; done < rows.count; done += height) {
         const Range strip{rows.first + done, std::min(height, rows.count - done)};
-        const Rows<T> a = stage(a_, strip, features, scratch.a_scales + done, scratch.unit_a);
+        const Rows<T> staged = stage(a_, strip, features, scratch.a_scales + done, scratch.unit_a);
+        const RowSizes<T> sizes{scratch.a_squares + done, scratch.a_limits + done};
+        const bool measured = column > columns.first;
+        const Rows<T> a = expansion_ ? expansion_->centre(staged, features, scratch.centred,
+                                                          measured ? RowSizes<T>{} : sizes)
+                                     : staged;
         // A copy of the whole would read two fresh stores as one, and so wait for all earlier ones.
         block.a.data = a.data, block.a.count = strip.count, block.a.stride = a.stride;
         block.out = reader ? scratch.values + (depth_ < features_ ? done * width_ : 0)
@@ -267,6 +322,8 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
         if (packs_) block.ahead = needed_next(strip, rows.end(), points);
         if (vectorised) kernel(block);
         if (!last) continue;
+        if (expansion_)
+          finish_expansion({strip.first, staged, sizes}, b, finish, block.out, block.out_stride);
         if (metric_.term == Term::power)
           finish_minkowski(strip, points, block.out, block.out_stride);
         if (reader) reader->read(strip, points, block.out, block.out_stride);

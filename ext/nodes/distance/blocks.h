@@ -1,8 +1,9 @@
 // Computes any rectangle of a distance matrix block by block, in one worker's scratch.
-// The path and the arithmetic follow from the whole shape, so no way of cutting it changes a bit.
+// The path and the arithmetic follow from the whole inputs, so no way of cutting it changes a bit.
 #pragma once
 
 #include "nodes/distance/distance_node.h"
+#include "nodes/distance/expansion.h"
 #include "nodes/distance/points.h"
 #include "runtime/buffer.h"
 
@@ -39,6 +40,9 @@ class DistanceBlocks {
   // All of B as the packed kernels read it, or nothing where they could not use that.
   static Buffer pack_all(const DistanceSettings& settings, Points b);
 
+  // Looks at a few rows, and takes the expansion from now on if that is faster. Returns whether.
+  bool try_expansion();
+
   // Fills that rectangle of the [M, K] matrix.
   void write(Range rows, Range columns, T* matrix) const;
   // The same values, except that the square root of Finish::root is left to the reader.
@@ -64,9 +68,18 @@ class DistanceBlocks {
 
  private:
   struct Scratch;
+  // The rows of A or of B in the block in hand.
+  struct Side {
+    int64_t first;
+    Rows<T> staged;
+    RowSizes<T> sizes;
+  };
 
   void compute(Range rows, Range columns, T* matrix, const DistanceReader<T>* reader) const;
   Rows<T> stage(Points input, Range rows, Range features, UnitScale<T>* scales, T* copy) const;
+  const T* whole_row(Points input, int64_t row, std::vector<T>& copy) const;
+  void finish_expansion(const Side& a, const Side& b, Finish finish, T* values,
+                        int64_t stride) const;
   uintptr_t needed_next(Range strip, int64_t end_of_rows, Range points) const;
   void finish_minkowski(Range rows, Range columns, T* values, int64_t stride) const;
 
@@ -74,11 +87,13 @@ class DistanceBlocks {
   const Metric& metric_;
   const DistanceTuning& tuning_;
   Isa isa_;
+  bool may_expand_;
   Points a_;
   Points b_;
   DistancePlan plan_;
   int64_t features_;
   bool packs_;
+  std::unique_ptr<Expansion<T>> expansion_;
   int64_t depth_;   // features in a block
   int64_t width_;   // rows of B in a block
   int64_t height_;  // rows of A in a strip

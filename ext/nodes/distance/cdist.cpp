@@ -10,7 +10,8 @@ constexpr double kLeastTaskCycles = 2e5;
 constexpr int kTasksPerWorker = 4;
 
 template <class T>
-void fill(const DistanceBlocks<T>& blocks, T* matrix, const Parallel& parallel) {
+void fill(DistanceBlocks<T> blocks, T* matrix, const Parallel& parallel) {
+  blocks.try_expansion();
   const int64_t m = blocks.rows(), k = blocks.columns();
   const int workers = blocks.workers(parallel);
   const double cycles = blocks.cycles_per_distance() * m * k;

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "nodes/distance/blocks.h"
+#include "runtime/cpu.h"
 #include "runtime/errors.h"
 #include "runtime/pool.h"
 
@@ -74,6 +75,7 @@ NodeType mixed_twin(NodeType type) {
 DistanceSettings::DistanceSettings(const Attributes& attributes, const char* family)
     : metric(attributes),
       isa(attributes.target().isa),
+      may_expand(!this_cpu().has_spare_pipes),
       f32(tuned(attributes, family, DType::f32)),
       f64(tuned(attributes, family, DType::f64)) {}
 

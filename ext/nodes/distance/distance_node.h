@@ -25,6 +25,7 @@ struct DistanceSettings {
 
   Metric metric;
   Isa isa;
+  bool may_expand;  // see expansion.h
   DistanceTuning f32;
   DistanceTuning f64;
 };

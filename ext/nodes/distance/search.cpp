@@ -218,7 +218,8 @@ size_t workspace_of(const Search& search, const Parallel& parallel) {
 
 template <class T>
 bool run_as(const Search& search, Heaps<T> result, const Parallel& parallel, void* workspace) {
-  const DistanceBlocks<T> blocks(search.settings, search.queries, search.points, search.plan);
+  DistanceBlocks<T> blocks(search.settings, search.queries, search.points, search.plan);
+  blocks.try_expansion();
   bool paid = true;
   if (ranking_pays(search.k, blocks.columns())) {
     rank_all(blocks, result, parallel, workspace);
