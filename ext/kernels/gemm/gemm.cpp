@@ -13,15 +13,31 @@ template <class Stored>
 constexpr PanelFormat kWidened{DType::f32, 1, pack_panels<Singles, Stored>,
                                &kPanelTiles<PlainPanel<float>>};
 
+template <class Panel>
+void widen_panel(const char* row, int depth, float* wide) {
+  for (int k = 0; k < depth; k += Panel::kParts, row += Panel::kRowBytes) {
+    OW_UNROLLED
+    for (int part = 0; part < Panel::kParts; ++part, wide += kPanelColumns) {
+      OW_UNROLLED
+      for (int v = 0; v < kPanelVectors; ++v) Panel::load(row, v, part).store(wide + v * kLanes);
+    }
+  }
+}
+
+// Tall tiles share each widened vector between so many rows that a copy saves little.
+template <class Panel>
+constexpr decltype(PanelFormat::widen) kWiden = kTileRows > 6 ? nullptr : widen_panel<Panel>;
+
 template <class Stored>
 constexpr PanelFormat kKept = kWidened<Stored>;
 template <>
 constexpr PanelFormat kKept<Float16>{DType::f16, 1, pack_panels<Singles, Float16, Float16>,
-                                     &kPanelTiles<PlainPanel<Float16>>};
+                                     &kPanelTiles<PlainPanel<Float16>>,
+                                     kWiden<PlainPanel<Float16>>};
 // The same panels as the paired methods', since weights are packed before the type of A is known.
 template <>
 constexpr PanelFormat kKept<BFloat16>{DType::bf16, 2, pack_panels<Pairs, BFloat16>,
-                                      &kPanelTiles<SplitPairsPanel>};
+                                      &kPanelTiles<SplitPairsPanel>, kWiden<SplitPairsPanel>};
 
 // Widens both operands as it reads them, and multiplies in float32.
 template <class A, class B>

@@ -151,6 +151,8 @@ struct PanelFormat {
   int depth_per_row;  // as many as a word of A holds
   PackPanels pack;
   const Tiles* tiles;
+  // Copies one panel into the method's `transient` format, whose tiles are faster. May be null.
+  void (*widen)(const char* panel, int depth, float* wide) = nullptr;
 };
 
 inline constexpr int kMostRepackDepth = 256, kMostPiecesDepth = 512, kMostCodeWords = 1024;

@@ -238,12 +238,12 @@ const RunFacts& Blocks::run_facts(const Pass& pass) const {
 
 // A walk over one tile's rows of A that lasts as long as that tile. It has no step if
 // it would skip lines, or if B needs the prefetching more.
-Walk Blocks::walk_over_rows(const Pass& pass, const Tile& tile) const {
+Walk Blocks::walk_over_rows(const Pass& pass, const Source& source, const Tile& tile) const {
   const Operand& a = pass.product.a;
   if (route_ != Route::panels || tile.matrix || a.depth_stride != 1 ||
       pass.tiles < kFewestToPrefetchA)
     return {};
-  const int64_t steps = pass.depth.count / method_.kept.depth_per_row;
+  const int64_t steps = pass.depth.count / (source.widens ? 1 : method_.kept.depth_per_row);
   const int64_t panels = divide_up(tile.columns, kernels_.panel_columns);
   const int64_t bytes = pass.height_of(0) * a.line_stride * size_of(a.dtype);
   const int64_t step = divide_up(bytes, std::max<int64_t>(1, steps * panels));
@@ -289,7 +289,6 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
   tile.depth = pass.depth.count;
   tile.out_stride = to_y ? epilogue.y_stride : pass.sums_stride;
   tile.earlier_stride = pass.sums_stride;
-  tile.b = source.b;
   tile.fetches_near = fetches_near_;
   tile.adds_residual = to_y && epilogue.residual;
   MatrixWork work;
@@ -305,7 +304,8 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     // A lone tile takes all the panels that have the whole lead, and then the rest.
     span = pass.tiles > 1 ? source.span : left > source.lead ? left - source.lead : left;
     tile.columns = std::min(span * source.width, columns.count - column);
-    tile.b.first = source.b.first + panel * source.b.panel_bytes;
+    tile.b = {source.b.first + panel * source.b.panel_bytes, source.b.step, source.b.panel_bytes};
+    if (source.widens) tile.b = widened(pass, tile.b, divide_up(tile.columns, source.width));
     tile.bias = bias ? bias + column : nullptr;
     if (pass_sums) tile.pass_sums = pass_sums + column;
     if (fetches_ends && pass.tiles > 1) prefetch_column_facts(epilogue, column, tile.columns);
@@ -314,7 +314,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
                         (panel + std::min<int64_t>(source.lead, beyond)) * source.ahead.panel_bytes;
     // Rows are packed just before their first use, while the tile before prefetches them.
     const bool packs = columns.first + column == pass.columns.first;
-    const Walk over_rows = packs ? walk_over_rows(pass, tile) : Walk{};
+    const Walk over_rows = packs ? walk_over_rows(pass, source, tile) : Walk{};
     const bool finishes = last && !to_y && column + tile.columns == columns.count;
     if (const Dequantising& by = epilogue.integers; biased && by.rows) {
       tile.rows = by.rows, tile.column_sums = by.sums + column, tile.rows_alike = by.rows_alike;

@@ -96,12 +96,14 @@ class Blocks {
   bool adds_bias(const Epilogue& epilogue) const;
   bool writes_y(const Epilogue& epilogue) const;
   const RunFacts& run_facts(const Pass& pass) const;
-  Walk walk_over_rows(const Pass& pass, const Tile& tile) const;
+  Walk walk_over_rows(const Pass& pass, const Source& source, const Tile& tile) const;
   const char* pack_rows(const Pass& pass, int64_t row, int height) const;
   void sweep(const Pass& pass) const;
   Source source(const Pass& pass) const;
   Source repacked(const Pass& pass, Range columns) const;
   Source in_pieces(const Pass& pass, Range columns) const;
+  bool widens(const Pass& pass) const;
+  Walk widened(const Pass& pass, const Walk& b, int64_t panels) const;
   int words_of(const Cut& cut) const;
   int64_t lone_distance(const Pass& pass) const;
   void multiply(const Pass& pass, const Source& source, Range columns) const;

@@ -36,6 +36,7 @@ struct Blocks::Source {
   int64_t ahead_tile_bytes;  // from one tile's share of the prefetching to the next's
   int lead = 0;              // panels by which the prefetching runs further ahead, while B lasts
   Cut cut{};                 // of the next panel, which the tiles share
+  bool widens = false;       // each span is copied as float32 before the tiles read it
 
   // The first tile prefetches that many bytes beyond all that it reads.
   static Source prefetching_along(const Tiles* tiles, int width, const Walk& b, int64_t distance) {

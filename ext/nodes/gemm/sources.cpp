@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "nodes/gemm/pass.h"
+#include "runtime/cpu.h"
 
 namespace ow::gemm {
 
@@ -14,6 +15,24 @@ int64_t Blocks::lone_distance(const Pass& pass) const {
   // One that waits for memory should find its lines still in the first-level cache.
   const bool waits = pass.rows.count <= 12 || method_.depth_per_word > 1;
   return fetches_near_ && waits ? 12 << 10 : 0;
+}
+
+// Whether half weights should be widened once for all the tiles, and not by each of them.
+bool Blocks::widens(const Pass& pass) const {
+  // A copy takes half of a tile's time. A tile loses a third to float16, an eighth to bfloat16.
+  const int fewest_tiles = method_.kept.dtype == DType::f16 ? 2 : 5;
+  return pass.tiles >= fewest_tiles && route_ == Route::panels && method_.kept.widen &&
+         !this_cpu().has_spare_pipes;
+}
+
+Walk Blocks::widened(const Pass& pass, const Walk& b, int64_t panels) const {
+  const int64_t row_bytes = kernels_.panel_columns * sizeof(float);
+  const Walk wide{pass.packed_strip, row_bytes, depth_ * row_bytes};
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    method_.kept.widen(b.first + panel * b.panel_bytes, pass.depth.count,
+                       reinterpret_cast<float*>(pass.packed_strip + panel * wide.panel_bytes));
+  }
+  return wide;
 }
 
 Blocks::Source Blocks::source(const Pass& pass) const {
@@ -47,6 +66,21 @@ Blocks::Source Blocks::source(const Pass& pass) const {
   }
   if (const int64_t distance = lone_distance(pass))
     return Source::prefetching_along(tiles_, width, b, distance);
+  if (widens(pass)) {
+    const int64_t wide_bytes = width * sizeof(float) * depth_;
+    const int64_t step = divide_up(row_bytes, pass.tiles);
+    const int64_t room = pass.tiles < 8 ? 16 << 10 : kernels_.cache_bytes / 8;
+    const int span = std::clamp<int64_t>(room / wide_bytes, 1, kStripPanels);
+    return {.tiles = method_.transient.tiles,
+            .width = width,
+            .span = span,
+            .b = b,
+            .ahead = {b.first, step, b.panel_bytes},
+            .prefetching_tiles = static_cast<int>(divide_up(row_bytes, step)),
+            .ahead_tile_bytes = step * pass.depth.count,
+            .lead = span,
+            .widens = true};
+  }
   // The tiles that share some panels each prefetch their part of the next ones.
   const bool stays_near = fetches_near_ && pass.tiles <= 3;
   const int64_t span_bytes = route_ == Route::dots ? 4 << 10
