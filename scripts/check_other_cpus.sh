@@ -14,12 +14,15 @@ for arch in x86_64 aarch64; do
   qemu=("qemu-$arch")
   if [[ $arch != "$host" ]]; then
     options+=(-DCMAKE_SYSTEM_NAME=Linux "-DCMAKE_SYSTEM_PROCESSOR=$arch" "-DCMAKE_CXX_COMPILER=$arch-linux-gnu-g++")
+    # Only the vector kernels are optimised as they are for users.
+    options+=(-DCMAKE_CXX_FLAGS_RELEASE=-O1 -DOPWRIGHT_VECTOR_FLAGS=-O3)
     qemu+=(-L "/usr/$arch-linux-gnu")
   fi
   build "$arch" "${options[@]}"
   if [[ $arch == "$host" ]]; then run_tests "$arch"; fi
   if [[ $arch == x86_64 ]]; then
-    for cpu in Nehalem "$haswell"; do run_tests "$arch" "${qemu[@]}" -cpu "$cpu"; done
+    run_tests "$arch" "${qemu[@]}" -cpu Nehalem
+    SKIP_SCALAR=1 run_tests "$arch" "${qemu[@]}" -cpu "$haswell"
   elif [[ $arch != "$host" ]]; then
     run_tests "$arch" "${qemu[@]}"
   fi

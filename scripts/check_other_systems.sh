@@ -6,13 +6,12 @@ prefix=$(realpath "$1")
 source "$(dirname "$0")/native.sh"
 mkdir -p "$BUILDS"
 BUILDS=$(realpath "$BUILDS")
-quick=-DCMAKE_CXX_FLAGS_RELEASE=-O1
 
 triple=x86_64-w64-mingw32
 runtime=$(dirname "$("$triple-g++-posix" -print-libgcc-file-name)")
 clang=(--target="$triple" -nostdinc++ -isystem "$runtime/include/c++" -isystem "$runtime/include/c++/$triple")
 linking=(-Wno-unused-command-line-argument -fuse-ld=lld -L"$runtime" -pthread)
-build windows "$quick" -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 \
+build windows -DCMAKE_CXX_FLAGS_RELEASE=-O1 -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 \
   -DCMAKE_CXX_COMPILER=clang++ "-DCMAKE_CXX_FLAGS=${clang[*]} -femulated-tls" \
   "-DCMAKE_EXE_LINKER_FLAGS=${linking[*]}" "-DCMAKE_SHARED_LINKER_FLAGS=${linking[*]}"
 export WINEPREFIX=$BUILDS/wine WINEDEBUG=-all WINEPATH="$BUILDS/windows;$runtime;/usr/$triple/lib"
@@ -35,6 +34,7 @@ wine "$host/stock_host.exe" "Z:$BUILDS/windows/opwright.dll" "Z:$host/model.onnx
 zig=$BUILDS/zig-c++
 printf '#!/bin/sh\nexec %q -m ziglang c++ -target aarch64-macos.13.3 "$@"\n' "$(command -v python)" >"$zig"
 chmod +x "$zig"
-TARGET=opwright build macos "$quick" -DCMAKE_SYSTEM_NAME=Darwin -DCMAKE_SYSTEM_PROCESSOR=arm64 \
-  "-DCMAKE_CXX_COMPILER=$zig" -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY
+TARGET=opwright build macos "-DCMAKE_CXX_FLAGS_RELEASE=-O0 -DOW_QUICK_BUILD -fno-sanitize=undefined" \
+  -DCMAKE_SYSTEM_NAME=Darwin -DCMAKE_SYSTEM_PROCESSOR=arm64 "-DCMAKE_CXX_COMPILER=$zig" \
+  -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY
 ls "$BUILDS/macos/libopwright.dylib"

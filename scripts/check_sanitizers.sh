@@ -6,7 +6,7 @@ source "$(dirname "$0")/native.sh"
 # Instrumented kernels are slow to compile, so leave out those that this CPU cannot run.
 isas=()
 if [[ $(uname -m) == x86_64 ]] && ! grep -q avx512bw /proc/cpuinfo; then isas=(-DOPWRIGHT_ISAS=avx2); fi
-build address -DOPWRIGHT_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_RELEASE=-O1 "${isas[@]}"
+build address -DOPWRIGHT_SANITIZE=address,undefined "-DCMAKE_CXX_FLAGS_RELEASE=-O1 -DOW_QUICK_BUILD" "${isas[@]}"
 run_tests address
 
 # The pool needs no kernel.

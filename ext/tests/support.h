@@ -36,9 +36,17 @@ inline int finish() {
   return checks > 0 && failures == 0 ? 0 : 1;
 }
 
+// The first is scalar. An emulator is slow, and need not run that code again for each CPU.
+template <class T>
+std::vector<T> unless_skipped(std::vector<T> all) {
+  if (std::getenv("SKIP_SCALAR")) all.erase(all.begin());
+  return all;
+}
+inline std::vector<Isa> tested_isas() { return unless_skipped(usable_isas()); }
+
 // Each usable target, and one with AMX also without it.
 inline std::vector<Target> tested_targets() {
-  std::vector<Target> targets = usable_targets();
+  std::vector<Target> targets = unless_skipped(usable_targets());
   if (targets.back().features.contains({Feature::amx}))
     targets.push_back(resolve_target("", "amx"));
   return targets;

@@ -104,12 +104,13 @@ void check(const Case& c) {
       top = std::max(top, weights[key] = score < -1e30 ? rounded(f32, score) : score);
     }
     for (double& weight : weights) total += weight = std::exp(weight - top);
+    for (double& weight : weights) weight /= total;
     // The values are at most 1. Scores near -10000 are rounded to a thousandth.
     const double bound = (c.rounds ? 3 : 40) * unit + (top < -1e30 ? 0 : 2 * ulp(f32, top));
     for (int64_t i = 0; i < c.value_size; ++i) {
       double truth = 0;
       for (int64_t key = 0; key < c.keys; ++key)
-        truth += weights[key] / total * vs[(own + key) * c.value_size + i];
+        truth += weights[key] * vs[(own + key) * c.value_size + i];
       const double got = get(y, row * c.value_size + i);
       wrong += !(same(got, truth) || std::fabs(got - truth) <= bound + ulp(c.dtype, truth));
       wrong += !same(got, get(threaded, row * c.value_size + i));

@@ -75,7 +75,7 @@ void check_values(const MetricCase& metric, const Points<T>& a, const Points<T>&
   const int64_t m = a.shape[0], k = b.shape[0], n = a.shape[1];
   std::vector<Wider<T>> truths(m * k);
   for (int64_t i = 0; i < m * k; ++i) truths[i] = reference(metric, a[i / k], b[i % k], n);
-  for (Isa isa : usable_isas()) {
+  for (Isa isa : tested_isas()) {
     const Matrix<T> matrix(attributes_of(isa, metric), a, b);
     for (int64_t i = 0; i < m * k; ++i) check_value(isa, metric, a, b, i, matrix[0][i], truths[i]);
   }
@@ -302,7 +302,7 @@ void test_type() {
   non_finite_values<T>();
   extreme_magnitudes<T>();
   threads_follow_the_tuning<T>();
-  for (Isa isa : usable_isas()) {
+  for (Isa isa : tested_isas()) {
     for (const MetricCase& metric : kMetrics) {
       for (Size size : {Size{29, 150, 7}, Size{1, 300, 37}, Size{300, 2, 37}, Size{3, 9, 1100},
                         Size{37, 66, 33}, Size{37, 65, 33}}) {
@@ -320,7 +320,7 @@ void test_type() {
 void neighbours_of_large_magnitude() {
   const Points<float> a(1, 2, 8192, 0), b(1, 2, 8192, 0);
   b[0][0] = 8193;
-  for (Isa isa : usable_isas()) {
+  for (Isa isa : tested_isas()) {
     OW_CHECK(Matrix<float>({{"isa", name_of(isa)}}, a, b)[0][0] == 1, "%s", name_of(isa));
   }
 }

@@ -47,7 +47,7 @@ double share_of_bound(DType dtype, T z, double got) {
 void check_float32(int64_t stride) {
   constexpr int64_t kBatch = 1 << 14;
   const GuardedTensor x(DType::f32, {kBatch}), bias(DType::f32, {kBatch}), y(DType::f32, {kBatch});
-  for (Isa isa : usable_isas()) {
+  for (Isa isa : tested_isas()) {
     double worst[2] = {};
     for (int64_t bits = 0; bits < int64_t{1} << 32;) {
       for (int64_t i = 0; i < kBatch; ++i, bits += stride) {
@@ -149,7 +149,7 @@ void check_refusal(const Shape& x, const Shape& bias, const char* words) {
 // An argument sets the step between the float32 bit patterns tried: 1 tries all, in minutes.
 int main(int argc, char** argv) {
   check_float32(argc > 1 ? std::max(1, std::atoi(argv[1])) : 8191);
-  for (Isa isa : usable_isas()) {
+  for (Isa isa : tested_isas()) {
     check_float64(isa, 20'000);
     for (DType dtype : {DType::f16, DType::bf16}) {
       for (int64_t width : {1, 100, 192, 4096, 4160}) check_half(isa, dtype, width);

@@ -215,14 +215,14 @@ void check_ties(Isa isa, float scale) {
 }  // namespace
 
 int main() {
-  for (Isa isa : usable_isas()) {
+  for (Isa isa : tested_isas()) {
     for (int power = -140; power <= 115; ++power) {
       for (float digits :
            {1.0f, 0x1.fffffep0f, std::uniform_real_distribution<float>(1, 2)(generator)})
         check_ties(isa, std::ldexp(digits, power));
     }
   }
-  for (Target isa : usable_targets()) {
+  for (Target isa : unless_skipped(usable_targets())) {
     for (const char* without : {"", "avx512_vnni,avx_vnni,neon_dot"}) {
       const bool is_new = !*without && isa.features.contains({Feature::amx});
       if (isa.features.contains({Feature::avx512_bf16}) && !is_new) continue;

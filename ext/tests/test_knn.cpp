@@ -22,7 +22,7 @@ template <class T>
 void check_search(const MetricCase& metric, const Points<T>& a, const Points<T>& b,
                   std::initializer_list<int64_t> counts) {
   const int64_t m = a.shape[0], points = b.shape[0];
-  for (Isa isa : usable_isas()) {
+  for (Isa isa : tested_isas()) {
     const Matrix<T> matrix(attributes_of(isa, metric), a, b);
     std::vector<std::vector<int64_t>> orders;
     for (int64_t query = 0; query < m; ++query)
