@@ -16,6 +16,12 @@ def native_dtypes(op_type: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(s.inputs[0] for s in node_types()[op_type].signatures))
 
 
+def input_places(op_type: str, *names: str) -> tuple[int, ...]:
+    """Where those inputs stand among a node's."""
+    declared = [port.name for port in node_types()[op_type].inputs]
+    return tuple(map(declared.index, names))
+
+
 def signature_for(op_type: str, dtypes: Sequence[str | None]) -> _core.Signature:
     """The first one that fits the inputs' types, as far as they are known.
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import Pattern
 
-from opwright.registry.values import operand
+from opwright.registry.values import operand, rank_of
 from opwright.rewrite.private import graph_pattern
 
 PatternFunction: TypeAlias = Callable[..., Any]
@@ -171,6 +171,13 @@ def operand_pairs(node: ir.Node | None) -> list[tuple[ir.Value, ir.Value]]:
     return [pair, (pair[1], pair[0])] if node.op_type in ("Add", "Mul") else [pair]
 
 
-def swaps_last_two(transpose: ir.Node) -> bool:
-    """Of three axes."""
-    return not transpose.domain and tuple(transpose.attributes.get_ints("perm", ())) == (0, 2, 1)
+def permutation(transpose: ir.Node) -> list[int]:
+    reversal = range(rank_of(operand(transpose)) or 0)[::-1]
+    return list(transpose.attributes.get_ints("perm", reversal))
+
+
+def swaps_last_two(transpose: ir.Node | None, *, rank: int | None = None) -> bool:
+    """Of that many axes, or of any number."""
+    order = permutation(transpose) if transpose and not transpose.domain else []
+    last = (rank or len(order)) - 1
+    return order == [*range(last - 1), last, last - 1]

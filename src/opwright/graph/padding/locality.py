@@ -14,6 +14,7 @@ from opwright.graph.shapes.contents import RESHAPING
 from opwright.graph.shapes.rules import BROADCASTING
 from opwright.graph.shapes.sizes import Size, Sizes, product
 from opwright.registry.backends import DOMAIN
+from opwright.registry.node_types import input_places
 from opwright.registry.values import dtype_name, input_of, operand
 from opwright.rewrite.constants import axes_of, constant
 
@@ -25,8 +26,7 @@ _REDUCING = ("ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "Re
 NORMS = ("LayerNormalization", "RMSNormalization")
 PRODUCTS = ("Gemm", "MatMul", "QuantizedMatMul")
 RELATIVE = "RelativeScores"
-MASK_INPUTS = 3, 4, 5
-"""Of Attention."""
+MASK_INPUTS = input_places("Attention", "Bias", "Keep", "Mask")
 
 
 @dataclass(frozen=True)

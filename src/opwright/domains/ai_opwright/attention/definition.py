@@ -9,6 +9,7 @@ from opwright.domains.ai_opwright.attention.adapting import MERIT
 from opwright.domains.ai_opwright.attention.cases import cases
 from opwright.domains.ai_opwright.attention.decomposition import decompose
 from opwright.domains.ai_opwright.attention.fusions import FUSIONS
+from opwright.domains.ai_opwright.attention.fusions.common import MASKS
 from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.domains.ai_opwright.attention.reference import error_bound, reference
 from opwright.domains.ai_opwright.tokens.glue import register_glue
@@ -18,8 +19,6 @@ from opwright.registry.native import native_memory, native_schema
 from opwright.registry.options import Options
 from opwright.registry.shape_rule import Shape, ShapeContext
 from opwright.registry.values import is_kept_exact
-
-_MASKS = (3, 4, 5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +36,7 @@ def _shape(context: ShapeContext) -> Shape:
     q, k, v = (Layout.of(attributes, name).dims(context.shape(i)) for i, name in enumerate("qkv"))
     context.require_equal(q[3], k[3], "the sizes of the queries and the keys")
     shared = ([x[0], 1 if attributes["grouped"] and q[1] != 1 else x[1], 1, 1] for x in (k, v))
-    masks = (context.shape(i) for i in _MASKS if attributes["widens"] and context.has(i))
+    masks = (context.shape(i) for i in MASKS if attributes["widens"] and context.has(i))
     scores = context.broadcast(
         [*q[:3], 1], *shared, *((None,) * 4 if m is None else m for m in masks)
     )

@@ -9,7 +9,6 @@ from opwright.domains.ai_opwright.attention.fusions.common import (
     BIAS,
     MASK,
     NEEDS,
-    permutation,
     scaling,
 )
 from opwright.domains.ai_opwright.attention.fusions.heads import LAYING_OUT, where_heads_lie
@@ -29,7 +28,7 @@ from opwright.registry.values import (
 from opwright.rewrite.constants import constant, scalar
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match, Refusal
-from opwright.rewrite.patterns import Search, operand_pairs, traced
+from opwright.rewrite.patterns import Search, operand_pairs, swaps_last_two, traced
 
 _MOST_NODES = 16
 
@@ -51,11 +50,6 @@ class _Side(NamedTuple):
     nodes: list[ir.Node]
 
 
-def _swaps_last_two(transpose: ir.Node | None) -> bool:
-    order = permutation(transpose) if transpose else []
-    return len(order) > 1 and order == [*range(len(order) - 2), len(order) - 1, len(order) - 2]
-
-
 def _terms(
     value: ir.Value, passed: list[ir.Node], scale: float = 1.0, turned: bool = False
 ) -> list[_Term] | None:
@@ -67,7 +61,7 @@ def _terms(
     if node.op_type == "GatherElements":
         return [_Term(node, scale, turned)]
     if node.op_type == "Transpose":
-        return _terms(operand(node), passed, scale, not turned) if _swaps_last_two(node) else None
+        return _terms(operand(node), passed, scale, not turned) if swaps_last_two(node) else None
     if node.op_type != "Add":
         found = scaling(node)
         return found and _terms(found[0], passed, scale * found[1], turned)
@@ -113,7 +107,7 @@ def _side(gather: ir.Node) -> _Side | None:
 
     table_is_turned = True
     while node := made_by(table, "Tile", "Transpose"):
-        if _swaps_last_two(node):
+        if swaps_last_two(node):
             table_is_turned = not table_is_turned
         elif node.op_type != "Tile" or not _repeats_whole_tables(node):
             break

@@ -16,14 +16,14 @@ from opwright.rewrite.patterns import Search, swaps_last_two, traced
 
 
 def _trace(node: ir.Node) -> Match | None:
-    if not swaps_last_two(node):
+    if not swaps_last_two(node, rank=3):
         return None
     result = operand(node)
     function = made_by(result, "Relu") or made_by(result, "Activate", domain=DOMAIN)
     source = made_by(operand(function) if function else result, "Conv", "Transpose")
     if source is None or (function and input_of(function, 1)):
         return None
-    if source.op_type == "Transpose" and not (function and swaps_last_two(source)):
+    if source.op_type == "Transpose" and not (function and swaps_last_two(source, rank=3)):
         return None
     return traced([node, *([function] if function else []), source])
 
@@ -51,7 +51,9 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
         raise Refusal("it needs opset 11")
     earlier = made_by(x, "Transpose")
     rows = (
-        operand(earlier) if earlier and swaps_last_two(earlier) else g.Transpose(x, perm=[0, 2, 1])
+        operand(earlier)
+        if earlier and swaps_last_two(earlier, rank=3)
+        else g.Transpose(x, perm=[0, 2, 1])
     )
     before, after = conv.attributes.get_ints("pads", (0, 0))
     if before or after:

@@ -15,7 +15,7 @@ from opwright.rewrite.patterns import Search, swaps_last_two, traced
 
 
 def _trace(node: ir.Node) -> Match | None:
-    flatten = made_by(operand(node), "Reshape") if swaps_last_two(node) else None
+    flatten = made_by(operand(node), "Reshape") if swaps_last_two(node, rank=3) else None
     conv = flatten and made_by(operand(flatten), "Conv")
     if not flatten or not conv:
         return None

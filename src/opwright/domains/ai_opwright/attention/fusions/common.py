@@ -3,14 +3,15 @@ from collections.abc import Callable, Collection
 import onnx_ir as ir
 
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import operand, rank_of
+from opwright.registry.node_types import input_places
+from opwright.registry.values import rank_of
 from opwright.rewrite.constants import scalar
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match
 from opwright.rewrite.patterns import Search, operand_pairs
 
 NEEDS = ("Attention", "MultiHeadAttention", "QAttention", "Softmax")
-MASKS = BIAS, KEEP, MASK = 3, 4, 5
+MASKS = BIAS, KEEP, MASK = input_places("Attention", "Bias", "Keep", "Mask")
 
 
 def around_attention(
@@ -35,8 +36,3 @@ def scaling(node: ir.Node) -> tuple[ir.Value, float] | None:
         ):
             return value, 1 / factor if node.op_type == "Div" else factor
     return None
-
-
-def permutation(transpose: ir.Node) -> list[int]:
-    reversal = range(rank_of(operand(transpose)) or 0)[::-1]
-    return list(transpose.attributes.get_ints("perm", reversal))

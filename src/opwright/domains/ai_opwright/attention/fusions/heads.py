@@ -9,7 +9,6 @@ import onnx_ir as ir
 from opwright.domains.ai_opwright.attention.adapting import are_equal, dim_of
 from opwright.domains.ai_opwright.attention.fusions.common import (
     around_attention,
-    permutation,
     scaling,
 )
 from opwright.domains.ai_opwright.attention.layout import HEADS, Layout
@@ -20,7 +19,7 @@ from opwright.rewrite.columns import run_of_columns
 from opwright.rewrite.constants import keeps_leading_axes, scalar
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Match
-from opwright.rewrite.patterns import traced
+from opwright.rewrite.patterns import permutation, traced
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from opwright.domains.ai_opwright.attention.adapting import are_equal, dim_of
-from opwright.domains.ai_opwright.attention.fusions.common import permutation, scaling
+from opwright.domains.ai_opwright.attention.fusions.common import scaling
 from opwright.registry.shape_rule import Dim
 from opwright.registry.values import made_by, operand, rank_of, shape_of
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Refusal
-from opwright.rewrite.patterns import swaps_last_two
+from opwright.rewrite.patterns import permutation, swaps_last_two
 
 Parted = Sequence[Dim]
 """The batch and the heads."""
@@ -62,7 +62,7 @@ def _origin(value: ir.Value) -> _Origin | None:
             return _Origin(shape[:2], lambda g: source)
         return _turned_whole(source, shape_of(value) or ())
     if node.op_type == "Transpose":
-        if swaps_last_two(node) and (inner := _origin(operand(node))):
+        if swaps_last_two(node, rank=3) and (inner := _origin(operand(node))):
             return _Origin(inner.parted, lambda g: g.Transpose(inner.emit(g), perm=[0, 1, 3, 2]))
         return _of_one_sequence(node)
     if not (scaled := scaling(node)) or not (plain := _origin(scaled[0])):
@@ -87,7 +87,7 @@ def _in_heads(tokens: ir.Value, size: Dim, order: Sequence[int]) -> _Origin | No
 def _turned_whole(source: ir.Value, merged: Sequence[Dim]) -> _Origin | None:
     """Normalising leaves keys as one Transpose of all heads, and then the Reshape."""
     turn = made_by(source, "Transpose")
-    if not turn or not swaps_last_two(turn):
+    if not turn or not swaps_last_two(turn, rank=3):
         return None
     found = _in_heads(operand(turn), merged[1], [0, 2, 3, 1])
     fits = found and are_merged([*found.parted, merged[1], dim_of(source, 2)], merged)
