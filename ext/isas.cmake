@@ -1,4 +1,5 @@
 # Compiles kernels/ once per instruction set, each into its own namespace.
+# OPWRIGHT_FLAGS_AVX2 and the like add compiler flags for one set.
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(default_isas avx2 avx512 avx512_bf16)
@@ -6,7 +7,6 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   set(default_isas neon)
 endif()
 set(OPWRIGHT_ISAS "${default_isas}" CACHE STRING "Instruction sets to build besides scalar")
-set(OPWRIGHT_VECTOR_FLAGS "" CACHE STRING "Further compiler flags for the kernels of those sets")
 set(OPWRIGHT_EMULATE_AVX512 "" CACHE PATH
     "SIMDe's include folder: runs the AVX-512 kernels on an AVX2 machine, for tests only")
 
@@ -51,11 +51,9 @@ function(add_objects_for_isa name isa)
   string(TOUPPER ${isa} upper)
   add_library(${name} OBJECT ${ARGN})
   target_link_libraries(${name} PRIVATE opwright_options)
-  target_compile_options(${name} PRIVATE ${flags_${isa}} -fvisibility-inlines-hidden)
+  target_compile_options(${name} PRIVATE ${flags_${isa}} ${OPWRIGHT_FLAGS_${upper}}
+                         -fvisibility-inlines-hidden)
   target_compile_definitions(${name} PRIVATE OW_TARGET_${upper})
-  if(NOT isa STREQUAL scalar)
-    target_compile_options(${name} PRIVATE ${OPWRIGHT_VECTOR_FLAGS})
-  endif()
   if(name STREQUAL "kernels_${dot_of_${isa}}")
     target_compile_options(${name} PRIVATE ${flags_${dot_of_${isa}}})
     target_compile_definitions(${name} PRIVATE OW_ISA=${dot_of_${isa}} OW_HAS_DOT)

@@ -15,7 +15,7 @@ for arch in x86_64 aarch64; do
   if [[ $arch != "$host" ]]; then
     options+=(-DCMAKE_SYSTEM_NAME=Linux "-DCMAKE_SYSTEM_PROCESSOR=$arch" "-DCMAKE_CXX_COMPILER=$arch-linux-gnu-g++")
     # Only the vector kernels are optimised as they are for users.
-    options+=(-DCMAKE_CXX_FLAGS_RELEASE=-O1 -DOPWRIGHT_VECTOR_FLAGS=-O3)
+    options+=(-DCMAKE_CXX_FLAGS_RELEASE=-O1 -DOPWRIGHT_FLAGS_NEON=-O3 -DOPWRIGHT_FLAGS_AVX2=-O3)
     qemu+=(-L "/usr/$arch-linux-gnu")
   fi
   build "$arch" "${options[@]}"

@@ -11,7 +11,11 @@ triple=x86_64-w64-mingw32
 runtime=$(dirname "$("$triple-g++-posix" -print-libgcc-file-name)")
 clang=(--target="$triple" -nostdinc++ -isystem "$runtime/include/c++" -isystem "$runtime/include/c++/$triple")
 linking=(-Wno-unused-command-line-argument -fuse-ld=lld -L"$runtime" -pthread)
-build windows -DCMAKE_CXX_FLAGS_RELEASE=-O1 -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 \
+# Kernels that this CPU cannot run only have to compile.
+unused=()
+if ! grep -q avx512bw /proc/cpuinfo; then unused=(-DOPWRIGHT_FLAGS_AVX512{,_BF16}="-O0;-DOW_QUICK_BUILD"); fi
+build windows -DCMAKE_CXX_FLAGS_RELEASE=-O1 "${unused[@]}" \
+  -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 \
   -DCMAKE_CXX_COMPILER=clang++ "-DCMAKE_CXX_FLAGS=${clang[*]} -femulated-tls" \
   "-DCMAKE_EXE_LINKER_FLAGS=${linking[*]}" "-DCMAKE_SHARED_LINKER_FLAGS=${linking[*]}"
 export WINEPREFIX=$BUILDS/wine WINEDEBUG=-all WINEPATH="$BUILDS/windows;$runtime;/usr/$triple/lib"

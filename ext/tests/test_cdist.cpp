@@ -43,7 +43,11 @@ Wider<T> reference(const MetricCase& metric, const T* a, const T* b, int64_t fea
     return largest;
   }
   const Wide p = metric.p;
-  return std::pow(sum([&](Wide x, Wide y) { return std::pow(std::abs(x - y), p); }), 1 / p);
+  const auto power = [&](Wide x, Wide y) {
+    const Wide gap = std::abs(x - y);  // pow takes most of an emulator's time
+    return p == 3 ? gap * gap * gap : p == 1.5 ? gap * std::sqrt(gap) : std::pow(gap, p);
+  };
+  return std::pow(sum(power), 1 / p);
 }
 
 template <class T>

@@ -60,9 +60,12 @@ OW_INLINE void centre_together(Rows<T> rows, int64_t first, int64_t features, co
   if (n < features) step(n, features % V::lanes);
   OW_UNROLLED
   for (int r = 0; kMeasures && r < kRows; ++r) {
-    T& square = sizes.squares[first + r];
-    sizes.limits[first + r] += square * features + sum_lanes(partial_sums[r]) * V::lanes;
-    square += sum_lanes(squares[r]);
+    // A feature lies in the partial sums of the later vectors, and not in the last one's padding.
+    const T earlier = sizes.squares[first + r], square = sum_lanes(squares[r]);
+    const T weighted =
+        sum_lanes(partial_sums[r]) * V::lanes - square * (-features & (V::lanes - 1));
+    sizes.limits[first + r] += earlier * features + weighted;
+    sizes.squares[first + r] = earlier + square;
   }
 }
 

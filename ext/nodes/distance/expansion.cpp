@@ -69,10 +69,10 @@ Rows<T> Expansion<T>::centre(Rows<T> rows, Range features, T* out, RowSizes<T> s
   kernels_->centre(rows, features.count, centre_.data() + features.first, out, sizes);
   if (sizes.squares && features.end() == all_features) {
     const T of_weighted = (1 + 1.0 / kernels_->lanes + kMargin) / (2 * all_features);
-    const T of_square = 8.0 / (2 * all_features);
+    const T of_square = 9.0 / (2 * all_features);
     // Above this, no product that underflows matters.
     const T least = Limits::min() / Limits::epsilon() / Limits::epsilon();
-    // The weighted sum overflows before any other does, and no pair passes an infinite limit.
+    // The weighted sum overflows before any other does, and no pair passes such a limit.
     for (int64_t row = 0; row < rows.count; ++row)
       sizes.limits[row] = of_weighted * sizes.limits[row] + of_square * sizes.squares[row] + least;
   }

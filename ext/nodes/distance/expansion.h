@@ -5,10 +5,10 @@
 // of (D - i)·(x[i]² + y[i]²) over the features i = 0, 1, ... Then S - 2 x·y is off from the squared
 // distance d by at most u times the sum of
 //   W                  for 2 x·y: the i-th product lies in D - i rounded sums
-//   W / lanes + 5 S    for the squares, summed in lanes, and then across at most 16 of them
+//   W / lanes + 6 S    for the squares, summed in lanes, and then across at most 16 of them
 //   S + d              for putting the three together
 //   2 S + d            for the rounding of x and y themselves.
-// That is within the bound if 2 D·d >= (1 + 1 / lanes)·W + 8 S, which is a sum of one limit for
+// That is within the bound if 2 D·d >= (1 + 1 / lanes)·W + 9 S, which is a sum of one limit for
 // each row. Pairs below it are near for their distance from the centre, and are subtracted after
 // all.
 #pragma once
