@@ -82,6 +82,22 @@ def test_threads_and_tuning_never_change_the_bits(isa, dtype):
             )
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("features", [40, 1030])
+def test_large_sets_keep_the_digits_of_their_near_pairs(metric, features):
+    """Some CPUs expand these squares, and must notice which pairs that spoils."""
+    a, b = normal("float32", (130, features), (140, features))
+    b[:12] = a[:12] + b[:12] * np.float32(0.3) ** np.arange(12, dtype="float32")[:, None]
+    b[12] = a[12]
+    a, b = a.astype("float16"), b.astype("float16")
+    wide = a.astype("float32"), b.astype("float32")
+    matrix = ow.cdist(*wide, metric, threads=1)
+    assert_meets_contract("CDist", matrix[:13, :20], wide[0][:13], wide[1][:20], metric=metric)
+    eager = {"threads": 3, "tuning": {"parallel_threshold": 1}}
+    np.testing.assert_array_equal(ow.cdist(a, b, metric, **eager), matrix)
+    np.testing.assert_array_equal(ow.knn(a, b, 3, metric, **eager)[0], np.sort(matrix)[:, :3])
+
+
 def test_a_changed_input_is_read_again():
     a, b = normal("float32", (64, 16), (64, 16))
     ow.cdist(a, b)
