@@ -292,6 +292,7 @@ void expansion_on_odd_data(Isa isa) {
 
   const Points<T> points(128, 33);
   const std::vector<T> square = expanded<T>(attributes, points, points, 1);
+  OW_CHECK(!square.empty(), "%s", name_of(isa));
   for (int64_t i = 0; i < std::ssize(square); ++i)
     OW_CHECK(square[i] == square[i % 128 * 128 + i / 128], "%s is symmetric", name_of(isa));
 
