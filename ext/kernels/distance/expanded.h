@@ -13,8 +13,7 @@ void find_centre(Rows<T> rows, int64_t features, T* centre) {
   for (int64_t n = 0; n < features; n += V::lanes) {
     const int count = at_most(features - n, V::lanes);
     const auto load = [&](int64_t row) OW_INLINE_LAMBDA {
-      const T* p = rows.data + row * rows.stride + n;
-      return count == V::lanes ? V::load(p) : V::load_partial(p, count);
+      return load_up_to(rows.data + row * rows.stride + n, count);
     };
     V sum = V::zero();
     for (int64_t row = 0; row < rows.count; ++row) sum = sum + load(row);
@@ -41,14 +40,11 @@ OW_INLINE void centre_together(Rows<T> rows, int64_t first, int64_t features, co
   OW_UNROLLED
   for (int r = 0; r < kRows; ++r) squares[r] = partial_sums[r] = V::zero();
   const auto step = [&](int64_t n, int count) OW_INLINE_LAMBDA {
-    const auto load = [&](const T* p) OW_INLINE_LAMBDA {
-      return count == V::lanes ? V::load(p) : V::load_partial(p, count);
-    };
-    const V middle = load(centre + n);
+    const V middle = load_up_to(centre + n, count);
     read_ahead<kRows * sizeof(V)>(source, ahead + n * kRows * sizeof(T));
     OW_UNROLLED
     for (int r = 0; r < kRows; ++r) {
-      const V x = load(source + r * rows.stride + n) - middle;
+      const V x = load_up_to(source + r * rows.stride + n, count) - middle;
       x.store(out + r * out_stride + n);
       if (!kMeasures) continue;
       squares[r] = mul_add(x, x, squares[r]);
@@ -88,10 +84,8 @@ int combine_as(T* values, int count, RowSizes<T> row, RowSizes<T> columns, int32
   const V own_square = V::broadcast(*row.squares), own_limit = V::broadcast(*row.limits);
   int found = 0;
   const auto step = [&]<int kVectors>(int64_t first, int lanes) OW_INLINE_LAMBDA {
-    const auto load = [&](const T* p, int v) OW_INLINE_LAMBDA {
-      p += first + v * V::lanes;
-      return lanes == V::lanes ? V::load(p) : V::load_partial(p, lanes);
-    };
+    const auto load = [&](const T* p, int v)
+                          OW_INLINE_LAMBDA { return load_up_to(p + first + v * V::lanes, lanes); };
     Mask<T> sure[kVectors], all_sure;
     OW_UNROLLED
     for (int v = 0; v < kVectors; ++v) {

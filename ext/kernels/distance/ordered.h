@@ -17,8 +17,7 @@ OW_INLINE Vec<T> in_feature_order(Terms<kTerm, T> terms, const T* one, Rows<T> b
   const auto add = [&](int64_t n, int count) __attribute__((always_inline)) {
     V square[V::lanes];
     OW_UNROLLED
-    for (int i = 0; i < V::lanes; ++i)
-      square[i] = count == V::lanes ? V::load(rows[i] + n) : V::load_partial(rows[i] + n, count);
+    for (int i = 0; i < V::lanes; ++i) square[i] = load_up_to(rows[i] + n, count);
     transpose(square);
     OW_UNROLLED
     for (int i = 0; i < V::lanes; ++i) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/distance/distance.h"
+#include "simd/half.h"
 #include "simd/mask.h"
 #include "simd/prefetch.h"
 

@@ -27,11 +27,10 @@ struct SplitPairsPanel {
 
   OW_INLINE static Words load(const char* row, int vector, int part) {
     // AVX2 has one spare register. It does best to keep the mask there, and read the pairs again.
-    const bool rereads = kLanes == 8 && part == 1;
-    if (rereads) asm("" : "+r"(row));
+    constexpr bool kHoldsMask = kLanes == 8;
+    if (kHoldsMask && part == 1) asm("" : "+r"(row));
     const Words pairs = Words::load(reinterpret_cast<const float*>(row) + vector * kLanes);
-    if (rereads) return from_bits<float>(bits_of(pairs) & 0xffff0000);
-    return part == 0 ? even_of_pairs(pairs) : odd_of_pairs(pairs);
+    return part == 0 ? even_of_pairs(pairs) : odd_of_pairs(pairs, kHoldsMask);
   }
 };
 

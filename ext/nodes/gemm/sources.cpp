@@ -66,22 +66,26 @@ Blocks::Source Blocks::source(const Pass& pass) const {
   }
   if (const int64_t distance = lone_distance(pass))
     return Source::prefetching_along(tiles_, width, b, distance);
+  // The tiles that share some panels each prefetch their part of the next ones.
+  const auto shared = [&](const Tiles* tiles, int span, int64_t bytes, int64_t steps) {
+    const int64_t step = divide_up(bytes, pass.tiles);
+    return Source{.tiles = tiles,
+                  .width = width,
+                  .span = span,
+                  .b = b,
+                  .ahead = {b.first, step, b.panel_bytes},
+                  .prefetching_tiles = static_cast<int>(divide_up(bytes, step)),
+                  .ahead_tile_bytes = step * steps,
+                  .lead = span};
+  };
   if (widens(pass)) {
     const int64_t wide_bytes = width * sizeof(float) * depth_;
-    const int64_t step = divide_up(row_bytes, pass.tiles);
     const int64_t room = pass.tiles < 8 ? 16 << 10 : kernels_.cache_bytes / 8;
     const int span = std::clamp<int64_t>(room / wide_bytes, 1, kStripPanels);
-    return {.tiles = method_.transient.tiles,
-            .width = width,
-            .span = span,
-            .b = b,
-            .ahead = {b.first, step, b.panel_bytes},
-            .prefetching_tiles = static_cast<int>(divide_up(row_bytes, step)),
-            .ahead_tile_bytes = step * pass.depth.count,
-            .lead = span,
-            .widens = true};
+    Source wide = shared(method_.transient.tiles, span, row_bytes, pass.depth.count);
+    wide.widens = true;
+    return wide;
   }
-  // The tiles that share some panels each prefetch their part of the next ones.
   const bool stays_near = fetches_near_ && pass.tiles <= 3;
   const int64_t span_bytes = route_ == Route::dots ? 4 << 10
                              : tiles_->unit        ? 256 << 10
@@ -92,15 +96,7 @@ Blocks::Source Blocks::source(const Pass& pass) const {
   const int most = tiles_->unit && writes_y(pass.product.epilogue) ? 64 : strip_ / width;
   const int span = std::clamp<int64_t>(
       span_bytes / std::max<int64_t>(1, row_bytes * pass.depth.count), fewest, most);
-  const int64_t step = divide_up(step_bytes, pass.tiles);
-  return {.tiles = tiles_,
-          .width = width,
-          .span = span,
-          .b = b,
-          .ahead = {b.first, step, b.panel_bytes},
-          .prefetching_tiles = static_cast<int>(divide_up(step_bytes, step)),
-          .ahead_tile_bytes = step * (pass.depth.count / step_depth),
-          .lead = span};
+  return shared(tiles_, span, step_bytes, pass.depth.count / step_depth);
 }
 
 Blocks::Source Blocks::repacked(const Pass& pass, Range columns) const {
