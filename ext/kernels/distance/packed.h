@@ -15,6 +15,8 @@ inline constexpr int kTileColumns = kTileVectors * Vec<T>::lanes;
 
 // Narrower vectors leave the processor no time for another instruction.
 inline constexpr bool kFetchesAhead = Vec<float>::lanes == 16;
+// Their tiles' rows are one line each, which are few enough to fetch as a tile starts.
+inline constexpr bool kFetchesResults = Vec<float>::lanes == 8;
 
 // A panel holds kTileColumns rows of B, feature by feature. The last row of B fills a last vector.
 template <class T>
@@ -30,11 +32,8 @@ void pack(Rows<T> b, int64_t features, T* panel) {
       const auto copy = [&](int64_t n, int count) __attribute__((always_inline)) {
         V square[V::lanes];
         OW_UNROLLED
-        for (int i = 0; i < V::lanes; ++i) {
-          const T* source = rows[column + i] + n;
-          square[i] =
-              in_order(count == V::lanes ? V::load(source) : V::load_partial(source, count));
-        }
+        for (int i = 0; i < V::lanes; ++i)
+          square[i] = in_order(load_up_to(rows[column + i] + n, count));
         read_ahead<sizeof square>(rows[column], ahead + n * V::lanes * sizeof(T));
         transpose(square);
         OW_UNROLLED
@@ -161,6 +160,11 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
   for (; count > 0; --count, out += kTileColumns<T>, ahead += kRowsFetched * row_bytes) {
     Tile<kTerm, kRows, kVectors, T> tile;
     int64_t offset = 0;
+    if constexpr (kFetchesResults && kEnding == Ending::whole) {
+      const T* end = out + kTileColumns<T> - 1;
+      OW_UNROLLED
+      for (int r = 0; r < kRows; ++r, end = opaque(end + out_stride)) read_ahead(end, 0);
+    }
     if (resume) [[unlikely]] {
       tile.each(out, out_stride, [&](V& sum, T* p, bool edge) {
         sum = kRagged && edge ? V::load_partial(p, last) : V::load(p);
