@@ -8,11 +8,10 @@ namespace ow::OW_ISA {
 OW_INLINE Vec<float> even_of_pairs(Vec<float> pairs) {
   return from_bits<float>(bits_of(pairs) << 16);
 }
-// The mask is read each time, unless the caller has a register to spare for it.
-OW_INLINE Vec<float> odd_of_pairs(Vec<float> pairs, bool holds_mask = false) {
-  constexpr uint32_t kUpperHalf = 0xffff0000;
-  static const volatile FloatBits kStored = FloatBits{} + kUpperHalf;
-  return from_bits<float>(holds_mask ? bits_of(pairs) & kUpperHalf : bits_of(pairs) & kStored);
+OW_INLINE Vec<float> odd_of_pairs(Vec<float> pairs) {
+  // Read each time, since a full tile has no register to spare for it.
+  static const volatile FloatBits kUpperHalf = FloatBits{} + 0xffff0000;
+  return from_bits<float>(bits_of(pairs) & kUpperHalf);
 }
 
 // n elements, rounded to bfloat16; the rest are zero.

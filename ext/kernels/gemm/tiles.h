@@ -26,11 +26,8 @@ struct SplitPairsPanel {
   static constexpr int kRowBytes = kPanelColumns * sizeof(float);
 
   OW_INLINE static Words load(const char* row, int vector, int part) {
-    // AVX2 has one spare register. It does best to keep the mask there, and read the pairs again.
-    constexpr bool kHoldsMask = kLanes == 8;
-    if (kHoldsMask && part == 1) asm("" : "+r"(row));
     const Words pairs = Words::load(reinterpret_cast<const float*>(row) + vector * kLanes);
-    return part == 0 ? even_of_pairs(pairs) : odd_of_pairs(pairs, kHoldsMask);
+    return part == 0 ? even_of_pairs(pairs) : odd_of_pairs(pairs);
   }
 };
 

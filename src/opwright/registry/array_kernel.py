@@ -13,6 +13,9 @@ from opwright.dtypes import FLOAT_TYPES, Array, kernel_ready
 from opwright.registry.node_types import native_dtypes, node_types
 from opwright.registry.tuning import Tuning, resolve_tuning
 
+# The node, the type of its result, and its inputs.
+_Call = tuple[str, np.dtype[Any], list[Array | None]]
+
 
 def to_array(name: str, value: Any) -> Array:
     """``np.asarray``, refusing what that would silently lose."""
@@ -67,6 +70,32 @@ class ArrayKernel:
         isa: str | None,
         tuning: Tuning | None,
     ) -> Any:
+        op_type, dtype, ready = self._as_they_are(inputs) or self._converted(inputs)
+        if out is not None:
+            self._check_out(out, dtype)
+        if isa is not None:
+            attributes["isa"] = text("isa", isa)
+        attributes.update(resolve_tuning(tuning))
+        node = _node(op_type, self._label, tuple(attributes.items()))
+        return node.run(tuple(ready), out, thread_count(threads), self._outputs)
+
+    def _as_they_are(self, inputs: Mapping[str, Any]) -> _Call | None:
+        """A short cut for arrays of one native type: promotion takes longer than a small kernel."""
+        dtype = None
+        ready: list[Array | None] = []
+        for name, value in inputs.items():
+            if value is None and name in self._optional:
+                ready.append(None)
+            elif type(value) is np.ndarray and (dtype is None or value.dtype is dtype):
+                dtype = value.dtype
+                if not dtype.isnative or _name(dtype) not in self._dtypes:
+                    return None
+                ready.append(kernel_ready(value))
+            else:
+                return None
+        return None if dtype is None else (self._op_type, dtype, ready)
+
+    def _converted(self, inputs: Mapping[str, Any]) -> _Call:
         typed = {n: v for n, v in inputs.items() if v is not None or n not in self._optional}
         arrays = {name: to_array(name, value) for name, value in typed.items()}
         for name in self._as_given:
@@ -76,17 +105,11 @@ class ArrayKernel:
             op_type, dtype, typed = self._mixed, widest, {}
         else:
             dtype = self._common_type(typed, [arrays[name] for name in typed])
-        if out is not None:
-            self._check_out(out, dtype)
-        if isa is not None:
-            attributes["isa"] = text("isa", isa)
-        attributes.update(resolve_tuning(tuning))
-        node = _node(op_type, self._label, tuple(attributes.items()))
         ready = [
             kernel_ready(arrays[n], dtype if n in typed else None) if n in arrays else None
             for n in inputs
         ]
-        return node.run(tuple(ready), out, thread_count(threads), self._outputs)
+        return op_type, dtype, ready
 
     def _widest(self, arrays: Iterable[Array]) -> np.dtype[Any] | None:
         """The type that the mixed node would compute in, if it is needed."""
