@@ -111,11 +111,13 @@ enum class Ending {
   // one roots them between its own first features: a row at a time, or a vector if there is room.
   late_rows,
   late_vectors,
+  late_run,  // a row after each feature, in straight code: on Zen 3, every pause costs a few cycles
 };
 
 // The loop of late_vectors needs more than 16 registers.
 inline constexpr bool kRootsByVectors = kRegisters == 32;
 inline constexpr int kMostForLateRows = 24;  // features
+inline constexpr int kMostForLateRun = 96;
 static_assert(kMostForLateRows >= kTileRows * kTileVectors);
 
 // The sums of a tile that wait for their roots.
@@ -186,6 +188,15 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
         }
       }
     }
+    if constexpr (kEnding == Ending::late_run) {
+      if (T* target = aside->out) {
+        OW_UNROLLED
+        for (int r = 0; r < kRows; ++r, target = opaque(target + out_stride)) {
+          tile.template step<false>(terms, rows, offset, panel, ahead);
+          aside->template root<kTileVectors>(aside->sums + r * kTileColumns<T>, target);
+        }
+      }
+    }
     // The loops over the features stay rolled, or GCC spills the sums.
     for (int left = kEnding == Ending::late_rows ? aside->rows : 0;;) {
       const int64_t stop = left ? offset + bytes_between_rows : row_bytes;
@@ -193,7 +204,7 @@ template <Term kTerm, int kRows, int kVectors, Ending kEnding, class T>
       if (left == 0) break;
       aside->root_row(--left, out_stride);
     }
-    if constexpr (kEnding == Ending::late_rows || kEnding == Ending::late_vectors) {
+    if constexpr (kEnding >= Ending::late_rows) {
       tile.each(aside->sums, kTileColumns<T>, [](V& sum, T* p, bool) { sum.store(p); });
       aside->out = out, aside->rows = kRows;
       continue;
@@ -218,6 +229,10 @@ OW_INLINE void whole_tiles(const DistanceBlock<T>& block, const T* a, T* out, ui
   if constexpr (kTerm == Term::square && kRows >= kShallowTileRows) {
     if (block.finish == Finish::root && block.features > kRows) {
       run = tiles<kTerm, kRows, kTileVectors, Ending::late_rows, T>;
+      if constexpr (sizeof(Vec<T>) == 32 && sizeof(T) == 4) {
+        if (block.features <= kMostForLateRun)
+          run = tiles<kTerm, kRows, kTileVectors, Ending::late_run, T>;
+      }
       if constexpr (kRootsByVectors) {
         if (block.features > kMostForLateRows)
           run = tiles<kTerm, kRows, kTileVectors, Ending::late_vectors, T>;
