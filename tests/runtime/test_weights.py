@@ -4,6 +4,7 @@ import copy
 import gc
 import os
 import pickle
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -258,7 +259,9 @@ def many_readers(transposed):
         else f"x{i + 1} = MatMul(x{i}, w)"
         for i in range(48)
     )
-    return parse(f"g (float[1, 2048] x0) => (float[] x48) {{ {body} }}", w=np.eye(2048, dtype="f"))
+    w = np.eye(2048, dtype="f")
+    w[0, 0] = 0.1  # which no half type holds, and which meets a 0
+    return parse(f"g (float[1, 2048] x0) => (float[] x48) {{ {body} }}", w=w)
 
 
 @on_linux
@@ -286,10 +289,18 @@ for open_model in (lambda: ow.Session(model), lambda: stock_session(saved, libra
     assert file < 1.01 and ours < 1.25 and stock < 3.5
 
 
+def is_zen_3_or_later():
+    listing = Path("/proc/cpuinfo").read_text()
+    return "AuthenticAMD" in listing and int(re.search(r"cpu family\s*: (\d+)", listing)[1]) >= 25
+
+
 @on_linux
-def test_loading_never_holds_the_weights_twice(tmp_path):
+@pytest.mark.parametrize(("fraction", "share"), [(0.1, 1.25), (0.5, 0.75)], ids=["full", "half"])
+def test_loading_never_holds_the_weights_twice(tmp_path, fraction, share):
+    if share < 1 and (BEST == "scalar" or not is_zen_3_or_later()):
+        pytest.skip("this CPU keeps all float32 weights as they are")
     body = " ".join(f"p{i} = MatMul(x{i}, w{i}) x{i + 1} = Relu(p{i})" for i in range(24))
-    weights = {f"w{i}": np.full((1024, 1024), i, "float32") for i in range(24)}
+    weights = {f"w{i}": np.full((1024, 1024), i + fraction, "float32") for i in range(24)}
     onnx.save(
         parse(f"g (float[1, 1024] x0) => (float[] x24) {{ {body} }}", **weights),
         tmp_path / "m.onnx",
@@ -304,7 +315,7 @@ before = resident()
 session = ow.Session({str(tmp_path / "m.onnx")!r})
 print(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) - before)
 """
-    assert int(python(script)) < 1.25 * 24 * 2**22
+    assert int(python(script)) < share * 24 * 2**22
 
 
 @on_linux

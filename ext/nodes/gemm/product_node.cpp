@@ -3,7 +3,9 @@
 #include <cstring>
 
 #include "nodes/activation/names.h"
+#include "nodes/gemm/halved.h"
 #include "runtime/broadcast.h"
+#include "runtime/cpu.h"
 #include "runtime/errors.h"
 #include "runtime/pool.h"
 #include "runtime/shared_buffer.h"
@@ -12,6 +14,7 @@ namespace ow::gemm {
 namespace {
 
 constexpr DType kTypes[] = {DType::f32, DType::f16, DType::bf16};
+constexpr int64_t kFewestHalved = 1 << 14;  // weights; fewer stay in the cache as they are
 
 // A dense matrix as an Operand.
 Operand lines_of(const void* data, DType dtype, int64_t lines, int64_t depth,
@@ -67,7 +70,8 @@ NodeType ProductNode::type(const std::string& name, std::vector<AttributeSpec> a
 ProductNode::ProductNode(const Attributes& attributes, const Formula& formula)
     : target_(attributes.target()),
       kernels_(gemm_kernels_for(target_.isa)),
-      methods_(target_, attributes.text("precision") == "bf16"),
+      may_round_(attributes.text("precision") == "bf16"),
+      methods_(target_, may_round_),
       widens_weights_(target_.isa == Isa::scalar && attributes.text("isa").value_or("").empty()),
       activation_(activation_of(attributes)),
       slope_(*attributes.number("slope")),
@@ -90,13 +94,20 @@ Features ProductNode::features(Inputs inputs) const {
   return (pieces ? *pieces : plain).needs;
 }
 
+// Where that changes no bit of a result, and widening takes no time from the multiply-adds.
+bool ProductNode::may_halve(const Tensor& weights) const {
+  return weights.dtype == DType::f32 && weights.shape.elements() >= kFewestHalved && !may_round_ &&
+         target_.isa != Isa::scalar && this_cpu().has_spare_pipes &&
+         !methods_.in_pieces(methods_.find(DType::f32, DType::f32));
+}
+
 std::vector<size_t> ProductNode::absorb(Inputs constants) {
   const Tensor& constant = constants[1];
   const Shape& shape = constant.shape;
   if (!constant.present() || shape.rank() != 2) return {};
   const int64_t columns = shape[formula_.transposed_b ? 0 : 1],
                 depth = shape[formula_.transposed_b ? 1 : 0];
-  const Operand b = lines_of(constant.data, constant.dtype, columns, depth, formula_.transposed_b);
+  Operand b = lines_of(constant.data, constant.dtype, columns, depth, formula_.transposed_b);
 
   if (shape.elements() == 0 || (!widens_weights_ && suits_dots(columns, depth))) {
     Buffer buffer(constant.bytes());
@@ -105,11 +116,15 @@ std::vector<size_t> ProductNode::absorb(Inputs constants) {
       std::memcpy(static_cast<char*>(buffer.data()) + i * size, from(b, i / depth, i % depth).data,
                   size);
     }
-    weights_ = {shape, b.dtype, share_equal(std::move(buffer)), 0};
+    weights_ = {shape, b.dtype, b.dtype, share_equal(std::move(buffer)), 0};
     return {1};
   }
 
-  const Method& method = methods_.find(b.dtype, b.dtype);
+  const std::optional<Halved> halved =
+      may_halve(constant) ? halved_exactly(constant, target_.isa) : std::nullopt;
+  if (halved) b.data = halved->values.data(), b.dtype = halved->dtype;
+
+  const Method& method = methods_.find(constant.dtype, b.dtype);
   const PanelFormat& format = widens_weights_ ? method.transient : method.kept;
   const int64_t bytes = panel_bytes(kernels_, format, depth);
   const int64_t width = kernels_.panel_columns, strip = kStripPanels * width;
@@ -118,7 +133,8 @@ std::vector<size_t> ProductNode::absorb(Inputs constants) {
     format.pack(from(b, at, 0), std::min(strip, columns - at), depth,
                 static_cast<char*>(buffer.data()) + at / width * bytes, bytes);
   }
-  weights_ = {shape, format.dtype, share_equal(std::move(buffer)), bytes};
+  weights_ = {shape, halved ? constant.dtype : format.dtype, format.dtype,
+              share_equal(std::move(buffer)), bytes};
   return {1};
 }
 
@@ -184,7 +200,7 @@ Product ProductNode::product_of(Inputs inputs, const Tensor& y, Batch& batch) co
     product.b =
         lines_of(weights_->buffer->data(), weights_->dtype, product.columns, product.depth, true);
   } else {
-    product.b = {nullptr, weights_->dtype, 0, 0};
+    product.b = {nullptr, weights_->stored, 0, 0};
     product.panels = {static_cast<const char*>(weights_->buffer->data()), weights_->panel_bytes,
                       is_followed(*weights_->buffer)};
   }

@@ -46,16 +46,19 @@ class ProductNode : public Node {
  private:
   struct Weights {
     Shape shape;
-    DType dtype;  // as they are kept
+    DType dtype;   // by which the kernel is named and tuned
+    DType stored;  // narrower, if that holds them exactly
     std::shared_ptr<const Buffer> buffer;
     int64_t panel_bytes;  // 0 where they are kept as contiguous columns instead
   };
 
   Product product_of(Inputs inputs, const Tensor& y, Batch& batch) const;
   const Method& method_for(Inputs inputs) const;
+  bool may_halve(const Tensor& weights) const;
 
   Target target_;
   const GemmKernels& kernels_;
+  bool may_round_;
   Methods methods_;
   bool widens_weights_;
   Activation activation_;
