@@ -33,7 +33,7 @@ template <Activation kActivation, class Stored>
 void activate(const void* input, const void* bias_data, void* output, int64_t width, int64_t begin,
               int64_t end, float slope) {
   using T = Wide<Stored>;
-  constexpr int N = kGeluGroup;
+  constexpr int N = sizeof(Vec<T>) == 32 && sizeof(T) == 8 ? 4 : kGeluGroup;  // for longer chains
   constexpr int kLanes = Vec<T>::lanes;
   constexpr int kStep = N * kLanes;
   const Stored* x = static_cast<const Stored*>(input) + begin;
@@ -92,9 +92,9 @@ void activate(const void* input, const void* bias_data, void* output, int64_t wi
       if ((column += kStep) == width) column = 0;
       return z;
     };
-    activate_each<kActivation>(count / kStep, slope, next_widened, put);
+    activate_each<kActivation, kInPairs<Stored>>(count / kStep, slope, next_widened, put);
   } else {
-    activate_each<kActivation>(count / kStep, slope, next, put);
+    activate_each<kActivation, kInPairs<Stored>>(count / kStep, slope, next, put);
   }
 
   count %= kStep;

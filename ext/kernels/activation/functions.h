@@ -35,10 +35,10 @@ OW_INLINE Group<T, N> activated(const Group<T, N>& z, [[maybe_unused]] float slo
 }
 
 // put(activated(next())), `count` times.
-template <Activation kActivation, class Next, class Put>
+template <Activation kActivation, bool kSlowPut = false, class Next, class Put>
 OW_INLINE void activate_each(int64_t count, float slope, const Next& next, const Put& put) {
   if constexpr (kActivation == Activation::gelu) {
-    gelu_of_each(count, next, put);
+    gelu_of_each<kSlowPut>(count, next, put);
   } else {
     while (count-- > 0) put(activated<kActivation>(next(), slope));
   }

@@ -110,8 +110,8 @@ inline constexpr int kGeluGroup = Vec<float>::lanes == 16 ? 4 : 2;
 // put(gelu(next())), `count` times. Where GELU has halves, each runs over a batch in a loop of its
 // own: the whole chain is too long for the processor to overlap with the next, and its constants
 // too many for the registers. Elsewhere, a put() that comes a round late need not wait for its
-// values.
-template <class Next, class Put>
+// values. A slow put() is a chain of its own, and gets a third loop.
+template <bool kSlowPut, class Next, class Put>
 OW_INLINE void gelu_of_each(int64_t count, const Next& next, const Put& put) {
   if constexpr (requires { begin_gelu(next()); }) {
     constexpr int kBatch = 32;
@@ -121,7 +121,9 @@ OW_INLINE void gelu_of_each(int64_t count, const Next& next, const Put& put) {
       OW_NOT_UNROLLED
       for (int i = 0; i < batch; ++i) begun[i] = begin_gelu(next());
       OW_NOT_UNROLLED
-      for (int i = 0; i < batch; ++i) put(end_gelu(begun[i]));
+      for (int i = 0; kSlowPut && i < batch; ++i) begun[i].n = end_gelu(begun[i]);
+      OW_NOT_UNROLLED
+      for (int i = 0; i < batch; ++i) put(kSlowPut ? begun[i].n : end_gelu(begun[i]));
     }
   } else if (count > 0) {
     auto result = gelu(next());
