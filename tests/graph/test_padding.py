@@ -6,9 +6,10 @@ import numpy as np
 import onnx
 import pytest
 from support import transformers
-from support.fusion import assert_close
+from support.fusion import assert_close, random
 from support.lowering import needs_vectors
 from support.models import stock_session
+from support.transformers import MASKS, feeds_with
 
 import opwright as ow
 
@@ -24,22 +25,6 @@ BY_TOKEN = [
     if name not in POOLED
     and not any(w in name for w in ("int8", "cache", "clip", "vit", "whisper"))
 ]
-PLACES = np.arange(70)
-MASKS = {
-    "right": np.array([[70], [9], [33]]) > PLACES,
-    "left": np.array([[0], [66], [20]]) <= PLACES,
-    "holes": np.random.default_rng(0).random((3, 70)) < 0.4,
-    "one row empty": np.array([[5], [0], [70]]) > PLACES,
-    "all zero": np.zeros((2, 70)),
-    "none": np.ones((1, 3)),
-    "other values": np.array([[1, 2, 0, 1, 0, 0], [0, 1, 1, -1, 0, 3]]),
-}
-
-
-def feeds_with(name, mask):
-    tokens = np.random.default_rng(0).integers(3, 50, mask.shape)
-    given = {"input_ids": tokens, "attention_mask": mask}
-    return {key: given[key].astype(x.dtype) for key, x in transformers.feeds_of(name).items()}
 
 
 def padding_note(session):
@@ -133,3 +118,16 @@ def test_the_option_travels_with_a_pickle_and_through_the_tools():
     )
     with pytest.raises(ValueError, match="unknown padding 'drop'"):
         ow.Session(path, padding="drop")
+
+
+def test_a_norm_with_a_scale_for_each_sequence():
+    name = "bert_sdpa_legacy_op17"
+    model = onnx.load(transformers.path_of(name))
+    norm = onnx.parser.parse_node("z = LayerNormalization (y, scale)")
+    model.graph.node.append(norm)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("scale", 1, ["batch", 1, 32]))
+    model.graph.output[0].name = "z"
+    feeds = feeds_with(name, MASKS["right"]) | {"scale": random(3, 1, 32)}
+    [expected] = stock_session(model).run(None, feeds)
+    wanted = np.where(MASKS["right"][..., None], expected, 0)
+    assert_close(ow.Session(model, padding="skip").run(None, feeds), [wanted])

@@ -41,6 +41,17 @@ def mark_as_glue(node: ir.Node) -> None:
     node.meta[_ORIGINS] = []
 
 
+def add_glue(model: ir.Model, emitter: Emitter, prefix: str) -> None:
+    """Puts nodes that the main graph already reads in their places, and drops any unread ones."""
+    for node in emitter.nodes:
+        node.name = f"{prefix}/{node.op_type}"
+        mark_as_glue(node)
+    model.opset_imports.setdefault("", emitter.opset)
+    model.graph.extend(emitter.nodes)
+    model.graph.sort()
+    prune(emitter.nodes)
+
+
 def history(nodes: Iterable[ir.Node]) -> list[str]:
     """The same for several nodes, of which those that a rewrite added as glue stand for nothing."""
     return [op_type for node in nodes for op_type in node.meta.get(_ORIGINS, [node.op_type])]

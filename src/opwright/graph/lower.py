@@ -15,6 +15,7 @@ from opwright.graph.load import fix_names
 from opwright.graph.normalise import normalise
 from opwright.graph.normalise.size_sources import merge_repeats, read_sizes_at_source
 from opwright.graph.padding import skip_padding
+from opwright.graph.padding.ends import take_ends_early
 from opwright.graph.precision import keep_exact
 from opwright.graph.precision.half import pass_bfloat16, store_weights_half
 from opwright.graph.precision.int8 import quantise_weights, take_ranges_by_row
@@ -30,7 +31,7 @@ from opwright.registry.backends import (
     PythonBackend,
 )
 from opwright.registry.compiled import CompiledBackend
-from opwright.registry.options import NARROW_VALUES, Options
+from opwright.registry.options import NARROW_VALUES, PADDING, Options
 from opwright.registry.values import all_nodes, dtype_name, node_label
 from opwright.rewrite.constants import constant_tensor
 from opwright.rewrite.fusion import Match, Refusal
@@ -184,7 +185,8 @@ def _rewrite_around_attention(model: ir.Model, options: Options, trust: shapes.T
     inference = shapes.infer(model, trust)
     read_sizes_at_source(model, inference)
     merge_repeats(model)
-    return skip_padding(model, inference, options)
+    notes = [] if PADDING in options.disable else take_ends_early(model, inference)
+    return notes + skip_padding(model, shapes.infer(model, trust) if notes else inference, options)
 
 
 def _choose_types(model: ir.Model, choices: Mapping[ir.Node, Choice], hosted: bool) -> set[ir.Node]:

@@ -111,7 +111,7 @@ class Locality:
         normalised = rank - node.attributes.get_int("axis", -1) % rank
         if axis >= len(self.shape(node.outputs[0]) or ()) - normalised:
             return None
-        return self._elementwise(node, inside, (0, 3))
+        return self._elementwise(node, inside)
 
     def _product(self, node: ir.Node, inside: dict[int, int]) -> Local | None:
         a, b = (self.shape(value) or () for value in node.inputs[:2])

@@ -60,14 +60,7 @@ def pack_region(
         while value.is_graph_output():
             model.graph.outputs[model.graph.outputs.index(value)] = result
     _pack_inputs(g, region, live)
-
-    for node in g.nodes:
-        node.name = f"padding/{node.op_type}"
-        edit.mark_as_glue(node)
-    model.opset_imports.setdefault("", opset)
-    model.graph.extend(g.nodes)
-    model.graph.sort()
-    edit.prune(g.nodes)
+    edit.add_glue(model, g, "padding")
 
 
 def _pack_inputs(g: Emitter, region: Region, live: ir.Value) -> None:
@@ -145,7 +138,7 @@ class _Finder:
         g = self._g
         if pooling.weights is None:
             ones = g.Expand(np.ones(1, "int64"), self._length)
-            return g.Equal(g.CumSum(ones, g.constant(0, "int64")), 1)
+            return g.Equal(g.CumSum(ones, g.constant(0, "int64"), reverse=int(pooling.last)), 1)
         flags = g.cast(_with_rank(g, unexpanded(g, pooling.weights), pooling.rank), "bool")
         flags = g.cast(g.Not(flags) if pooling.inverted else flags, "float32")
         others = [axis for axis in range(1, pooling.rank) if axis != pooling.axis]

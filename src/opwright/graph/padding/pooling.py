@@ -1,4 +1,4 @@
-"""Recognises the readers that take only some tokens: the first, or those with a weight."""
+"""Recognises the readers that take only some tokens: one at either end, or those with a weight."""
 
 from dataclasses import dataclass
 
@@ -8,16 +8,19 @@ from opwright.graph.padding.region import Region
 from opwright.registry.values import input_of, made_by, operand, rank_of, reads
 from opwright.rewrite.constants import axes_of, constant, scalar
 
+_ENDLESS = 2**31 - 1
+
 
 @dataclass(frozen=True)
 class Pooling:
-    """With no weights, only the first token is read."""
+    """With no weights, only the first or the last token is read."""
 
     weights: ir.Value | None = None
     """Broadcasts to the rank. Tokens at which it is all zero, or false, are not read."""
     axis: int = 1
     rank: int = 3
     inverted: bool = False
+    last: bool = False
 
 
 def pooling_of(reader: ir.Node, index: int, region: Region) -> Pooling | None:
@@ -31,25 +34,31 @@ def pooling_of(reader: ir.Node, index: int, region: Region) -> Pooling | None:
         return Pooling(weights, axis=2) if usable else None
     if index != 0:
         return None
-    if reader.op_type in ("Gather", "Slice"):
-        return Pooling() if _takes_the_first(reader, axis, rank) else None
+    if (end := end_taken(reader, axis, rank)) is not None:
+        return Pooling(last=end == -1)
     if reader.op_type in ("ReduceSum", "ReduceMean") and axes_of(reader) is not None:
         return _weighted(value, axis, rank, region)
     return None
 
 
-def _takes_the_first(node: ir.Node, axis: int, rank: int) -> bool:
-    if node.op_type == "Gather":
+def end_taken(node: ir.Node, axis: int, rank: int) -> int | None:
+    """0 if the node reads only its input's first place on that axis, and -1 for the last."""
+    if node.op_identifier() == ("", "Gather", ""):
         indices = constant(node.inputs[1])
-        along = node.attributes.get_int("axis", 0) % rank == axis
-        return along and indices is not None and not indices.any()
-    starts, ends, axes = (constant(input_of(node, index)) for index in (1, 2, 3))
-    steps = constant(input_of(node, 4))
+        if indices is None or node.attributes.get_int("axis", 0) % rank != axis:
+            return None
+        return next((end for end in (0, -1) if (indices == end).all()), None)
+    if node.op_identifier() != ("", "Slice", ""):
+        return None
+    starts, ends, axes, steps = (constant(input_of(node, index)) for index in (1, 2, 3, 4))
     if starts is None or ends is None or axes is None or (input_of(node, 4) and steps is None):
-        return False
-    spans = zip(axes.flat, starts.flat, ends.flat, strict=False)
-    forward = steps is None or bool((steps > 0).all())
-    return forward and any((a % rank, start, end) == (axis, 0, 1) for a, start, end in spans)
+        return None
+    if steps is not None and not (steps > 0).all():
+        return None
+    for along, start, end in zip(axes.flat, starts.flat, ends.flat, strict=False):
+        if along % rank == axis and ((start, end) == (0, 1) or (start == -1 and end >= _ENDLESS)):
+            return int(start)
+    return None
 
 
 def _weighted(value: ir.Value, axis: int, rank: int, region: Region) -> Pooling | None:
