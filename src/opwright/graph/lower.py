@@ -20,6 +20,7 @@ from opwright.graph.precision import keep_exact
 from opwright.graph.precision.half import pass_bfloat16, store_weights_half
 from opwright.graph.precision.int8 import quantise_weights, take_ranges_by_row
 from opwright.graph.precision.ranges import link_ranges
+from opwright.graph.precision.tied_tables import multiply_by_tied_tables
 from opwright.graph.promote import promote, rounds_between_nodes
 from opwright.graph.route import NO_KERNEL, Choice, adapt_nodes, choose, route_nodes
 from opwright.registry import store
@@ -119,6 +120,7 @@ def lower(
     if options.precision == "int8":
         remarks += quantise_weights(model, options)
         apply_fusions(model, stages[1], veto)
+    multiply_by_tied_tables(model, options)  # after int8, which would round their inputs
     choices, folded = route_nodes(model, options)
     fused = respelled != list(choices) or any(row.fused for row in early)
 
