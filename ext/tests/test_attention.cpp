@@ -166,6 +166,11 @@ int main() {
       check(
           {isa, dtype(), pairs, pick({1, 9}), pick({128, 200, 600}), pick({8, 64}), pick({2, 17})});
     }
+    // Few queries, and heads that share their keys, around the lengths of streams and spans.
+    for (int64_t keys : {131, 263, 264, 279, 528, 559, 2047, 2048, 2049, 2700, 4100}) {
+      check({isa, dtype(), pairs, pick({1, 2, 6, 7}), keys, pick({3, 17}), pick({2, 33})});
+      check({isa, dtype(), pairs, 1, keys, 5, 4, keys % 2 ? pick({3, 9, 10}) : 16, 1});
+    }
     check({isa, f32, pairs, 530, 140, 4, 3});
     check({isa, f32, pairs, 1, 70, 130, 150});
     check({isa, f32, pairs, 9, 3, 3000, 2000});  // more than a worker's scratch holds

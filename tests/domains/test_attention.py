@@ -98,6 +98,19 @@ def test_threads_out_and_strides_change_no_bit():
     np.testing.assert_array_equal(out, expected)
 
 
+@every_isa
+@pytest.mark.parametrize("queries", [1, 2])
+def test_a_long_cache_with_shared_heads_and_an_unwritten_end(isa, queries):
+    q, k, v, bias = normal("float32", (2, 6, queries, 24), *[(2, 2, 2500, 24)] * 2, (6, 1, 2500))
+    bias[..., 2300:] = -np.inf
+    expected = formula(q, k, v, bias)
+    v[:, :, 2300:] = np.nan
+    result = ow.attention(q, k, v, bias, isa=isa, threads=1)
+    assert_near(result, expected)
+    apart = ow.attention(q, k.repeat(3, 1), v.repeat(3, 1), bias, isa=isa, threads=3)
+    np.testing.assert_array_equal(result, apart)
+
+
 def test_empty_sizes():
     assert ow.attention(Q[:0], K[:0], V[:0]).shape == (0, 4, 19, 5)
     assert ow.attention(Q[:, :, :0], K, V).shape == (2, 4, 0, 5)

@@ -5,6 +5,6 @@
 namespace ow::attention::OW_ISA {
 
 constinit const AttentionKernels attention_kernels{Blocks<OnVectors<Singles>>::method(), kRows,
-                                                   kLanes < 8 ? 2 : 3};
+                                                   kLanes < 8 ? 2 : 6};
 
 }  // namespace ow::attention::OW_ISA

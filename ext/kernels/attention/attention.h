@@ -52,6 +52,7 @@ struct Head {
 };
 
 inline constexpr int kQueryStep = 32;
+inline constexpr int kMostFewQueries = 8;  // in one call of AttentionKernels::rows
 
 struct Method {
   // How many queries one call should take, a multiple of kQueryStep, and the scratch for them.
@@ -63,8 +64,8 @@ struct Method {
 
 struct AttentionKernels {
   Method blocks;
-  Method rows;      // one query at a time, with the keys and values read in place
-  int few_queries;  // up to which that is faster
+  Method rows;      // each query by itself, with the keys and values read in place
+  int few_queries;  // up to which that is faster; at most kMostFewQueries
 };
 
 OW_DECLARE_KERNELS(AttentionKernels, attention_kernels)

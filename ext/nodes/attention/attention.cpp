@@ -88,6 +88,8 @@ class Attention final : public Node {
     const int64_t queries = packing ? packing->longest : g.scores[2];
     const int64_t keys = packing ? packing->longest : g.scores[3];
 
+    const int64_t together = packing ? 1 : heads_together(g, call.parallel);
+
     const auto head_at = [&](int64_t batch, int64_t head) {
       const int64_t first = packing ? packing->starts[batch] : 0;
       const auto rows = [&](const Tensor& tensor, const View& view) {
@@ -111,14 +113,20 @@ class Attention final : public Node {
                {},
                mending_,
                extremes};
-      one.masks =
-          masking_.of_head(inputs.subspan(kMasks, kPlanes), batch, head, one.queries, one.keys);
+      const Inputs planes = inputs.subspan(kMasks, kPlanes);
+      if (together > 1) {
+        one.queries = together;
+        one.q.stride = g.q.strides[kHeads], one.y.stride = result.strides[kHeads];
+        one.masks = masking_.of_heads(planes, batch, head, keys);
+        return one;
+      }
+      one.masks = masking_.of_head(planes, batch, head, one.queries, one.keys);
       if (packing) one.masks.positions = packing->positions + first;
       return one;
     };
 
     const Method& blocks = rounds(inputs) ? *paired_ : kernels_.blocks;
-    const int64_t items = g.scores[0] * heads;
+    const int64_t items = g.scores[0] * heads / together;
     const int64_t parts =
         parts_of_a_head(items, queries, blocks.most_queries(size, value_size), call.parallel);
     const double effort =
@@ -128,7 +136,8 @@ class Attention final : public Node {
     schedule.run(items * parts, std::min(effort, 1e9), call.parallel, [&](Range tasks) {
       CachedBuffer large;
       const auto head_of = [&](int64_t task) {
-        return head_at(task / parts / heads, task / parts % heads);
+        const int64_t item = task / parts * together;
+        return head_at(item / heads, item % heads);
       };
       Head next = head_of(tasks.first);
       for (int64_t task = tasks.first; task < tasks.end(); ++task) {
@@ -139,11 +148,15 @@ class Attention final : public Node {
         const Range part = share(head.queries, kQueryStep, parts, task % parts);
         if (part.count <= 0) continue;
         // A short sequence must get the same bits alone as when it is padded.
-        const bool few = head.queries <= kernels_.few_queries && head.keys > head.queries;
+        const bool few =
+            together > 1 || (head.queries <= kernels_.few_queries && head.keys > head.queries);
         const Method& method = few ? kernels_.rows : blocks;
         void* scratch = worker_scratch();
         if (method.scratch_bytes(size, value_size) > kScratchBytes) {
-          if (!large.data()) large = CachedBuffer(blocks.scratch_bytes(size, value_size));
+          if (!large.data()) {
+            large = CachedBuffer(std::max(blocks.scratch_bytes(size, value_size),
+                                          kernels_.rows.scratch_bytes(size, value_size)));
+          }
           scratch = large.data();
         }
         method.attend(head, part.first, part.count, static_cast<float*>(scratch));
@@ -153,6 +166,19 @@ class Attention final : public Node {
 
  private:
   bool rounds(Inputs inputs) const { return paired_ && inputs[kQ].dtype != DType::f16; }
+
+  // How many heads of a lone query read their shared keys and values at once. It changes no bit.
+  int64_t heads_together(const Geometry& g, const Parallel& parallel) const {
+    const int64_t heads = g.scores[1], shared = g.k.dims[kHeads];
+    if (g.scores[2] != 1 || g.scores[3] <= 1 || masking_.hides_keys_from_a_lone_query() ||
+        g.q.dims[kHeads] != heads || g.v.dims[kHeads] != shared) {
+      return 1;
+    }
+    int64_t together =
+        std::clamp<int64_t>(g.scores[0] * heads / parallel.workers(), 1, kMostFewQueries);
+    while (heads / shared % together != 0) --together;
+    return together;
+  }
 
   // Each part packs the keys anew, so heads are cut only as far as the threads need.
   static int64_t parts_of_a_head(int64_t items, int64_t queries, int most,

@@ -60,6 +60,17 @@ class Masking {
     return masks;
   }
 
+  // The same for a lone query's heads from that one on, which stand in for queries.
+  Masks of_heads(Inputs planes, int64_t batch, int64_t head, int64_t keys) const {
+    Masks masks = of_head(planes, batch, head, 1, keys);
+    for (int i = 0; i < kPlanes; ++i) {
+      if (planes[i].present())
+        masks.planes[i].query_stride = broadcast_strides(planes[i].shape, 4)[1];
+    }
+    return masks;
+  }
+  bool hides_keys_from_a_lone_query() const { return causal_ == "first"; }
+
  private:
   float fill_;
   bool inverted_;
