@@ -38,9 +38,15 @@ std::atomic<uintptr_t>& slot_of(uintptr_t start) {
   return slots[start / kPage % std::size(slots)];
 }
 
+std::atomic<size_t> listed_bytes{0};
+
 struct Listed {
-  explicit Listed(Buffer given) : buffer(std::move(given)) { slot_of(start()) = start(); }
+  explicit Listed(Buffer given) : buffer(std::move(given)) {
+    slot_of(start()) = start();
+    listed_bytes += buffer.bytes();
+  }
   ~Listed() {
+    listed_bytes -= buffer.bytes();
     uintptr_t own = start();
     slot_of(own).compare_exchange_strong(own, 0);
   }
@@ -95,5 +101,7 @@ bool is_followed(const Buffer& buffer) {
   const uintptr_t next = (end + kPage - 1) / kPage * kPage;
   return slot_of(next) == next;
 }
+
+size_t shared_bytes() { return listed_bytes.load(std::memory_order_relaxed); }
 
 }  // namespace ow

@@ -15,4 +15,7 @@ std::shared_ptr<const Buffer> share_equal(Buffer buffer);
 // It is a hint for prefetching, and may miss one.
 bool is_followed(const Buffer& buffer);
 
+// Of all the living shared buffers.
+size_t shared_bytes();
+
 }  // namespace ow

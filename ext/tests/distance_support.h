@@ -44,24 +44,6 @@ struct Points : GuardedTensor {
   T* operator[](int64_t row) const { return as<T>() + row * shape[1]; }
 };
 
-// Claims any number of workers, and runs the tasks backwards: no result may depend on either.
-class Backwards final : public Parallel {
- public:
-  explicit Backwards(int workers) : workers_(workers) {}
-  int workers() const override { return workers_; }
-
-  mutable int most_workers_asked = 1;
-  mutable int64_t tasks = 0;
-
- private:
-  void run(int64_t count, int max_workers, Task task, const void* context) const override {
-    most_workers_asked = std::max(most_workers_asked, max_workers);
-    tasks += count;
-    while (count-- > 0) task(context, count);
-  }
-  int workers_;
-};
-
 inline Attributes attributes_of(Isa isa, const MetricCase& metric) {
   return {{"isa", name_of(isa)}, {"metric", metric.name}, {"p", metric.p}};
 }

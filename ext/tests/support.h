@@ -8,10 +8,12 @@
 #include <unistd.h>
 #endif
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 
 #include "runtime/isa.h"
+#include "runtime/parallel.h"
 #include "runtime/tensor.h"
 
 namespace ow::test {
@@ -90,6 +92,24 @@ class GuardedTensor : public Tensor {
  private:
   void* mapping_;
   size_t length_;
+};
+
+// Claims any number of workers, and runs the tasks backwards: no result may depend on either.
+class Backwards final : public Parallel {
+ public:
+  explicit Backwards(int workers) : workers_(workers) {}
+  int workers() const override { return workers_; }
+
+  mutable int most_workers_asked = 1;
+  mutable int64_t tasks = 0;
+
+ private:
+  void run(int64_t count, int max_workers, Task task, const void* context) const override {
+    most_workers_asked = std::max(most_workers_asked, max_workers);
+    tasks += count;
+    while (count-- > 0) task(context, count);
+  }
+  int workers_;
 };
 
 }  // namespace ow::test

@@ -6,6 +6,7 @@
 #include "runtime/errors.h"
 #include "runtime/node.h"
 #include "runtime/pool.h"
+#include "runtime/shared_buffer.h"
 #include "runtime/usage.h"
 #include "tests/activations.h"
 #include "tests/random.h"
@@ -301,9 +302,31 @@ void check_refusal(const char* op, const Attributes& attributes, std::vector<Sha
   OW_CHECK(message.find(words) != std::string::npos, "got '%s'", message.c_str());
 }
 
+void check_threads_among_many_weights() {
+  const GuardedTensor a(f32, {1, 256}), b(f32, {256, 256}), y(f32, {1, 256});
+  fill(a), fill(b);
+  CheckedNode node(node_type("MatMul"), {});
+  std::vector<Tensor> inputs{a, b, {}, {}}, outputs{y};
+  node.absorb(inputs);
+  inputs[1] = {};
+  const auto workers = [&] {
+    const Backwards parallel(4);
+    node.run(inputs, outputs, parallel);
+    return parallel.most_workers_asked;
+  };
+  OW_CHECK(workers() == 1, "alone, the weights stay in the cache");
+  Buffer buffer(8 << 20);
+  std::memset(buffer.data(), 0, buffer.bytes());
+  auto others = share_equal(std::move(buffer));
+  OW_CHECK(workers() == 2, "among many others, they do not");
+  others.reset();
+  OW_CHECK(workers() == 1, "once those are released");
+}
+
 }  // namespace
 
 int main() {
+  check_threads_among_many_weights();
   for (Target isa : tested_targets()) {
     for (Types types : kTypes) {
       // The rest repeats another ISA or precision, which a few cases confirm.

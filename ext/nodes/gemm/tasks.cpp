@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/pool.h"
+#include "runtime/shared_buffer.h"
 
 namespace ow::gemm {
 namespace {
@@ -31,10 +32,20 @@ double effort(double rows, double columns, double depth) {
   return std::max(rows, 4.0) * std::max(columns, 16.0) * (depth + 16);
 }
 
+// Among many weights, each has left the core's caches before its next turn, and takes as long to
+// read as a few rows take to multiply.
+int64_t rows_in_effect(const Product& product) {
+  constexpr size_t kManyWeights = 8 << 20;
+  constexpr int64_t kRowsPerRead = 8;
+  const bool cold = product.panels.data && shared_bytes() >= kManyWeights;
+  return cold ? std::max(product.rows, kRowsPerRead) : product.rows;
+}
+
 // Two at the threshold, and more only as each gets as much as those two.
 int workers_for(const Product& product, int64_t items, const Tuning& tuning,
                 const Parallel& parallel) {
-  const double work = static_cast<double>(items * product.rows * product.columns) * product.depth;
+  const double work =
+      static_cast<double>(items * rows_in_effect(product) * product.columns) * product.depth;
   if (work < tuning.parallel_threshold) return 1;
   const int most = std::min<int>(tuning.max_workers, parallel.workers());
   return tuning.parallel_threshold == 0
@@ -97,7 +108,8 @@ Grid cut(const Blocks& blocks, const Product& product, int64_t items, int64_t bl
 std::array<TuningParameter, 3> tuning_of(DType dtype) {
   return {{
       {"gemm", dtype, "parallel_threshold", dtype == DType::i8 ? 1 << 20 : 1 << 19, 0, INT64_MAX,
-       "multiply-adds (M*N*K) from which threads share the work"},
+       "multiply-adds (M*N*K) from which threads share the work; among 8 MiB of packed "
+       "weights, M counts as at least 8"},
       {"gemm", dtype, "block_size", 1 << 28, 1 << 10, int64_t{1} << 32,
        "about the most multiply-adds in one task"},
       {"gemm", dtype, "max_workers", 64, 1, kMostThreads, "most threads in one call"},
