@@ -131,3 +131,44 @@ def test_a_norm_with_a_scale_for_each_sequence():
     [expected] = stock_session(model).run(None, feeds)
     wanted = np.where(MASKS["right"][..., None], expected, 0)
     assert_close(ow.Session(model, padding="skip").run(None, feeds), [wanted])
+
+
+def with_two_masks():
+    g, rng = ow.GraphBuilder(), np.random.default_rng(0)
+    x = g.LayerNormalization(g.input("x", "float32", ["b", "n", 32]), np.ones(32, "float32"))
+    near, far = (g.input(name, "float32", ["b", 1, "n", "n"]) for name in ("near", "far"))
+
+    def heads(order):
+        projected = g.MatMul(x, rng.normal(0, 0.1, (32, 32)).astype("float32"))
+        return g.Transpose(g.Reshape(projected, [0, 0, 2, 16]), perm=order)
+
+    for mask in (near, far, near):
+        weights = g.Softmax(g.Add(g.MatMul(heads([0, 2, 1, 3]), heads([0, 2, 3, 1])), mask))
+        mixed = g.Transpose(g.MatMul(weights, heads([0, 2, 1, 3])), perm=[0, 2, 1, 3])
+        x = g.Add(x, g.Reshape(mixed, [0, 0, 32]))
+    g.output(g.Gather(x, np.array(0), axis=1), "y")
+    return g.model()
+
+
+def as_mask(seen):
+    return np.where(seen, 0, -np.inf).astype("float32")[:, None]
+
+
+def test_layers_with_different_masks_skip_by_default():
+    model, x, places = with_two_masks(), random(2, 12, 32), np.arange(12)
+    real = (np.array([[7], [3]]) > places)[:, None]
+    window = (np.abs(places - places[:, None]) <= 2) & real | np.eye(12, dtype=bool)
+    feeds = {"x": x, "near": as_mask(window), "far": as_mask(real.repeat(12, 1))}
+    expected = stock_session(model).run(None, feeds)
+    x[~real[:, 0]] = np.nan
+    assert_close(ow.Session(model).run(None, feeds), expected)
+
+
+def test_two_masks_that_lead_ever_further_are_right():
+    model, rng = with_two_masks(), np.random.default_rng(0)
+    session, stock = ow.Session(model), stock_session(model)
+    assert "are skipped" in padding_note(session)
+    # Each query sees one key, which is seldom itself.
+    near, far = map(as_mask, rng.integers(0, 12, (2, 40, 12, 1)) == np.arange(12))
+    feeds = {"x": random(40, 12, 32), "near": near, "far": far}
+    assert_close(session.run(None, feeds), stock.run(None, feeds))

@@ -33,9 +33,7 @@ def skip_padding(model: ir.Model, inference: Inference, options: Options) -> lis
             reached.append(node_label(reader))
     where = reached[0] + " and more" * (len(reached) > 1) if reached else ""
     why = f"they reach {where}" if reached else ""
-    if not reached and len(region.maskings) > 1:
-        why = "the layers have different masks"
-    elif not reached and not region.nodes.keys().isdisjoint(quantising_products(model)):
+    if not reached and not region.nodes.keys().isdisjoint(quantising_products(model)):
         why = "they count towards the ranges by which the model quantises"
     if why and not asked:
         return [

@@ -119,6 +119,15 @@ class _Finder:
         return g.node(op_type, tokens, *masks, domain=DOMAIN, reach=self._reach, **attributes)[0]
 
     def attended(self, needed: Sequence[ir.Value]) -> ir.Value:
+        """All that are needed, and all that one of them attends to under any of the masks."""
+        g, live = self._g, self._under_each_mask(needed)
+        if len(self._maskings) == 1:
+            return live
+        # One mask may lead to tokens for which another needs more. Then the whole sequence counts.
+        further = g.cast(g.Xor(self._under_each_mask([live]), live), "float32")
+        return g.Or(live, g.cast(g.with_axes("ReduceSum", further, [1], keepdims=1), "bool"))
+
+    def _under_each_mask(self, needed: Sequence[ir.Value]) -> ir.Value:
         for attention in reversed(self._maskings):
             needed = [self._on_masks("AttendedTokens", attention, needed)]
         return needed[0]

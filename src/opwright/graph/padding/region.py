@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from itertools import groupby
 
 import onnx_ir as ir
 
@@ -34,8 +33,8 @@ class Region:
 
     @property
     def maskings(self) -> list[ir.Node]:
-        """One attention for each run of those with the same masks."""
-        return [next(run) for _, run in groupby(self.attentions, _masking)]
+        """One attention for each set of masks."""
+        return list({_masking(node): node for node in self.attentions}.values())
 
     @property
     def exits(self) -> list[tuple[ir.Node, int]]:
