@@ -32,7 +32,7 @@ using RunPanel = CodePanel<ShortSums>;
 // The registers hold the short sums, so those of 32 bits wait in memory, for a strip of panels.
 inline constexpr int kTotalsStride = kStripPanels * kPanelColumns;
 
-// With all that the runs leave out: the rows' means and their spills.
+// With the rows' means, which the runs leave out.
 template <int Rows>
 OW_INLINE void start_totals(const Tile& tile, const RunRoom& room, int64_t first, int panels,
                             float* totals) {
@@ -48,9 +48,14 @@ OW_INLINE void start_totals(const Tile& tile, const RunRoom& room, int64_t first
       from_bits<float>(total.bits()).store(totals + r * kTotalsStride + at);
     }
   }
+}
+
+// After the runs, which bring the weights into the cache.
+OW_INLINE void add_spills(const Tile& tile, const RunRoom& room, int64_t first, int panels,
+                          float* totals) {
   const int64_t panel_bytes = tile.b.panel_bytes;
   const char* b = tile.b.first + first * panel_bytes;
-  for (const Spill *spill = room.spills, *end = spill + plan.spills; spill != end; ++spill) {
+  for (const Spill *spill = room.spills, *end = spill + room.plan->spills; spill != end; ++spill) {
     const Words codes = splat(spill->codes);
     const char* row = b + int64_t{spill->word} * RunPanel::kRowBytes;
     float* total = totals + int64_t{spill->row} * kTotalsStride;
@@ -122,6 +127,7 @@ void run_tile(const Tile& tile) {
     over_panels<Rows>(panels, [&]<int Panels>(int from, int to) OW_INLINE_LAMBDA {
       add_runs<Rows, Panels>(tile, room, first + from, first + to, totals + from * kPanelColumns);
     });
+    add_spills(tile, room, first, panels, totals);
     for (int panel = 0; panel < panels; ++panel) {
       Words sums[Rows][kPanelVectors];
       each_sum(sums, [&](Words& sum, int r, int at) OW_INLINE_LAMBDA {
