@@ -256,7 +256,10 @@ void check_single_terms(Target isa, double a_size, double b_size) {
   Case test{isa, {f32, f32}, "Gemm", {m, k}, {k, n}, {m, n}};
   test.absorb = true;
   const GuardedTensor a(f32, test.a), b(f32, test.b), y(f32, test.y);
-  const auto as = fill(a, false, a_size), bs = fill(b, false, b_size);
+  auto as = fill(a, false, a_size), bs = fill(b, false, b_size);
+  // These are off by 3.7 ULP if the largest product of pieces is not added last.
+  if (a_size == 1 && b_size == 1)
+    set(a, 0, as[0] = -0x1.7b28ccp-1), set(b, 0, bs[0] = 0x1.593502p-1);
   for (int64_t i = 0; i < k * n; ++i) {
     if (i / n != i % n) set(b, i, 0);
   }

@@ -39,7 +39,8 @@ struct Pieces {
     upper_halves(even - upper(bits_of(even)), odd - upper(bits_of(odd))).store(to + 2 * stride);
   }
 
-  // In this order, each product shares an operand with the one before.
+  // In this order, each product shares an operand with the one before, and the largest is
+  // rounded least often.
   template <bool kTall>
   OW_INLINE static void add_chunk(const float* a, int rows, const char* b, const auto& pause) {
     using Sums = matrix::Sums<kTall>;
@@ -51,11 +52,11 @@ struct Pieces {
       fetch_piece<kChunkBytes>(b + (kPieces + index) * kChunkBytes);
     };
     Sums::template add<true, true>(a + 2 * piece, kChunkWords, b), next_a(2);
-    Sums::template add<true, false>(a, kChunkWords, b), next_b(0), pause();
-    Sums::template add<true, false>(a + piece, kChunkWords, b), next_a(0);
-    Sums::template add<false, true>(a, kChunkWords, b + kChunkBytes), next_a(1), pause();
-    Sums::template add<true, false>(a, kChunkWords, b), next_b(1);
-    Sums::template add<false, true>(a, kChunkWords, b + 2 * kChunkBytes), next_b(2), pause();
+    Sums::template add<true, false>(a + piece, kChunkWords, b), next_b(0), pause();
+    Sums::template add<false, true>(a, kChunkWords, b + kChunkBytes), next_a(0);
+    Sums::template add<true, false>(a, kChunkWords, b), next_a(1), pause();
+    Sums::template add<false, true>(a, kChunkWords, b + 2 * kChunkBytes), next_b(1);
+    Sums::template add<false, true>(a, kChunkWords, b), next_b(2), pause();
   }
 };
 
