@@ -170,8 +170,9 @@ class Attention final : public Node {
   // How many heads of a lone query read their shared keys and values at once. It changes no bit.
   int64_t heads_together(const Geometry& g, const Parallel& parallel) const {
     const int64_t heads = g.scores[1], shared = g.k.dims[kHeads];
-    if (g.scores[2] != 1 || g.scores[3] <= 1 || masking_.hides_keys_from_a_lone_query() ||
-        g.q.dims[kHeads] != heads || g.v.dims[kHeads] != shared) {
+    if (shared == heads || g.scores[2] != 1 || g.scores[3] <= 1 ||
+        masking_.hides_keys_from_a_lone_query() || g.q.dims[kHeads] != heads ||
+        g.v.dims[kHeads] != shared) {
       return 1;
     }
     int64_t together =

@@ -99,7 +99,7 @@ def _end_read(reader: ir.Node, index: int, inference: Inference) -> _End | None:
 
 
 def _varying_inputs(node: ir.Node, end: _End, inference: Inference, opset: int) -> list[int]:
-    """None unless the node computes each token from that token alone."""
+    """Empty unless the node computes each token from that token alone."""
     shape = inference.fact(node.outputs[0]).shape
     if shape is None or len(shape) + end.axis != 1 or shape[1] == 1:
         return []

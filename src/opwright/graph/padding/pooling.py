@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from opwright.graph.padding.region import Region
+from opwright.graph.shapes.rules import ENDLESS
 from opwright.registry.values import input_of, made_by, operand, rank_of, reads
 from opwright.rewrite.constants import axes_of, constant, scalar
-
-_ENDLESS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def end_taken(node: ir.Node, axis: int, rank: int) -> int | None:
     if steps is not None and not (steps > 0).all():
         return None
     for along, start, end in zip(axes.flat, starts.flat, ends.flat, strict=False):
-        if along % rank == axis and ((start, end) == (0, 1) or (start == -1 and end >= _ENDLESS)):
+        if along % rank == axis and ((start, end) == (0, 1) or (start == -1 and end >= ENDLESS)):
             return int(start)
     return None
 

@@ -16,6 +16,7 @@ from opwright.registry.options import Options
 from opwright.registry.values import all_nodes, dtype_name, input_of, made_by, operand, rank_of
 from opwright.rewrite.constants import constant_tensor, is_fixed, scalar
 from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.patterns import swaps_last_two
 
 _ELEMENTS_AT_ONCE = 1 << 16
 
@@ -75,7 +76,7 @@ def _tied_table(product: ir.Node) -> _Tied | None:
 
 def _untransposed(value: ir.Value) -> tuple[ir.Value, list[ir.Node]]:
     node = made_by(value, "Transpose")
-    if node and list(node.attributes.get_ints("perm", (1, 0))) == [1, 0]:
+    if node and swaps_last_two(node, rank=2):
         return operand(node), [node]
     return value, []
 

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from opwright.graph.shapes.facts import Site, Unknown
 from opwright.graph.shapes.sizes import Size, Sizes, Symbols, at_least, exact_quotient, product
 
-_ENDLESS = 2**31 - 1  # as the end of a Slice, ONNX Runtime takes this for "to the end" too
+ENDLESS = 2**31 - 1  # as the end of a Slice, ONNX Runtime takes this for "to the end" too
 
 
 def _broadcast(symbols: Symbols, shapes: Iterable[Iterable[Size]]) -> Sizes:
@@ -88,7 +88,7 @@ def _slice(site: Site) -> Sizes:
 
 def as_slice(start: int, end: int, step: int, length: int) -> slice:
     """Python's own takes nothing where a backward slice starts before the first element."""
-    if step < 0 and end >= _ENDLESS:
+    if step < 0 and end >= ENDLESS:
         raise Unknown  # ONNX Runtime and the standard disagree
     return slice(max(start, -length) if step < 0 else start, end, step)
 
@@ -101,11 +101,11 @@ def _sliced(
     if start is None or end is None:
         return None
     if step < 0:
-        whole = start == -1 and at_least(-_ENDLESS, end)
+        whole = start == -1 and at_least(-ENDLESS, end)
         return _steps(symbols, length, -step) if whole else None
 
     def position(index: Size) -> Size | None:
-        if at_least(index, _ENDLESS):
+        if at_least(index, ENDLESS):
             return length
         if at_least(index, 0):
             return symbols.least(index, length)
