@@ -141,6 +141,8 @@ OW_INLINE Vec<double> max_or_nan(Vec<double> a, Vec<double> b) {
 }
 OW_INLINE Vec<float> lesser(Vec<float> a, Vec<float> b) { return {_mm256_min_ps(a.raw, b.raw)}; }
 OW_INLINE Vec<double> lesser(Vec<double> a, Vec<double> b) { return {_mm256_min_pd(a.raw, b.raw)}; }
+OW_INLINE unsigned sign_bits(Vec<float> a) { return _mm256_movemask_ps(a.raw); }
+OW_INLINE unsigned sign_bits(Vec<double> a) { return _mm256_movemask_pd(a.raw); }
 OW_INLINE unsigned below_or_nan(Vec<float> a, Vec<float> b) {
   return _mm256_movemask_ps(_mm256_cmp_ps(a.raw, b.raw, _CMP_NGE_UQ));
 }

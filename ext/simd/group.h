@@ -29,6 +29,13 @@ OW_INLINE Vec<float> accumulate(Vec<float> a, Vec<float> b, Vec<float> sum) {
   return {raw};
 #endif
 }
+#ifdef OW_TARGET_AVX2
+OW_INLINE Vec<double> accumulate(Vec<double> a, Vec<double> b, Vec<double> sum) {
+  auto raw = sum.raw;
+  asm volatile("vfmadd231pd %2, %1, %0" : "+x"(raw) : "x"(a.raw), "x"(b.raw));
+  return {raw};
+}
+#endif
 
 // One number for every lane, in the form that accumulate takes most cheaply.
 #ifdef OW_TARGET_NEON

@@ -23,10 +23,16 @@ struct Mask {
   OW_INLINE friend Mask operator|(Mask a, Mask b) { return {a.raw | b.raw}; }
   OW_INLINE friend Mask operator~(Mask a) { return {~a.raw}; }
 
-  // Bit i is lane i. A lane of ones reads as a NaN.
-  OW_INLINE unsigned bits() const { return below_or_nan(from_bits<T>(raw), Vec<T>::zero()); }
+  // Bit i is lane i.
+  OW_INLINE unsigned bits() const {
+#ifdef OW_TARGET_AVX2
+    return sign_bits(from_bits<T>(raw));
+#else
+    return below_or_nan(from_bits<T>(raw), Vec<T>::zero());  // a lane of ones reads as a NaN
+#endif
+  }
   OW_INLINE bool any() const { return bits() != 0; }
-  OW_INLINE bool all() const { return !(~*this).any(); }
+  OW_INLINE bool all() const { return bits() == (1u << Vec<T>::lanes) - 1; }
 };
 
 template <class T, class Comparison>

@@ -157,6 +157,7 @@ int main() {
   test_type<double>();
   // Long enough that both the search and the sort go in several rounds.
   check_search<float>({"euclidean"}, {1, 1}, {120'000, 1}, {110'000});
+  check_search<float>({"euclidean"}, {242, 170}, {245, 170}, {3});  // in pairs, on some CPUs
   one_query_is_shared_out();
   refusals();
   return finish();

@@ -7,6 +7,9 @@
 #include "kernels/distance/packed.h"
 #include "kernels/distance/select.h"
 #include "kernels/distance/sift.h"
+#ifdef OW_TARGET_AVX2
+#include "kernels/distance/paired_panels.h"
+#endif
 
 namespace ow::OW_ISA {
 namespace distance {
@@ -30,6 +33,13 @@ constexpr DistanceKernels<T> kTable{
     .find_centre = find_centre<T>,
     .centre = centre_rows<T>,
     .combine = combine<T>,
+#ifdef OW_TARGET_AVX2
+    .pack_centred = pack_centred<T>,
+    .paired = paired<T>,
+#else
+    .pack_centred = nullptr,
+    .paired = nullptr,
+#endif
     .one_pair = one_pair<T>,
     .bound_smallest = bound_smallest<T>,
     .find_below = find_below<T>,

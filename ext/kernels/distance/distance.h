@@ -64,6 +64,12 @@ struct RowSizes {
   OW_INLINE RowSizes from(int64_t row) const { return {squares + row, limits + row}; }
 };
 
+// A row and a column of a block in one number.
+inline constexpr int kPlacesInRow = 1 << 16;
+OW_INLINE constexpr int32_t place_of(int64_t row, int64_t column) {
+  return row * kPlacesInRow + column;
+}
+
 // Between centred rows. The gap keeps them out of each other's cache sets, and tells the packer
 // that there is no stream to prefetch.
 OW_INLINE constexpr int64_t centred_stride(int64_t features) { return (features + 16) / 16 * 16; }
@@ -71,6 +77,9 @@ OW_INLINE constexpr int64_t centred_stride(int64_t features) { return (features 
 template <class T>
 struct DistanceKernels {
   using Compute = void (*)(const DistanceBlock<T>&);
+  // Appends the places of the distances that are in doubt, and returns the new end.
+  using Expand = int32_t* (*)(const DistanceBlock<T>&, RowSizes<T> a, RowSizes<T> b,
+                              int32_t* doubtful);
 
   int lanes;
   int tile_rows;  // of A, in the packed kernels
@@ -93,9 +102,12 @@ struct DistanceKernels {
   void (*find_centre)(Rows<T> rows, int64_t features, T* centre);
   // Adds these features to the sizes too, if there are any.
   void (*centre)(Rows<T> rows, int64_t features, const T* centre, T* out, RowSizes<T> sizes);
-  // Turns one row's products into distances. Lists the columns in doubt, and returns how many.
-  int (*combine)(T* values, int count, RowSizes<T> row, RowSizes<T> columns, Finish finish,
-                 int32_t* doubtful);
+  Expand combine;  // turns the products in `out` into distances
+  // These two are null where the paired expansion has no kernels. The first adds to the sizes of
+  // all the lanes that it fills.
+  void (*pack_centred)(Rows<T> rows, int64_t features, const T* centre, T* panels, T weight,
+                       RowSizes<T> sizes);
+  Expand paired;  // a.data is panels too. Without `doubtful`, `out` gets the products.
   T (*one_pair)(const T* a, const T* b, int64_t features, Finish finish);  // of Term::square
 
   // A bound that at least k of the values do not exceed, or infinity.

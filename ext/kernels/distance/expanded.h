@@ -1,4 +1,5 @@
-// Squared distances as |x|² + |y|² - 2 x·y, of centred rows. See nodes/distance/expansion.h.
+// Squared distances as |x|² + |y|² - 2 x·y, of centred rows. See
+// nodes/distance/plain_expansion.cpp.
 #pragma once
 
 #include "kernels/distance/terms.h"
@@ -77,47 +78,66 @@ void centre_rows(Rows<T> rows, int64_t features, const T* centre, T* out, RowSiz
   }
 }
 
-// In a pass of its own: within the tiles, this work takes longer, for want of registers.
-template <Finish kFinish, class T>
-int combine_as(T* values, int count, RowSizes<T> row, RowSizes<T> columns, int32_t* doubtful) {
+// Turns some of one row's products into distances, and appends the places of those in doubt.
+template <Finish kFinish, int kVectors, class T>
+OW_INLINE int32_t* combine_vectors(const Vec<T> (&products)[kVectors], int lanes, Vec<T> own_square,
+                                   Vec<T> own_limit, RowSizes<T> columns, T* out, int32_t place,
+                                   int32_t* doubtful) {
   using V = Vec<T>;
-  const V own_square = V::broadcast(*row.squares), own_limit = V::broadcast(*row.limits);
-  int found = 0;
-  const auto step = [&]<int kVectors>(int64_t first, int lanes) OW_INLINE_LAMBDA {
-    const auto load = [&](const T* p, int v)
-                          OW_INLINE_LAMBDA { return load_up_to(p + first + v * V::lanes, lanes); };
-    Mask<T> sure[kVectors], all_sure;
-    OW_UNROLLED
-    for (int v = 0; v < kVectors; ++v) {
-      const V squares = own_square + load(columns.squares, v);
-      const V sum = mul_add(load(values, v), V::broadcast(-2), squares);
-      sure[v] = less(own_limit + load(columns.limits, v), sum);
-      all_sure = v ? all_sure & sure[v] : sure[v];
-      finished(sum, kFinish).store_partial(values + first + v * V::lanes, lanes);
-    }
-    if (all_sure.all()) [[likely]]
-      return;
-    uint64_t bits = 0;
-    OW_UNROLLED
-    for (int v = 0; v < kVectors; ++v)
-      bits |= uint64_t{(~sure[v] & Mask<T>::first(lanes)).bits()} << v * V::lanes;
-    for (; bits; bits &= bits - 1) doubtful[found++] = first + __builtin_ctzll(bits);
-  };
-  int64_t first = 0;
-  for (; first + 4 * V::lanes <= count; first += 4 * V::lanes)
-    step.template operator()<4>(first, V::lanes);
-  for (; first < count; first += V::lanes)
-    step.template operator()<1>(first, at_most(count - first, V::lanes));
-  return found;
+  Mask<T> sure[kVectors], all_sure;
+  OW_UNROLLED
+  for (int v = 0; v < kVectors; ++v) {
+    const V squares = own_square + load_up_to(columns.squares + v * V::lanes, lanes);
+    const V sum = mul_add(products[v], V::broadcast(-2), squares);
+    sure[v] = less(own_limit + load_up_to(columns.limits + v * V::lanes, lanes), sum);
+    all_sure = v ? all_sure & sure[v] : sure[v];
+    finished(sum, kFinish).store_partial(out + v * V::lanes, lanes);
+  }
+  if (all_sure.all()) [[likely]]
+    return doubtful;
+  uint64_t bits = 0;
+  OW_UNROLLED
+  for (int v = 0; v < kVectors; ++v)
+    bits |= uint64_t{(~sure[v] & Mask<T>::first(lanes)).bits()} << v * V::lanes;
+  for (; bits; bits &= bits - 1) *doubtful++ = place + __builtin_ctzll(bits);
+  return doubtful;
+}
+
+// In a pass of its own: within the product's tiles, this work takes longer, for want of registers.
+template <Finish kFinish, class T>
+int32_t* combine_as(const DistanceBlock<T>& block, RowSizes<T> a_sizes, RowSizes<T> b_sizes,
+                    int32_t* doubtful) {
+  using V = Vec<T>;
+  const int64_t rows = block.a.count, count = block.b.count, stride = block.out_stride;
+  T* values = block.out;
+  for (int64_t row = 0; row < rows; ++row, values += stride) {
+    const V own_square = V::broadcast(a_sizes.squares[row]);
+    const V own_limit = V::broadcast(a_sizes.limits[row]);
+    const auto step = [&]<int kVectors>(int64_t first, int lanes) OW_INLINE_LAMBDA {
+      V products[kVectors];
+      OW_UNROLLED
+      for (int v = 0; v < kVectors; ++v)
+        products[v] = load_up_to(values + first + v * V::lanes, lanes);
+      doubtful =
+          combine_vectors<kFinish>(products, lanes, own_square, own_limit, b_sizes.from(first),
+                                   values + first, place_of(row, first), doubtful);
+    };
+    int64_t first = 0;
+    for (; first + 4 * V::lanes <= count; first += 4 * V::lanes)
+      step.template operator()<4>(first, V::lanes);
+    for (; first < count; first += V::lanes)
+      step.template operator()<1>(first, at_most(count - first, V::lanes));
+  }
+  return doubtful;
 }
 
 template <class T>
-int combine(T* values, int count, RowSizes<T> row, RowSizes<T> columns, Finish finish,
-            int32_t* doubtful) {
-  const auto run = finish == Finish::root   ? combine_as<Finish::root, T>
-                   : finish == Finish::half ? combine_as<Finish::half, T>
-                                            : combine_as<Finish::none, T>;
-  return run(values, count, row, columns, doubtful);
+int32_t* combine(const DistanceBlock<T>& block, RowSizes<T> a_sizes, RowSizes<T> b_sizes,
+                 int32_t* doubtful) {
+  const auto run = block.finish == Finish::root   ? combine_as<Finish::root, T>
+                   : block.finish == Finish::half ? combine_as<Finish::half, T>
+                                                  : combine_as<Finish::none, T>;
+  return run(block, a_sizes, b_sizes, doubtful);
 }
 
 template <class T>

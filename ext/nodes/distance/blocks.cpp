@@ -1,6 +1,7 @@
 #include "nodes/distance/blocks.h"
 
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "runtime/cpu.h"
@@ -10,9 +11,12 @@ namespace {
 
 constexpr int64_t kMostRows = 1024;   // by then, packing B again costs nothing worth saving
 constexpr int64_t kMostDepth = 1024;  // a panel of the widest tile then fills the largest block
+constexpr int64_t kMostPairedDepth =
+    160;  // a panel of each side then stays in the first-level cache
 constexpr int64_t kMostDirectDepth = 8192;  // where nothing is copied
-constexpr int64_t kStripBytes = 16 << 10;
-constexpr int64_t kLargestStep = 16;  // of row_step(), on any ISA
+constexpr int64_t kStripBytes = 16 << 10, kPairedStripBytes = 12 << 10;
+constexpr int64_t kLargestStep = 16;                               // of row_step(), on any ISA
+constexpr int64_t kMostDoubts = kLargestStep * kMostBlockColumns;  // all of a strip's distances
 constexpr int64_t kMostOrderedRows = 2;
 constexpr int64_t kLeastScreenedFeatures = 32;
 constexpr int64_t kLanesPerStray = 8, kLeastStrayFeatures = 32;
@@ -43,6 +47,11 @@ bool packing_pays(int64_t m, int64_t k, int64_t n, int64_t lanes, int64_t group,
 
 int64_t whole_steps(int64_t value, int64_t step) { return std::max(step, value / step * step); }
 
+int64_t even_depth(int64_t features, int64_t most) {
+  if (features <= most) return features;
+  return divide_up(divide_up(features, divide_up(features, most)), 16) * 16;
+}
+
 }  // namespace
 
 template <class T>
@@ -58,6 +67,7 @@ struct DistanceBlocks<T>::Scratch {
   T centred[kBlock / kMostDepth * centred_stride(kMostDepth)];
   T a_squares[kMostRows], a_limits[kMostRows];
   T b_squares[kMostBlockColumns], b_limits[kMostBlockColumns];
+  int32_t doubtful[kMostDoubts];
 };
 
 template <class T>
@@ -67,7 +77,7 @@ DistanceBlocks<T>::DistanceBlocks(const DistanceSettings& settings, Points a, Po
       metric_(settings.metric),
       tuning_(std::is_same_v<T, float> ? settings.f32 : settings.f64),
       isa_(settings.isa),
-      may_expand_(settings.may_expand),
+      expansion_kind_(settings.expansion),
       a_(a),
       b_(b),
       plan_(plan),
@@ -76,21 +86,22 @@ DistanceBlocks<T>::DistanceBlocks(const DistanceSettings& settings, Points a, Po
                            : packing_pays(a.count, b.count, features_, kernels_.lanes,
                                           kernels_.group, plan.panels)) {
   const bool copies = metric_.unit_rows || a.dtype != kComputed<T> || b.dtype != kComputed<T>;
-  constexpr int64_t kSize = sizeof(T);
-  depth_ = features_;
-  const int64_t most_depth = packs_ || copies ? kMostDepth : kMostDirectDepth;
-  if (depth_ > most_depth) {
-    depth_ = divide_up(divide_up(features_, divide_up(features_, most_depth)), 16) * 16;
+  cut_into_blocks(even_depth(features_, packs_ || copies ? kMostDepth : kMostDirectDepth));
+  if (!packs_ && !copies) {
+    // Nothing is copied, so only the distances need room, and long blocks stream best.
+    width_ = std::min(kMostBlockColumns, divide_up(b_.count, column_step()) * column_step());
+    height_ = whole_steps(2 * kStripBytes / sizeof(T) / width_, row_step());
   }
+}
+
+template <class T>
+void DistanceBlocks<T>::cut_into_blocks(int64_t depth) {
+  constexpr int64_t kSize = sizeof(T);
+  depth_ = depth;
   width_ =
       whole_steps(std::min(tuning_.block_size / kSize / depth_, kMostBlockColumns), column_step());
   width_ = std::min(width_, divide_up(b_.count, column_step()) * column_step());
   height_ = whole_steps(kStripBytes / kSize / std::max(width_, depth_), row_step());
-  if (!packs_ && !copies) {
-    // Nothing is copied, so only the distances need room, and long blocks stream best.
-    width_ = std::min(kMostBlockColumns, divide_up(b_.count, column_step()) * column_step());
-    height_ = whole_steps(2 * kStripBytes / kSize / width_, row_step());
-  }
 }
 
 template <class T>
@@ -111,10 +122,13 @@ Buffer DistanceBlocks<T>::pack_all(const DistanceSettings& settings, Points b) {
 
 template <class T>
 bool DistanceBlocks<T>::try_expansion() {
-  if (!may_expand_ || metric_.term != Term::square || !packs_ || plan_.in_order || plan_.panels ||
-      !Expansion<T>::suits(kernels_, a_.count, b_.count, features_)) {
+  if (metric_.term != Term::square || !packs_ || plan_.in_order || plan_.panels ||
+      features_ > Expansion<T>::kMostFeatures)
     return false;
-  }
+  const bool pairs = expansion_kind_ == ExpansionKind::paired;
+  const int64_t depth = pairs ? even_depth(features_, kMostPairedDepth) : depth_;
+  auto expansion = (pairs ? paired_expansion<T> : plain_expansion<T>)(kernels_, features_, depth);
+  if (!expansion) return false;
   constexpr int64_t kSamples = Expansion<T>::kSamples;
   std::vector<T> samples, copy;
   samples.reserve(2 * kSamples * features_);
@@ -125,8 +139,15 @@ bool DistanceBlocks<T>::try_expansion() {
       samples.insert(samples.end(), row, row + features_);
     }
   }
-  expansion_ = Expansion<T>::fit(kernels_, samples);
-  return expansion_ != nullptr;
+  if (!expansion->fit(samples)) return false;
+  expansion_ = std::move(expansion);
+  cut_into_blocks(depth);
+  if (pairs) {
+    const int64_t listed = kMostDoubts / width_;
+    height_ =
+        whole_steps(std::min<int64_t>(kPairedStripBytes / sizeof(T) / depth, listed), row_step());
+  }
+  return true;
 }
 
 template <class T>
@@ -137,7 +158,12 @@ int DistanceBlocks<T>::workers(const Parallel& parallel) const {
 }
 
 template <class T>
-int64_t DistanceBlocks<T>::most_rows() const {
+int64_t DistanceBlocks<T>::most_written_rows() const {
+  return whole_steps(kMostRows, row_step());
+}
+
+template <class T>
+int64_t DistanceBlocks<T>::most_streamed_rows() const {
   // Between blocks of features, the sums of all the rows wait in the scratch.
   const int64_t fit = depth_ < features_ ? Scratch::kBlock / width_ : kMostRows;
   return whole_steps(std::min(fit, kMostRows), row_step());
@@ -188,20 +214,22 @@ const T* DistanceBlocks<T>::whole_row(Points input, int64_t row, std::vector<T>&
 }
 
 template <class T>
-void DistanceBlocks<T>::finish_expansion(const Side& a, const Side& b, Finish finish, T* values,
-                                         int64_t stride) const {
+void DistanceBlocks<T>::expand(const DistanceBlock<T>& block, Range features, const Side& a,
+                               const Side& b, bool measured, Scratch& scratch) const {
+  const std::span doubts = expansion_->multiply(block, features, {a.sizes, b.sizes, measured},
+                                                scratch.centred, scratch.doubtful);
   std::vector<T> copy_of_a, copy_of_b;
   const auto row_of = [&](Points input, const Side& side, int64_t row, std::vector<T>& copy) {
     return depth_ == features_ ? side.staged.data + row * side.staged.stride
                                : whole_row(input, side.first + row, copy);
   };
-  int32_t doubtful[kMostBlockColumns];
-  for (int64_t row = 0; row < a.staged.count; ++row, values += stride) {
-    const int doubts =
-        kernels_.combine(values, b.staged.count, a.sizes.from(row), b.sizes, finish, doubtful);
-    const T* own = doubts ? row_of(a_, a, row, copy_of_a) : nullptr;
-    for (const int32_t column : std::span(doubtful, doubts))
-      values[column] = kernels_.one_pair(own, row_of(b_, b, column, copy_of_b), features_, finish);
+  const T* own = nullptr;
+  int64_t last_row = -1;
+  for (const int32_t place : doubts) {
+    const int64_t row = place / kPlacesInRow, column = place % kPlacesInRow;
+    if (std::exchange(last_row, row) != row) own = row_of(a_, a, row, copy_of_a);
+    block.out[row * block.out_stride + column] =
+        kernels_.one_pair(own, row_of(b_, b, column, copy_of_b), features_, block.finish);
   }
 }
 
@@ -265,10 +293,9 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
                                 const DistanceReader<T>* reader) const {
   static_assert(sizeof(Scratch) <= kScratchBytes);
   Scratch& scratch = *static_cast<Scratch*>(worker_scratch());
-  const Term term = expansion_ ? Term::product : metric_.term;
   const auto kernel = (packs_           ? kernels_.packed
                        : plan_.in_order ? kernels_.ordered
-                                        : kernels_.direct)[static_cast<int>(term)];
+                                        : kernels_.direct)[static_cast<int>(metric_.term)];
   const bool vectorised = metric_.term != Term::power || metric_.twice_p;
   const Finish finish = reader && metric_.finish == Finish::root ? Finish::none : metric_.finish;
 
@@ -292,7 +319,7 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
       const bool last = features.end() == features_;
       block.features = features.count;
       block.resume = feature > 0;
-      block.finish = last && !expansion_ ? finish : Finish::none;
+      block.finish = last ? finish : Finish::none;
       Side b{column, {}, {scratch.b_squares, scratch.b_limits}};
       if (packs_ && plan_.panels) {
         block.b = {static_cast<const T*>(plan_.panels) + column * features_, points.count, 0};
@@ -307,12 +334,7 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
       }
       for (int64_t done = 0; done < rows.count; done += height) {
         const Range strip{rows.first + done, std::min(height, rows.count - done)};
-        const Rows<T> staged = stage(a_, strip, features, scratch.a_scales + done, scratch.unit_a);
-        const RowSizes<T> sizes{scratch.a_squares + done, scratch.a_limits + done};
-        const bool measured = column > columns.first;
-        const Rows<T> a = expansion_ ? expansion_->centre(staged, features, scratch.centred,
-                                                          measured ? RowSizes<T>{} : sizes)
-                                     : staged;
+        const Rows<T> a = stage(a_, strip, features, scratch.a_scales + done, scratch.unit_a);
         // A copy of the whole would read two fresh stores as one, and so wait for all earlier ones.
         block.a.data = a.data, block.a.count = strip.count, block.a.stride = a.stride;
         block.out = reader ? scratch.values + (depth_ < features_ ? done * width_ : 0)
@@ -320,10 +342,13 @@ void DistanceBlocks<T>::compute(Range rows, Range columns, T* matrix,
         for (int64_t row = 0; screens && row < strip.count; ++row)
           unwanted[row] = reader->unwanted(strip.first + row, column);
         if (packs_) block.ahead = needed_next(strip, rows.end(), points);
-        if (vectorised) kernel(block);
+        if (expansion_) {
+          const RowSizes<T> sizes{scratch.a_squares + done, scratch.a_limits + done};
+          expand(block, features, {strip.first, a, sizes}, b, column > columns.first, scratch);
+        } else if (vectorised) {
+          kernel(block);
+        }
         if (!last) continue;
-        if (expansion_)
-          finish_expansion({strip.first, staged, sizes}, b, finish, block.out, block.out_stride);
         if (metric_.term == Term::power)
           finish_minkowski(strip, points, block.out, block.out_stride);
         if (reader) reader->read(strip, points, block.out, block.out_stride);

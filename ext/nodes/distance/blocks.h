@@ -40,7 +40,11 @@ class DistanceBlocks {
   // All of B as the packed kernels read it, or nothing where they could not use that.
   static Buffer pack_all(const DistanceSettings& settings, Points b);
 
-  // Looks at a few rows, and takes the expansion from now on if that is faster. Returns whether.
+  // Takes the expansion from now on, if the sizes and a few of the rows show that to be faster.
+  void expand_if_faster() {
+    if (expansion_repays(expansion_kind_, a_.count, b_.count, features_)) try_expansion();
+  }
+  // The same whatever the sizes. Returns whether it did.
   bool try_expansion();
 
   // Fills that rectangle of the [M, K] matrix.
@@ -59,11 +63,14 @@ class DistanceBlocks {
   int workers(const Parallel& parallel) const;
   int64_t row_step() const {
     if (!packs_) return kernels_.group;
+    if (expansion_) return expansion_->row_step();
     return features_ < kShallowFeatures ? kernels_.shallow_tile_rows : kernels_.tile_rows;
   }
   int64_t column_step() const { return packs_ ? kernels_.tile_columns : kernels_.group; }
   int64_t width() const { return width_; }
-  int64_t most_rows() const;           // that one rectangle may have
+  // That one rectangle may have.
+  int64_t most_written_rows() const;
+  int64_t most_streamed_rows() const;
   double cycles_per_distance() const;  // a rough figure
 
  private:
@@ -75,11 +82,12 @@ class DistanceBlocks {
     RowSizes<T> sizes;
   };
 
+  void cut_into_blocks(int64_t depth);
   void compute(Range rows, Range columns, T* matrix, const DistanceReader<T>* reader) const;
   Rows<T> stage(Points input, Range rows, Range features, UnitScale<T>* scales, T* copy) const;
   const T* whole_row(Points input, int64_t row, std::vector<T>& copy) const;
-  void finish_expansion(const Side& a, const Side& b, Finish finish, T* values,
-                        int64_t stride) const;
+  void expand(const DistanceBlock<T>& block, Range features, const Side& a, const Side& b,
+              bool measured, Scratch& scratch) const;
   uintptr_t needed_next(Range strip, int64_t end_of_rows, Range points) const;
   void finish_minkowski(Range rows, Range columns, T* values, int64_t stride) const;
 
@@ -87,7 +95,7 @@ class DistanceBlocks {
   const Metric& metric_;
   const DistanceTuning& tuning_;
   Isa isa_;
-  bool may_expand_;
+  ExpansionKind expansion_kind_;
   Points a_;
   Points b_;
   DistancePlan plan_;

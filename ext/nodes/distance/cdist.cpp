@@ -11,7 +11,7 @@ constexpr int kTasksPerWorker = 4;
 
 template <class T>
 void fill(DistanceBlocks<T> blocks, T* matrix, const Parallel& parallel) {
-  blocks.try_expansion();
+  blocks.expand_if_faster();
   const int64_t m = blocks.rows(), k = blocks.columns();
   const int workers = blocks.workers(parallel);
   const double cycles = blocks.cycles_per_distance() * m * k;
@@ -20,14 +20,14 @@ void fill(DistanceBlocks<T> blocks, T* matrix, const Parallel& parallel) {
     wanted = std::max(
         wanted, std::clamp<double>(cycles / kLeastTaskCycles, workers, workers * kTasksPerWorker));
   }
-  if (wanted <= 1 && m <= blocks.most_rows()) return blocks.write({0, m}, {0, k}, matrix);
+  if (wanted <= 1 && m <= blocks.most_written_rows()) return blocks.write({0, m}, {0, k}, matrix);
 
   // Halving the longer side keeps down both the packing of B and the rereading of A.
   // Where distances are cheap, storing them is the work, and that is fastest in long rows.
   const double column_weight = std::min(1.0, blocks.cycles_per_distance() / 4);
   const int64_t row_steps = divide_up(m, blocks.row_step());
   const int64_t column_steps = divide_up(k, blocks.column_step());
-  int64_t down = divide_up(m, blocks.most_rows()), across = 1;
+  int64_t down = divide_up(m, blocks.most_written_rows()), across = 1;
   while (down * across < wanted && (down < row_steps || across < column_steps)) {
     if (across < column_steps && (down == row_steps || column_weight * k / across >= m / down)) {
       across = std::min(2 * across, column_steps);

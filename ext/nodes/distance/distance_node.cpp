@@ -75,7 +75,7 @@ NodeType mixed_twin(NodeType type) {
 DistanceSettings::DistanceSettings(const Attributes& attributes, const char* family)
     : metric(attributes),
       isa(attributes.target().isa),
-      may_expand(!this_cpu().has_spare_pipes),
+      expansion(this_cpu().has_spare_pipes ? ExpansionKind::paired : ExpansionKind::plain),
       f32(tuned(attributes, family, DType::f32)),
       f64(tuned(attributes, family, DType::f64)) {}
 

@@ -1,6 +1,7 @@
 // What the CDist and NearestNeighbors nodes share: their inputs, metric and tuning.
 #pragma once
 
+#include "nodes/distance/expansion.h"
 #include "nodes/distance/metric.h"
 #include "nodes/distance/points.h"
 #include "runtime/node.h"
@@ -25,7 +26,7 @@ struct DistanceSettings {
 
   Metric metric;
   Isa isa;
-  bool may_expand;  // see expansion.h
+  ExpansionKind expansion;
   DistanceTuning f32;
   DistanceTuning f64;
 };

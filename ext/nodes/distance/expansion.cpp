@@ -4,90 +4,58 @@
 #include <limits>
 
 namespace ow {
-namespace {
 
-constexpr int64_t kFewestExpandedFeatures = 32, kFewestExpandedRows = 48;
-constexpr int64_t kFewestExpandedPairs = 1 << 14;  // the samples cost as much as 500
-// Up to here, errors of errors are well within kMargin.
-constexpr int64_t kMostExpandedFeatures = 1 << 14;
-constexpr double kMargin = 0.02;
-constexpr int kPairsPerDoubt = 16;  // with more doubts, it is faster to subtract from the start
-
-}  // namespace
-
-template <class T>
-bool Expansion<T>::suits(const DistanceKernels<T>& kernels, int64_t m, int64_t k,
-                         int64_t features) {
-  static_assert(kFewestExpandedRows >= kSamples);
-  return kernels.lanes > 1 && features >= kFewestExpandedFeatures &&
-         features <= kMostExpandedFeatures && std::min(m, k) >= kFewestExpandedRows &&
-         m * k >= kFewestExpandedPairs;
+bool expansion_repays(ExpansionKind kind, int64_t m, int64_t k, int64_t features) {
+  // Pairs gain about a tenth, and centring a row costs as much as nine of its distances.
+  if (kind == ExpansionKind::paired) return features >= 64 && m * k >= 120 * (m + k);
+  // This gains up to half, and the samples cost as much as 500 pairs.
+  return features >= 32 && std::min(m, k) >= 48 && m * k >= 1 << 14;
 }
 
 template <class T>
-std::unique_ptr<Expansion<T>> Expansion<T>::fit(const DistanceKernels<T>& kernels,
-                                                const std::vector<T>& samples) {
-  const int64_t features = samples.size() / (2 * kSamples);
-  const Rows<T> all{samples.data(), 2 * kSamples, features};
-  Expansion expansion(kernels, features);
-  kernels.find_centre(all, features, expansion.centre_.data());
+bool Expansion<T>::fit(const std::vector<T>& samples) {
+  const int64_t features = features_, depth = depth_;
+  const T *a = samples.data(), *b = a + kSamples * features;
+  kernels_.find_centre({a, 2 * kSamples, features}, features, centre_.data());
 
-  T squares[2 * kSamples], limits[2 * kSamples], products[kSamples * kSamples];
+  T squares[2 * kSamples], limits[2 * kSamples], distances[kSamples * kSamples];
+  int32_t doubtful[kSamples * kSamples];
   const RowSizes<T> sizes{squares, limits};
-  std::vector<T> centred(kSamples * centred_stride(features));
-  std::vector<T> panels(std::max<int64_t>(kSamples, kernels.tile_columns) * features);
-  const Rows<T> a{all.data, kSamples, features},
-      b{all.data + kSamples * features, kSamples, features};
-  expansion.pack(b, {0, features}, centred.data(), panels.data(), sizes.from(kSamples));
-  kernels.packed[static_cast<int>(Term::product)](
-      {.a = expansion.centre(a, {0, features}, centred.data(), sizes),
-       .b = {panels.data(), kSamples, 0},
-       .features = features,
-       .out = products,
-       .out_stride = kSamples,
-       .resume = false,
-       .finish = Finish::none,
-       .twice_p = 0});
+  const int64_t room = kSamples * centred_stride(depth);
+  const auto memory = std::make_unique_for_overwrite<T[]>(
+      room + std::max<int64_t>(kSamples, kernels_.tile_columns) * depth);
+  T* panels = memory.get() + room;
+  for (int64_t first = 0; first < features; first += depth) {
+    const Range part{first, std::min(depth, features - first)};
+    pack({b + first, kSamples, features}, part, memory.get(), panels, sizes.from(kSamples));
+    const DistanceBlock<T> block{.a = {a + first, kSamples, features},
+                                 .b = {panels, kSamples, 0},
+                                 .features = part.count,
+                                 .out = distances,
+                                 .out_stride = kSamples,
+                                 .resume = first > 0,
+                                 .finish = Finish::none,
+                                 .twice_p = 0};
+    multiply(block, part, {sizes, sizes.from(kSamples), false}, memory.get(), doubtful);
+  }
   int doubts = 0;
-  int32_t doubtful[kSamples];
-  for (int64_t row = 0; row < kSamples; ++row) {
-    doubts += kernels.combine(products + row * kSamples, kSamples, sizes.from(row),
-                              sizes.from(kSamples), Finish::none, doubtful);
+  for (int row = 0; row < kSamples; ++row) {
+    for (int column = 0; column < kSamples; ++column) {
+      const T limit = patience_.caution * (limits[row] + limits[kSamples + column]);
+      doubts += !(limit < distances[row * kSamples + column]);
+    }
   }
-  if (doubts * kPairsPerDoubt > kSamples * kSamples) return nullptr;
-  return std::make_unique<Expansion>(std::move(expansion));
+  return doubts <= patience_.doubts;
 }
 
 template <class T>
-Rows<T> Expansion<T>::centre(Rows<T> rows, Range features, T* out, RowSizes<T> sizes) const {
+void Expansion<T>::complete_limits(RowSizes<T> sizes, int64_t count, T of_limit, T of_square) {
   using Limits = std::numeric_limits<T>;
-  const int64_t all_features = centre_.size();
-  if (sizes.squares && features.first == 0) {
-    std::fill_n(sizes.squares, rows.count, 0);
-    std::fill_n(sizes.limits, rows.count, 0);
-  }
-  kernels_->centre(rows, features.count, centre_.data() + features.first, out, sizes);
-  if (sizes.squares && features.end() == all_features) {
-    const T of_weighted = (1 + 1.0 / kernels_->lanes + kMargin) / (2 * all_features);
-    const T of_square = 9.0 / (2 * all_features);
-    // Above this, no product that underflows matters.
-    const T least = Limits::min() / Limits::epsilon() / Limits::epsilon();
-    // The weighted sum overflows before any other does, and no pair passes such a limit.
-    for (int64_t row = 0; row < rows.count; ++row)
-      sizes.limits[row] = of_weighted * sizes.limits[row] + of_square * sizes.squares[row] + least;
-  }
-  return {out, rows.count, centred_stride(features.count)};
-}
-
-template <class T>
-void Expansion<T>::pack(Rows<T> rows, Range features, T* room, T* panels, RowSizes<T> sizes) const {
-  const int64_t step = kernels_->tile_columns;
-  for (int64_t first = 0; first < rows.count; first += step) {
-    const Rows<T> part{rows.data + first * rows.stride, std::min(step, rows.count - first),
-                       rows.stride};
-    kernels_->pack(centre(part, features, room, sizes.from(first)), features.count,
-                   panels + first * features.count);
-  }
+  // Above this, no product that underflows matters.
+  const T least = Limits::min() / Limits::epsilon() / Limits::epsilon();
+  // The sum in `limits` overflows before any other does, and no pair passes such a limit.
+  for (int64_t row = 0; row < count; ++row)
+    sizes.limits[row] = of_limit * sizes.limits[row] + of_square * sizes.squares[row] + least;
 }
 
 template class Expansion<float>;

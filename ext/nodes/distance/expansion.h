@@ -1,19 +1,11 @@
-// Squared distances from one multiply-add for each feature, where subtracting first would take two
-// turns in the same pipes. The bound stays that of the direct sum, (D + 2)·eps for D features.
-//
-// Let x and y be two rows less a common centre, u = eps / 2, and S = |x|² + |y|². Let W be the sum
-// of (D - i)·(x[i]² + y[i]²) over the features i = 0, 1, ... Then S - 2 x·y is off from the squared
-// distance d by at most u times the sum of
-//   W                  for 2 x·y: the i-th product lies in D - i rounded sums
-//   W / lanes + 6 S    for the squares, summed in lanes, and then across at most 16 of them
-//   S + d              for putting the three together
-//   2 S + d            for the rounding of x and y themselves.
-// That is within the bound if 2 D·d >= (1 + 1 / lanes)·W + 9 S, which is a sum of one limit for
-// each row. Pairs below it are near for their distance from the centre, and are subtracted after
-// all.
+// Squared distances from products of rows less a common centre, which takes fewer instructions than
+// subtracting first. The bound stays that of the direct sum, (D + 2)·eps for D features: each row
+// has a limit, and a result is within the bound if it exceeds the sum of its two rows' limits.
+// Other pairs are near for their distance from the centre, and are subtracted after all.
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "kernels/distance/distance.h"
@@ -21,30 +13,70 @@
 
 namespace ow {
 
+enum class ExpansionKind { plain, paired };  // each derives its limits in a file of its name
+
+// Whether m rows against k repay the centring.
+bool expansion_repays(ExpansionKind kind, int64_t m, int64_t k, int64_t features);
+
 template <class T>
 class Expansion {
  public:
   static constexpr int64_t kSamples = 16;  // of the rows of each side
+  // Up to here, errors of errors are well within kMargin.
+  static constexpr int64_t kMostFeatures = 1 << 14;
+  static constexpr double kMargin = 0.02;
 
-  // Whether inputs of these sizes repay the centring.
-  static bool suits(const DistanceKernels<T>& kernels, int64_t m, int64_t k, int64_t features);
+  // They are complete once all the features have come by in order.
+  struct Sizes {
+    RowSizes<T> a, b;
+    bool of_a_known;  // from an earlier block of B
+  };
 
-  // From kSamples rows of A and then as many of B. Null if too many of their pairs are near.
-  static std::unique_ptr<Expansion> fit(const DistanceKernels<T>& kernels,
-                                        const std::vector<T>& samples);
+  virtual ~Expansion() = default;
 
-  // Writes those features of the rows less the centre, centred_stride() apart.
-  // The sizes, if given, are complete once all the features have come by in order.
-  Rows<T> centre(Rows<T> rows, Range features, T* out, RowSizes<T> sizes) const;
-  // The same into panels, by way of `room`, which holds one panel's rows and so stays in the cache.
-  void pack(Rows<T> rows, Range features, T* room, T* panels, RowSizes<T> sizes) const;
+  // Finds the centre of kSamples rows of A and as many of B. False if too many pairs are near.
+  bool fit(const std::vector<T>& samples);
+
+  virtual int64_t row_step() const = 0;
+  // Centres those features of B into panels. `room` holds a panel's rows, centred_stride() apart.
+  virtual void pack(Rows<T> rows, Range features, T* room, T* panels, RowSizes<T> sizes) const = 0;
+  // Takes in those features, with `room` for the rows of A. After the last, block.out holds the
+  // distances but for the places returned, for each of which `doubtful` needs room.
+  virtual std::span<int32_t> multiply(const DistanceBlock<T>& block, Range features, Sizes sizes,
+                                      T* room, int32_t* doubtful) const = 0;
+
+ protected:
+  // Subtracting from the start is faster if more sampled pairs than that are under their limits,
+  // with the limits raised by that factor.
+  struct Patience {
+    int doubts;
+    T caution;
+  };
+
+  Expansion(const DistanceKernels<T>& kernels, int64_t features, int64_t depth, Patience patience)
+      : kernels_(kernels),
+        features_(features),
+        depth_(depth),
+        centre_(features),
+        patience_(patience) {}
+
+  // Makes each limit that much of itself plus that much of the row's square.
+  static void complete_limits(RowSizes<T> sizes, int64_t count, T of_limit, T of_square);
+
+  const DistanceKernels<T>& kernels_;
+  const int64_t features_, depth_;
+  std::vector<T> centre_;
 
  private:
-  Expansion(const DistanceKernels<T>& kernels, int64_t features)
-      : kernels_(&kernels), centre_(features) {}
-
-  const DistanceKernels<T>* kernels_;
-  std::vector<T> centre_;
+  const Patience patience_;
 };
+
+// For features that come in blocks of `depth`. Each is null where it has no kernels.
+template <class T>
+std::unique_ptr<Expansion<T>> plain_expansion(const DistanceKernels<T>&, int64_t features,
+                                              int64_t depth);
+template <class T>
+std::unique_ptr<Expansion<T>> paired_expansion(const DistanceKernels<T>&, int64_t features,
+                                               int64_t depth);
 
 }  // namespace ow

@@ -147,7 +147,8 @@ class Rounds {
   void scan(Range queries, int64_t slice, int64_t first, int64_t end) const {
     const Selector<T> selector(blocks_.kernels(), blocks_.metric().finish == Finish::root,
                                heaps_of(slice, 0), slice_of(slice).first);
-    for (int64_t most = blocks_.most_rows(), at = queries.first; at < queries.end(); at += most)
+    for (int64_t most = blocks_.most_streamed_rows(), at = queries.first; at < queries.end();
+         at += most)
       blocks_.stream({at, std::min(most, queries.end() - at)}, {first, end - first}, selector);
   }
 
@@ -159,9 +160,9 @@ class Rounds {
       const double changes = std::min(1.0, 2.0 * k_ / (seen + width));
       return width * (blocks_.cycles_per_distance() + changes * kHeapCycles);
     };
-    const int64_t batches =
-        batch_count(std::min<int64_t>(blocks_.most_rows(), 1 + kMostTaskCycles / cycles_after(0)),
-                    blocks_.row_step());
+    const int64_t batches = batch_count(
+        std::min<int64_t>(blocks_.most_streamed_rows(), 1 + kMostTaskCycles / cycles_after(0)),
+        blocks_.row_step());
     const int64_t run = width * static_cast<int64_t>(1 + kMostTaskCycles / cycles_after(done) /
                                                              divide_up(m_, batches));
     parallel_.for_each(batches * slices_, workers_, [&](int64_t task) {
@@ -219,7 +220,7 @@ size_t workspace_of(const Search& search, const Parallel& parallel) {
 template <class T>
 bool run_as(const Search& search, Heaps<T> result, const Parallel& parallel, void* workspace) {
   DistanceBlocks<T> blocks(search.settings, search.queries, search.points, search.plan);
-  blocks.try_expansion();
+  blocks.expand_if_faster();
   bool paid = true;
   if (ranking_pays(search.k, blocks.columns())) {
     rank_all(blocks, result, parallel, workspace);
