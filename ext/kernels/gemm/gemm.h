@@ -126,6 +126,10 @@ struct Tile {
   // Otherwise a tall tile's `ahead` stops at the second-level cache, and leaves the first to A.
   bool fetches_near = false;
 
+  // Where `ahead` runs this far before the tile along several panels, only the last one leads into
+  // a panel that is yet to come. The others' first bytes are then prefetched apart.
+  int head_bytes = 0;
+
   // A lone row of integers then reads panel after panel, and leaves prefetching to the hardware.
   bool one_stream = false;
 

@@ -168,6 +168,9 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   const int64_t ahead_step = tile.ahead.step, ahead_panel_bytes = tile.ahead.panel_bytes;
   const char* b = tile.b.first + panel * panel_bytes;
   const char* ahead = tile.ahead.first + panel * ahead_panel_bytes;
+  for (int p = 1; kPrefetches && p < Panels; ++p) {
+    for (int at = 0; at < tile.head_bytes; at += 64) read_ahead(b + (Panels + p) * panel_bytes, at);
+  }
   // Where tiles share the prefetching of B, one line a step covers it, and the other goes to A.
   constexpr bool kMayFetchA = Rows > 10 && Panel::kRowBytes == 128 && Panel::kParts == 1;
   const bool fetches_far = Rows > kShortTile && kLanes == 16 && !tile.fetches_near;

@@ -32,8 +32,10 @@ constexpr int64_t kMostColumns = 1 << 24;
 // Keeps the rows of sums out of each other's cache sets.
 constexpr int64_t kSkew = 16;
 
-constexpr int kStripsOfOneRow = 16;    // whose sums take no more cache than a tile's
 constexpr int kFewestToPrefetchA = 4;  // tiles
+
+// That go to the epilogue together. A few rows' sums then take no more cache than a tall tile's.
+int64_t strips_for(int rows) { return std::max(1, 16 / rows); }
 
 int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
 
@@ -95,11 +97,15 @@ void move_by(Epilogue& epilogue, int64_t row, int64_t column) {
   }
 }
 
-// The result or the residual from that column on, in panels of that width.
-Walk walk_of(const void* data, DType dtype, int64_t stride, int64_t column, int width) {
+// The result or the residual, in panels of that width.
+Walk walk_of(const void* data, DType dtype, int64_t stride, int width) {
   if (!data) return {};
   const int64_t size = size_of(dtype);
-  return {static_cast<const char*>(data) + column * size, stride * size, width * size};
+  return {static_cast<const char*>(data), stride * size, width * size};
+}
+
+Walk from_panel(const Walk& walk, int64_t panel) {
+  return {walk.first + panel * walk.panel_bytes, walk.step, walk.panel_bytes};
 }
 
 // What the epilogue needs for those columns. A model's other weights have pushed it out of the
@@ -182,7 +188,8 @@ void Blocks::compute(const Product& product, Range rows, Range columns, char* sc
             .packed_rows = reinterpret_cast<float*>(scratch),
             .packed_strip = scratch + rooms.rows,
             .sums = reinterpret_cast<float*>(scratch + rooms.rows + rooms.strip),
-            .sums_stride = one_pass_ ? strip_ : round_up(columns.count, strip_) + kSkew};
+            .sums_stride =
+                one_pass_ ? strips_for(count) * strip_ : round_up(columns.count, strip_) + kSkew};
   if (tiles_->unit) tiles_->unit->claim();
   do {
     pass.depth = {pass.depth.end(), std::min(depth_, product.depth - pass.depth.end())};
@@ -205,8 +212,7 @@ void Blocks::sweep(const Pass& pass) const {
   Source b = source(pass);
   const int64_t whole = all.count / b.width;
   const bool in_strips = pass.last() && !writes_y(pass.product.epilogue);
-  const int64_t strips = pass.rows.count == 1 ? kStripsOfOneRow : 1;
-  const int64_t run = in_strips ? strips * strip_ / b.width : whole;
+  const int64_t run = in_strips ? strips_for(pass.rows.count) * strip_ / b.width : whole;
   for (int64_t panel = 0; panel < whole; panel += run) {
     const int64_t panels = std::min(run, whole - panel);
     multiply(pass, b, {all.first + panel * b.width, panels * b.width});
@@ -290,6 +296,8 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
   tile.out_stride = to_y ? epilogue.y_stride : pass.sums_stride;
   tile.earlier_stride = pass.sums_stride;
   tile.fetches_near = fetches_near_;
+  if (const int64_t distance = lone_distance(pass); 16 * distance < source.b.panel_bytes)
+    tile.head_bytes = distance;
   tile.adds_residual = to_y && epilogue.residual;
   MatrixWork work;
   const int cuts = source.cut.run ? words_of(source.cut) : 0;
@@ -299,17 +307,27 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     work.cut = source.cut, work.defers = false;
     tile.matrix = &work;
   }
-  for (int64_t panel = 0, span; panel * source.width < columns.count; panel += span) {
+  Walk results{}, residual{};
+  if (fetches_ends) {
+    const int64_t stride = epilogue.y_stride;
+    // The finishing of so few rows hides its own stores.
+    if (to_y || pass.tiles > 2)
+      results = walk_of(epilogue.y, epilogue.result, stride, source.width);
+    residual = walk_of(epilogue.residual, epilogue.dtype, stride, source.width);
+  }
+  const int64_t panels = divide_up(columns.count, source.width);
+  for (int64_t panel = 0, span; panel < panels; panel += span) {
     const int64_t column = panel * source.width, left = panels_to_end - panel;
     // A lone tile takes all the panels that have the whole lead, and then the rest.
     span = pass.tiles > 1 ? source.span : left > source.lead ? left - source.lead : left;
+    span = std::min(span, panels - panel);
     tile.columns = std::min(span * source.width, columns.count - column);
-    tile.b = {source.b.first + panel * source.b.panel_bytes, source.b.step, source.b.panel_bytes};
-    if (source.widens) tile.b = widened(pass, tile.b, divide_up(tile.columns, source.width));
+    tile.b = from_panel(source.b, panel);
+    if (source.widens) tile.b = widened(pass, tile.b, span);
     tile.bias = bias ? bias + column : nullptr;
     if (pass_sums) tile.pass_sums = pass_sums + column;
     if (fetches_ends && pass.tiles > 1) prefetch_column_facts(epilogue, column, tile.columns);
-    const int64_t beyond = left - divide_up(tile.columns, source.width);
+    const int64_t beyond = left - span;
     const char* ahead = source.ahead.first +
                         (panel + std::min<int64_t>(source.lead, beyond)) * source.ahead.panel_bytes;
     // Rows are packed just before their first use, while the tile before prefetches them.
@@ -320,13 +338,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
       tile.rows = by.rows, tile.column_sums = by.sums + column, tile.rows_alike = by.rows_alike;
       if (epilogue.result == DType::f32) tile.scales = by.scales + column;
     }
-    if (fetches_ends) {
-      const int64_t stride = epilogue.y_stride;
-      // The finishing of so few rows hides its own stores.
-      if (to_y || pass.tiles > 2)
-        tile.results = walk_of(epilogue.y, epilogue.result, stride, column, source.width);
-      tile.residual = walk_of(epilogue.residual, epilogue.dtype, stride, column, source.width);
-    }
+    tile.results = from_panel(results, panel), tile.residual = from_panel(residual, panel);
     for (int t = 0, row = 0; t < pass.tiles; row += pass.height_of(t++)) {
       tile.ahead = t < source.prefetching_tiles ? Walk{ahead + t * source.ahead_tile_bytes,
                                                        source.ahead.step, source.ahead.panel_bytes}
