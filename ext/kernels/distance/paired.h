@@ -201,6 +201,7 @@ int32_t* whole_paired_tiles(const DistanceBlock<T>& block, int64_t rows, int64_t
   for (int64_t column = 0; column < columns; column += kWidth) {
     const T* panel = block.b.data + column * features;
     T* out = block.out + column;
+    read_ahead<512>(panel + kWidth * features, 0);  // the hardware starts anew on each page
     for (int64_t row = 0; row < rows; row += kPairedRows, out += kPairedRows * stride) {
       PairedTile<T> tile{block.a.data + place_in_panels<T>(row, features), panel};
       OW_UNROLLED
