@@ -215,7 +215,7 @@ def _only_onto_kernels(model: ir.Model, options: Options) -> Veto:
                 if not choice.is_ours:
                     raise Refusal(choice.reason)
         for node in (node for node in match.nodes if node.op_type in with_users_backends):
-            if isinstance(choose(model, node, options).backend, PythonBackend | CompiledBackend):
+            if choose(model, node, options).is_users:
                 raise Refusal(f"{node_label(node)} has a backend of the user's")
 
     return veto

@@ -38,6 +38,10 @@ class Choice:
     def is_ours(self) -> bool:
         return isinstance(self.backend, NativeBackend | PythonBackend)
 
+    @property
+    def is_users(self) -> bool:
+        return isinstance(self.backend, PythonBackend | CompiledBackend)
+
 
 def kernel_type(operator: Operator, node: ir.Node) -> str | None:
     values = (*node.inputs[operator.typed_by :], *node.inputs, *node.outputs)

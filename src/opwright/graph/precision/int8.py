@@ -9,7 +9,7 @@ import onnx_ir as ir
 from opwright.dtypes import HALF_TYPES, Array
 from opwright.graph import edit, shapes
 from opwright.graph.route import choose
-from opwright.registry.backends import DOMAIN, PythonBackend
+from opwright.registry.backends import DOMAIN
 from opwright.registry.options import Options
 from opwright.registry.values import (
     all_nodes,
@@ -93,7 +93,7 @@ class _Quantiser:
             raise _Left("keep_exact says so")
         if all(map(is_fixed, node.inputs)):
             raise _Left("the inputs are constant")
-        if isinstance(choose(self._model, node, self._options).backend, PythonBackend):
+        if choose(self._model, node, self._options).is_users:
             raise _Left("a backend of yours runs it")
         opset = edit.new_emitter(self._model).opset
         g = Emitter(opset, shapes.annotating(opset))

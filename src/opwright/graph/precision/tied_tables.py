@@ -10,8 +10,7 @@ import onnx_ir as ir
 
 from opwright.graph import edit, shapes
 from opwright.graph.route import choose
-from opwright.registry.backends import DOMAIN, NativeBackend, PythonBackend
-from opwright.registry.compiled import CompiledBackend
+from opwright.registry.backends import DOMAIN, NativeBackend
 from opwright.registry.options import Options
 from opwright.registry.values import all_nodes, dtype_name, input_of, made_by, operand, rank_of
 from opwright.rewrite.constants import constant_tensor, is_fixed, scalar
@@ -36,7 +35,7 @@ def multiply_by_tied_tables(model: ir.Model, options: Options) -> None:
     for node in list(all_nodes(model.graph)):
         if node.op_identifier() != ("", "MatMul", "") or not (tied := _tied_table(node)):
             continue
-        if isinstance(choose(model, node, options).backend, PythonBackend | CompiledBackend):
+        if choose(model, node, options).is_users:
             continue
         key = tied.codes, tied.zero
         if key not in halves or not halves[key].is_initializer():
