@@ -11,12 +11,13 @@ namespace {
 
 constexpr int64_t kMostRows = 1024;   // by then, packing B again costs nothing worth saving
 constexpr int64_t kMostDepth = 1024;  // a panel of the widest tile then fills the largest block
-constexpr int64_t kMostPairedDepth =
-    160;  // a panel of each side then stays in the first-level cache
+// A panel of each side then stays in the first-level cache.
+constexpr int64_t kMostPairedDepth = 160, kPairedStripBytes = 12 << 10;
 constexpr int64_t kMostDirectDepth = 8192;  // where nothing is copied
-constexpr int64_t kStripBytes = 16 << 10, kPairedStripBytes = 12 << 10;
-constexpr int64_t kLargestStep = 16;                               // of row_step(), on any ISA
-constexpr int64_t kMostDoubts = kLargestStep * kMostBlockColumns;  // all of a strip's distances
+constexpr int64_t kStripBytes = 16 << 10;
+constexpr int64_t kLargestStep = 16;  // of row_step(), on any ISA
+// Any of a strip's distances may be in doubt.
+constexpr int64_t kMostDoubts = kLargestStep * kMostBlockColumns;
 constexpr int64_t kMostOrderedRows = 2;
 constexpr int64_t kLeastScreenedFeatures = 32;
 constexpr int64_t kLanesPerStray = 8, kLeastStrayFeatures = 32;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "runtime/buffer.h"
+
 namespace ow {
 
 bool expansion_repays(ExpansionKind kind, int64_t m, int64_t k, int64_t features) {
@@ -22,12 +24,12 @@ bool Expansion<T>::fit(const std::vector<T>& samples) {
   int32_t doubtful[kSamples * kSamples];
   const RowSizes<T> sizes{squares, limits};
   const int64_t room = kSamples * centred_stride(depth);
-  const auto memory = std::make_unique_for_overwrite<T[]>(
-      room + std::max<int64_t>(kSamples, kernels_.tile_columns) * depth);
-  T* panels = memory.get() + room;
+  const Buffer memory((room + std::max<int64_t>(kSamples, kernels_.tile_columns) * depth) *
+                      sizeof(T));
+  T *centred = static_cast<T*>(memory.data()), *panels = centred + room;
   for (int64_t first = 0; first < features; first += depth) {
     const Range part{first, std::min(depth, features - first)};
-    pack({b + first, kSamples, features}, part, memory.get(), panels, sizes.from(kSamples));
+    pack({b + first, kSamples, features}, part, centred, panels, sizes.from(kSamples));
     const DistanceBlock<T> block{.a = {a + first, kSamples, features},
                                  .b = {panels, kSamples, 0},
                                  .features = part.count,
@@ -36,7 +38,7 @@ bool Expansion<T>::fit(const std::vector<T>& samples) {
                                  .resume = first > 0,
                                  .finish = Finish::none,
                                  .twice_p = 0};
-    multiply(block, part, {sizes, sizes.from(kSamples), false}, memory.get(), doubtful);
+    multiply(block, part, {sizes, sizes.from(kSamples), false}, centred, doubtful);
   }
   int doubts = 0;
   for (int row = 0; row < kSamples; ++row) {
