@@ -21,14 +21,14 @@ OW_INLINE int64_t place_in_panels(int64_t row, int64_t features) {
   return (row & -kTileColumns<T>)*features + (row & (kTileColumns<T> - 1));
 }
 
-// The products of kPairedRows rows of one panel with all of another, in registers.
-template <class T>
+// The products of kRows rows of one panel with all of another, in registers.
+template <class T, int kRows = kPairedRows>
 struct PairedTile {
   using V = Vec<T>;
   static constexpr int kWidth = kTileColumns<T>;
   const T* a;
   const T* b;
-  V sums[kPairedRows][kTileVectors] = {};
+  V sums[kRows][kTileVectors] = {};
 
   OW_INLINE void load_points(int feature, V (&points)[kTileVectors]) const {
     OW_UNROLLED
@@ -39,7 +39,7 @@ struct PairedTile {
     V first[kTileVectors], second[kTileVectors];
     load_points(0, first), load_points(1, second);
     OW_UNROLLED
-    for (int r = 0; r < kPairedRows; ++r) {
+    for (int r = 0; r < kRows; ++r) {
       const V own_first = in_order(load_splat(a + r));
       const V own_second = in_order(load_splat(a + kWidth + r));
       OW_UNROLLED
@@ -54,7 +54,7 @@ struct PairedTile {
     V points[kTileVectors];
     load_points(0, points);
     OW_UNROLLED
-    for (int r = 0; r < kPairedRows; ++r) {
+    for (int r = 0; r < kRows; ++r) {
       const V own = in_order(load_splat(a + r));
       OW_UNROLLED
       for (int v = 0; v < kTileVectors; ++v) sums[r][v] = accumulate(own, points[v], sums[r][v]);
@@ -72,7 +72,7 @@ struct PairedTile {
 
   OW_INLINE void add(const T* earlier, int64_t stride) {
     OW_UNROLLED
-    for (int r = 0; r < kPairedRows; ++r, earlier = opaque(earlier + stride)) {
+    for (int r = 0; r < kRows; ++r, earlier = opaque(earlier + stride)) {
       OW_UNROLLED
       for (int v = 0; v < kTileVectors; ++v)
         sums[r][v] = sums[r][v] + V::load(earlier + v * V::lanes);
@@ -80,7 +80,7 @@ struct PairedTile {
   }
   OW_INLINE void store(T* out, int64_t stride) const {
     OW_UNROLLED
-    for (int r = 0; r < kPairedRows; ++r, out = opaque(out + stride)) {
+    for (int r = 0; r < kRows; ++r, out = opaque(out + stride)) {
       OW_UNROLLED
       for (int v = 0; v < kTileVectors; ++v) sums[r][v].store(out + v * V::lanes);
     }
@@ -94,7 +94,7 @@ struct PairedTile {
     for (int v = 0; v < kTileVectors; ++v)
       columns[v] = in_order(V::load(of_columns + v * V::lanes));
     OW_UNROLLED
-    for (int r = 0; r < kPairedRows; ++r) {
+    for (int r = 0; r < kRows; ++r) {
       const V row = load_splat(of_rows + r);
       OW_UNROLLED
       for (int v = 0; v < kTileVectors; ++v) action(sums[r][v], in_order(row + columns[v]));
@@ -125,12 +125,12 @@ struct TileSide {
 };
 
 // A bit for each of a tile's squared distances that is not above its limit, row by row.
-template <class T>
+template <int kRows, class T>
 [[gnu::noinline]] uint64_t in_doubt(const T* sums, const T* row_limits, const T* column_limits) {
   using V = Vec<T>;
   uint64_t bits = 0;
   OW_UNROLLED
-  for (int at = 0; at < kPairedSums * V::lanes; at += V::lanes) {
+  for (int at = 0; at < kRows * kTileColumns<T>; at += V::lanes) {
     const V limit = V::broadcast(row_limits[at / kTileColumns<T>]) +
                     V::load(column_limits + at % kTileColumns<T>);
     bits |= uint64_t{(~less(limit, V::load(sums + at))).bits()} << at;
@@ -139,20 +139,20 @@ template <class T>
 }
 
 // Gives a whole tile's bits, whichever side the rows are from.
-template <class T>
+template <int kRows, class T>
 [[gnu::noinline]] int32_t* edge_tile(const DistanceBlock<T>& block, const TileSide<T>& rows,
                                      const TileSide<T>& columns, T* out, int32_t place,
                                      int32_t* doubtful) {
   using V = Vec<T>;
   constexpr int kWidth = kTileColumns<T>;
-  T values[kPairedRows * kWidth];
+  T values[kRows * kWidth];
   const auto each_value = [&](const auto& action) OW_INLINE_LAMBDA {
     for (int r = 0; r < rows.count; ++r) {
       for (int c = 0; c < columns.count; ++c)
         action(values[r * kWidth + c], out[r * rows.out_step + c * columns.out_step]);
     }
   };
-  PairedTile<T> tile{rows.panel, columns.panel};
+  PairedTile<T, kRows> tile{rows.panel, columns.panel};
   if (block.resume) {
     tile.store(values, kWidth);
     each_value([](T& value, T earlier) { value = earlier; });
@@ -166,8 +166,9 @@ template <class T>
     tile.store(values, kWidth);
   } else {
     const bool sure = tile.combine(rows.sizes, columns.sizes, values);
-    for (uint64_t bits = sure ? 0 : in_doubt(values, rows.sizes.limits, columns.sizes.limits); bits;
-         bits &= bits - 1) {
+    for (uint64_t bits = sure ? 0
+                              : in_doubt<kRows>(values, rows.sizes.limits, columns.sizes.limits);
+         bits; bits &= bits - 1) {
       const int r = __builtin_ctzll(bits) / kWidth, c = __builtin_ctzll(bits) % kWidth;
       if (r < rows.count && c < columns.count)
         *doubtful++ = place + r * rows.place_step + c * columns.place_step;
@@ -217,7 +218,8 @@ int32_t* whole_paired_tiles(const DistanceBlock<T>& block, int64_t rows, int64_t
         const RowSizes<T> own = a_sizes.from(row), others = b_sizes.from(column);
         if (tile.combine(own, others, aside)) [[likely]]
           continue;
-        for (uint64_t bits = in_doubt(aside, own.limits, others.limits); bits; bits &= bits - 1) {
+        for (uint64_t bits = in_doubt<kPairedRows>(aside, own.limits, others.limits); bits;
+             bits &= bits - 1) {
           const unsigned at = __builtin_ctzll(bits);
           *doubtful++ = place_of(row + at / kWidth, column + at % kWidth);
         }
@@ -247,9 +249,12 @@ int32_t* paired(const DistanceBlock<T>& block, RowSizes<T> a_sizes, RowSizes<T> 
                         int(at_most(block.a.count - row, height)), block.out_stride, kPlacesInRow};
     const TileSide<T> b{block.b.data + place_in_panels<T>(column, block.features),
                         b_sizes.from(column), int(at_most(block.b.count - column, width)), 1, 1};
-    doubtful =
-        edge_tile(block, turned ? b : a, turned ? a : b,
-                  block.out + row * block.out_stride + column, place_of(row, column), doubtful);
+    const int count = (turned ? b : a).count;
+    const auto tile = count == 1   ? edge_tile<1, T>
+                      : count == 2 ? edge_tile<2, T>
+                                   : edge_tile<kPairedRows, T>;
+    doubtful = tile(block, turned ? b : a, turned ? a : b,
+                    block.out + row * block.out_stride + column, place_of(row, column), doubtful);
   };
   for (int64_t row = rows; row < block.a.count; row += kPairedRows) {
     for (int64_t column = 0; column < columns; column += kWidth)
