@@ -119,12 +119,13 @@ class NeighborHeap {
   // Most entries belong near the leaves, so the hole sinks all the way, without a branch to
   // mispredict, and the newcomer rises from there.
   void replace_top(Entry entry) {
-    int64_t slot = 0;
-    for (int64_t child = 1; child < size_; child = 2 * slot + 1) {
-      child += nearer(at(child), at(child + (child + 1 < size_)));
+    int64_t slot = 0, child = 1;
+    for (; child + 1 < size_; child = 2 * slot + 1) {
+      child += nearer(at(child), at(child + 1));
       put(slot, at(child));
       slot = child;
     }
+    if (child < size_) put(slot, at(child)), slot = child;
     rise(slot, entry);
   }
 
