@@ -61,6 +61,12 @@ struct Grid {
   int64_t tasks() const { return batch_parts * row_parts * column_parts; }
 };
 
+// Known without the divisions of cut(), which show in a small product's time.
+bool is_one_task(const Blocks& blocks, const Product& product, int64_t block_size) {
+  return effort(product.rows, product.columns, product.depth) < block_size &&
+         product.rows <= blocks.most_rows() && product.columns <= blocks.most_columns(product.rows);
+}
+
 Grid cut(const Blocks& blocks, const Product& product, int64_t items, int64_t block_size,
          int workers) {
   const int64_t tiles = divide_up(product.rows, blocks.row_step());
@@ -134,6 +140,12 @@ void multiply(const GemmKernels& kernels, const Method& method, const Product& p
   const Blocks blocks(kernels, method, product);
   const int64_t items = batch.shape.elements();
   const int workers = workers_for(product, items, tuning, parallel);
+  if (workers == 1 && items == 1 && is_one_task(blocks, product, tuning.block_size)) {
+    return parallel.for_each(1, 1, [&](int64_t) {
+      blocks.compute(product, {0, product.rows}, {0, product.columns},
+                     static_cast<char*>(worker_scratch()));
+    });
+  }
   const Grid grid = cut(blocks, product, items, tuning.block_size, workers);
   parallel.for_each(grid.tasks(), workers, [&](int64_t task) {
     const Range rows =
