@@ -51,6 +51,13 @@ def test_slices(length, start, end, step):
     assert_inferred(body, [length], start=[start], end=[end], axis=[0], step=[step])
 
 
+@pytest.mark.parametrize("length", [0, 1, 4])
+def test_a_slice_from_minus_the_length_is_the_whole(length):
+    body = "n = Shape(x) back = Neg(n) y = Slice(x, back, end)"
+    assert list(assert_inferred(body, [length], end=[2**63 - 1])) == ["n"]
+    assert list(assert_inferred(body.replace("back, end", "end, back"), [length], end=[0])) == [0]
+
+
 @quick
 @given(
     st.integers(3, 9),

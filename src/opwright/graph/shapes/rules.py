@@ -109,6 +109,8 @@ def _sliced(
             return length
         if at_least(index, 0):
             return symbols.least(index, length)
+        if at_least(-length, index):  # even if both are 0, and so it counts from the start
+            return 0
         return symbols.positive_part(length + index) if at_least(-1, index) else None
 
     first, last = position(start), position(end)
