@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from opwright.graph.explanation import WOULD_SKIP
 from opwright.graph.padding.packing import pack_region
-from opwright.graph.padding.pooling import Pooling, pooling_of
 from opwright.graph.padding.region import NoRegion, find_region
+from opwright.graph.padding.tail import settle_exits
 from opwright.graph.precision.int8 import quantising_products
 from opwright.graph.shapes import Inference
 from opwright.registry.options import PADDING, Options
@@ -19,18 +19,15 @@ def skip_padding(model: ir.Model, inference: Inference, options: Options) -> lis
         if PADDING in options.disable:
             raise NoRegion(f"{PADDING!r} is disabled")
         region = find_region(model, inference)
+        if region is None:
+            return ["Padding: the model skips it already."]
+        exits = settle_exits(region)
     except NoRegion as reason:
         return [f"Padding: none is skipped, since {reason}."] if asked else []
-    if region is None:
-        return ["Padding: the model skips it already."]
 
-    pooled: dict[tuple[ir.Node, int], Pooling] = {}
+    pooled = {use: pooling for use, pooling in exits.items() if pooling}
     reached = [f"the output {value.name!r}" for value in region.outputs]
-    for reader, index in region.exits:
-        if pooling := pooling_of(reader, index, region):
-            pooled[reader, index] = pooling
-        else:
-            reached.append(node_label(reader))
+    reached += [node_label(reader) for reader, index in exits if (reader, index) not in pooled]
     where = reached[0] + " and more" * (len(reached) > 1) if reached else ""
     why = f"they reach {where}" if reached else ""
     if not reached and not region.nodes.keys().isdisjoint(quantising_products(model)):

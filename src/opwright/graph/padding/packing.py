@@ -145,6 +145,8 @@ class _Finder:
 
     def read_by(self, pooling: Pooling) -> ir.Value:
         g = self._g
+        if pooling.gather is not None:
+            return g.cast(self._gathered(pooling.gather), "bool")
         if pooling.weights is None:
             ones = g.Expand(np.ones(1, "int64"), self._length)
             return g.Equal(g.CumSum(ones, g.constant(0, "int64"), reverse=int(pooling.last)), 1)
@@ -154,3 +156,20 @@ class _Finder:
         return g.cast(
             g.with_axes("ReduceSum", flags, others, keepdims=0) if others else flags, "bool"
         )
+
+    def _gathered(self, gather: ir.Node) -> ir.Value:
+        """Ones at the tokens that it reads, from the scatter that undoes it."""
+        g, indices = self._g, self._g.cast(operand(gather, 1), "int64")
+        zeros, one = g.Expand(np.zeros(1, "float32"), self._dims), np.ones(1, "float32")
+        if gather.op_type == "GatherND":
+            pairs = g.Reshape(indices, [-1, 2])
+            return g.ScatterND(zeros, pairs, g.Expand(one, g.dim(pairs, 0)))
+        kept_axes = int(gather.op_type == "GatherElements")
+        zeros, places = (g.Flatten(value, axis=kept_axes) for value in (zeros, indices))
+        marked = g.ScatterElements(zeros, places, g.Expand(one, g.Shape(places)), axis=1)
+        if kept_axes:
+            return marked
+        # A Reshape would misread a size of 0.
+        starts = g.Mul(g.count_to(g.slice(self._dims, 0, 1)), self._length)
+        order = g.Add(g.with_axes("Unsqueeze", starts, [1]), g.count_to(self._length))
+        return g.Gather(g.with_axes("Squeeze", marked, [0]), order)

@@ -1,10 +1,11 @@
-"""Recognises the readers that take only some tokens: one at either end, or those with a weight."""
+"""Recognises the readers that take only some tokens: at an end, by a weight, or by an index."""
 
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from opwright.graph.padding.region import Region
+from opwright.graph.shapes.contents import RESHAPING
 from opwright.graph.shapes.rules import ENDLESS
 from opwright.registry.values import input_of, made_by, operand, rank_of, reads
 from opwright.rewrite.constants import axes_of, constant, scalar
@@ -12,7 +13,7 @@ from opwright.rewrite.constants import axes_of, constant, scalar
 
 @dataclass(frozen=True)
 class Pooling:
-    """With no weights, only the first or the last token is read."""
+    """With no weights and no gather, only the first or the last token is read."""
 
     weights: ir.Value | None = None
     """Broadcasts to the rank. Tokens at which it is all zero, or false, are not read."""
@@ -20,12 +21,14 @@ class Pooling:
     rank: int = 3
     inverted: bool = False
     last: bool = False
+    gather: ir.Node | None = None
+    """Reads the tokens that its indices name. A plain Gather counts through the whole batch."""
 
 
 def pooling_of(reader: ir.Node, index: int, region: Region) -> Pooling | None:
     value = operand(reader, index)
     axis, rank = region.axes[value], len(region.locality.shape(value) or ())
-    if reader.domain or reader.graph is not value.graph:
+    if reader.domain or reader.graph is not value.graph or axis == 0:
         return None
     if reader.op_type == "MatMul" and (index, axis, rank) == (1, 1, 3):
         weights = operand(reader)
@@ -37,7 +40,38 @@ def pooling_of(reader: ir.Node, index: int, region: Region) -> Pooling | None:
         return Pooling(last=end == -1)
     if reader.op_type in ("ReduceSum", "ReduceMean") and axes_of(reader) is not None:
         return _weighted(value, axis, rank, region)
-    return None
+    gather = _gather_of_tokens(reader, rank, region) if axis == 1 else None
+    return (
+        Pooling(gather=gather) if gather and not _depends_on(operand(gather, 1), region) else None
+    )
+
+
+def _gather_of_tokens(reader: ir.Node, rank: int, region: Region) -> ir.Node | None:
+    """The three ways in which exporters write h[arange(batch), places]."""
+    if reader.op_type == "GatherElements":
+        return reader if reader.attributes.get_int("axis", 0) % rank == 1 else None
+    if reader.op_type == "GatherND":
+        by_pairs = (region.locality.shape(reader.inputs[1]) or ())[-1:] == (2,)
+        return reader if by_pairs and not reader.attributes.get_int("batch_dims", 0) else None
+    merged = reader.outputs[0]
+    if reader.op_type not in RESHAPING or not region.locality.holds_tokens(merged, 0):
+        return None
+    if len(merged.uses()) != 1 or merged.is_graph_output():
+        return None
+    [(gather, index)] = merged.uses()
+    is_gather = gather.op_identifier() == ("", "Gather", "") and gather.graph is reader.graph
+    return gather if is_gather and index == gather.attributes.get_int("axis", 0) == 0 else None
+
+
+def hidden_by(node: ir.Node, region: Region) -> dict[tuple[ir.Node, int], Pooling]:
+    """What a Mul or Where of the region reads of its inputs, if the mask comes from outside."""
+    axis, rank = region.nodes[node].axis, len(region.locality.shape(node.outputs[0]) or ())
+    inside = [index for index, value in enumerate(node.inputs) if value in region.axes]
+    if node.op_type == "Mul" and len(inside) == 1:
+        return {(node, inside[0]): Pooling(operand(node, 1 - inside[0]), axis, rank)}
+    if node.op_type == "Where" and 0 not in inside:
+        return {(node, i): Pooling(operand(node), axis, rank, inverted=i == 2) for i in inside}
+    return {}
 
 
 def end_taken(node: ir.Node, axis: int, rank: int) -> int | None:

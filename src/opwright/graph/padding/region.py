@@ -40,6 +40,12 @@ class Region:
     def exits(self) -> list[tuple[ir.Node, int]]:
         return [use for value in self.axes for use in value.uses() if use.node not in self.nodes]
 
+    def remove(self, nodes: Iterable[ir.Node]) -> None:
+        for node in nodes:
+            del self.nodes[node]
+            for value in node.outputs:
+                self.axes.pop(value, None)
+
 
 def find_region(model: ir.Model, inference: Inference) -> Region | None:
     """None if the tokens are packed already."""
@@ -60,7 +66,6 @@ def find_region(model: ir.Model, inference: Inference) -> Region | None:
     )
     region = Region(locality, attentions)
     _grow(region, model.graph)
-    _unmerge_edges(region)
     return region
 
 
@@ -125,10 +130,3 @@ def _as_a_start(node: ir.Node, region: Region) -> Local | None:
     local = region.locality.of(node, {source: 1})
     same = (index for index, value in enumerate(node.inputs) if value is source)
     return local and Local(local.axis, (*same, *local.packed))
-
-
-def _unmerge_edges(region: Region) -> None:
-    leaving = (*region.outputs, *(operand(*use) for use in region.exits))
-    for value in leaving:
-        if region.axes[value] == 0:
-            raise NoRegion(f"{value.name!r} is read with its batch and length as one axis")
