@@ -43,8 +43,15 @@ MERGED = CORE.but(
     | {"bias": random(8, 1, 7)},
     constants={"four": ints(2, 4, 5, 7), "three": ints(8, 5, 7)},
 )
+SAVED = CORE.but(
+    ("s = MatMul(q, kt) t = Div(s, root)", "t = com.microsoft.FusedMatMul<alpha = 0.3>(q, kt)")
+)
 FUSED = {
     "plain": CORE,
+    "saved by ONNX Runtime": SAVED,
+    "saved with the transpose": SAVED.but(
+        ("kt = Transpose<perm = [0, 1, 3, 2]>(k) ", ""), (">(q, kt)", ", transB = 1>(q, k)")
+    ),
     "open sizes": CORE.but(
         declared={"q": "b, 4, n, 8", "k": "b, 4, m, 8", "v": "b, 4, m, 3", "mask": "b, 1, 1, m"}
     ),
@@ -152,6 +159,10 @@ def test_with_nodes_left_beside_it(snippet):
         (ZEROED.but(("w, zero", "zero, w")), "may not hide"),
         (ZEROED.but(("t, lowest", "t, zero")), "may not hide"),
         (ZEROED.but(("mask, w", "other, w"), feeds={"other": KEEP[::-1].copy()}), "may not hide"),
+        (
+            SAVED.but(("0.3>", "0.3, transA = 1>"), feeds={"q": random(2, 4, 8, 5)}),
+            "transposes more than the keys",
+        ),
         (CORE.as_type("float64"), "no float64 kernel"),
         (CORE.but(feeds={"v": random(7, 3)}), "three axes, or all four"),
     ],

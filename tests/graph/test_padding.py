@@ -133,7 +133,7 @@ def test_a_norm_with_a_scale_for_each_sequence():
     assert_close(ow.Session(model, padding="skip").run(None, feeds), [wanted])
 
 
-def with_two_masks():
+def with_two_masks(unfed_first=False):
     g, rng = ow.GraphBuilder(), np.random.default_rng(0)
     x = g.LayerNormalization(g.input("x", "float32", ["b", "n", 32]), np.ones(32, "float32"))
     near, far = (g.input(name, "float32", ["b", 1, "n", "n"]) for name in ("near", "far"))
@@ -142,7 +142,8 @@ def with_two_masks():
         projected = g.MatMul(x, rng.normal(0, 0.1, (32, 32)).astype("float32"))
         return g.Transpose(g.Reshape(projected, [0, 0, 2, 16]), perm=order)
 
-    for mask in (near, far, near):
+    square = g.Expand(np.float32(-np.inf), g.Gather(g.Shape(x), np.array([1, 1])))
+    for mask in (g.Trilu(square, np.array(1)) if unfed_first else near, far, near):
         weights = g.Softmax(g.Add(g.MatMul(heads([0, 2, 1, 3]), heads([0, 2, 3, 1])), mask))
         mixed = g.Transpose(g.MatMul(weights, heads([0, 2, 1, 3])), perm=[0, 2, 1, 3])
         x = g.Add(x, g.Reshape(mixed, [0, 0, 32]))
@@ -154,8 +155,9 @@ def as_mask(seen):
     return np.where(seen, 0, -np.inf).astype("float32")[:, None]
 
 
-def test_layers_with_different_masks_skip_by_default():
-    model, x, places = with_two_masks(), random(2, 12, 32), np.arange(12)
+@pytest.mark.parametrize("unfed_first", [False, True])
+def test_layers_with_different_masks_skip_by_default(unfed_first):
+    model, x, places = with_two_masks(unfed_first), random(2, 12, 32), np.arange(12)
     real = (np.array([[7], [3]]) > places)[:, None]
     window = (np.abs(places - places[:, None]) <= 2) & real | np.eye(12, dtype=bool)
     feeds = {"x": x, "near": as_mask(window), "far": as_mask(real.repeat(12, 1))}

@@ -58,6 +58,17 @@ def test_a_slice_from_minus_the_length_is_the_whole(length):
     assert list(assert_inferred(body.replace("back, end", "end, back"), [length], end=[0])) == [0]
 
 
+def test_sizes_are_followed_through_a_split():
+    body = """s = Shape(x) a, b, c = Split(s, parts) t = Concat<axis = 0>(c, a, b)
+        y = Reshape(x, t)"""
+    assert list(assert_inferred(body, [2, 3, 4, 5], ["n", 3, "h", "w"], parts=[1, 2, 1])) == [
+        "w",
+        "n",
+        3,
+        "h",
+    ]
+
+
 @quick
 @given(
     st.integers(3, 9),

@@ -50,12 +50,13 @@ class Region:
 def find_region(model: ir.Model, inference: Inference) -> Region | None:
     """None if the tokens are packed already."""
     attentions = [n for n in model.graph if n.op_identifier() == (DOMAIN, "Attention", "")]
-    first = attentions[0]
     if any(input_of(node, LIVE_INPUT) for node in attentions):
         return None
     if model.opset_imports.get("", 17) < 11:
         raise NoRegion("the model's opset is older than 11")
-    if not fed_inputs(masks_of(first)):
+    # Its mask tells padding from tokens. In BART, a decoder's attention may come before it.
+    first = next((node for node in attentions if fed_inputs(masks_of(node))), None)
+    if first is None:
         raise NoRegion("attention has no mask that comes from the inputs")
     axes = first.attributes.get_string("q_axes", "bhld")
     shape = inference.fact(first.inputs[0]).shape
@@ -64,7 +65,7 @@ def find_region(model: ir.Model, inference: Inference) -> Region | None:
     locality = Locality(
         inference, shape[0], shape[axes.index("l")], model.opset_imports.get("", 17)
     )
-    region = Region(locality, attentions)
+    region = Region(locality, [*dict.fromkeys([first, *attentions])])
     _grow(region, model.graph)
     return region
 

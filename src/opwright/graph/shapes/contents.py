@@ -5,7 +5,7 @@ Only operators whose results NumPy gives bit for bit are here.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -24,9 +24,16 @@ _COMPUTED = (*_INDICES, _TYPES.BOOL, _TYPES.FLOAT, _TYPES.DOUBLE)
 _CAST = (*_COMPUTED, _TYPES.FLOAT16, _TYPES.BFLOAT16)
 
 
-def contents_of(site: Site, result: Fact) -> Array | None:
-    """Of a standard node's one output, whose type and shape are known already."""
-    rule, shape = _RULES.get(site.node.op_type), result.static_shape
+def contents_of(site: Site, results: Sequence[Fact]) -> list[Array | None]:
+    """Of a standard node's outputs, whose types and shapes are known already."""
+    if site.node.op_type == "Split":
+        return [_by_rule(partial(_piece, results[:i]), site, r) for i, r in enumerate(results)]
+    rule = _RULES.get(site.node.op_type) if len(results) == 1 else None
+    return [_by_rule(rule, site, result) for result in results]
+
+
+def _by_rule(rule: Callable[[Site, Fact], Any] | None, site: Site, result: Fact) -> Array | None:
+    shape = result.static_shape
     if rule is None or shape is None or math.prod(shape) > MOST_CONTENTS:
         return None
     if result.dtype is None or result.dtype == _TYPES.STRING:
@@ -76,6 +83,12 @@ def _slice(site: Site, result: Fact) -> Array:
         kept = np.arange(array.shape[axis])[as_slice(start, end, step, array.shape[axis])]
         array = array.take(kept, axis)
     return array
+
+
+def _piece(earlier: Sequence[Fact], site: Site, result: Fact) -> Array:
+    axis = site.attribute("axis", 0)
+    *before, own = ((fact.static_shape or ())[axis] for fact in (*earlier, result))
+    return site.contents(0).take(range(sum(before), sum(before) + own), axis)
 
 
 def _filled(site: Site, result: Fact) -> Array:

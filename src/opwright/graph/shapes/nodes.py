@@ -137,11 +137,10 @@ class NodeInference:
             except _NO_ANSWER:
                 pass
         try:
-            if len(results) == 1 and (contents := contents_of(site, results[0])) is not None:
-                return [results[0]._replace(contents=contents)]
+            found = zip(results, contents_of(site, results), strict=True)
         except _NO_ANSWER:
-            pass
-        return results
+            return results
+        return [fact if known is None else fact._replace(contents=known) for fact, known in found]
 
     def _checked(self, size: Size) -> Size:
         if isinstance(size, int):

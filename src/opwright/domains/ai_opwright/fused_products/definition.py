@@ -7,6 +7,7 @@ from opwright.domains.ai_opwright.fused_products import (
     neighbours,
     reference,
     residuals,
+    saved_by_onnxruntime,
 )
 from opwright.domains.ai_opwright.fused_products.decomposition import (
     decompose_gemm,
@@ -52,7 +53,7 @@ register_operator(
     error_bound=reference.gemm_error_bound,
     typed_by=1,
     backends=backends("Gemm"),
-    fusions=GEMM_FUSIONS,
+    fusions=(*GEMM_FUSIONS, saved_by_onnxruntime.FUSION),
     decomposition=decompose_gemm,
     cases=cases.gemm_cases,
 )

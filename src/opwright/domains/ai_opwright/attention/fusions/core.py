@@ -43,6 +43,8 @@ _OBSTACLES: _Carriers = {
 }
 _ANY_OF_WEIGHTS, _ANY_OF_SCORES = {**_OBSTACLES, **_OF_WEIGHTS}, {**_OBSTACLES, **_OF_SCORES}
 _MOST_OF_WEIGHTS, _MOST_OF_SCORES = 6, 9
+# ONNX Runtime's optimiser puts the scale and the keys' transpose into the second.
+_PRODUCTS = (("", "MatMul", ""), ("com.microsoft", "FusedMatMul", ""))
 
 
 def _path(
@@ -50,21 +52,21 @@ def _path(
 ) -> list[_Step] | None:
     """The fewest steps to this value from a node that begins them, which is the first."""
     node = value.producer() if depth else None
+    if node is not None and begins(node):
+        return [(node, 0)]
     if node is None or node.domain:
         return None
-    if begins(node):
-        return [(node, 0)]
     indices = (i for i in carriers.get(node.op_type, ()) if input_of(node, i))
     paths = ((_path(operand(node, i), begins, carriers, depth - 1), i) for i in indices)
     return min(([*path, (node, index)] for path, index in paths if path), key=len, default=None)
 
 
 def _is_softmax(node: ir.Node) -> bool:
-    return node.op_type == "Softmax"
+    return node.op_identifier() == ("", "Softmax", "")
 
 
 def _is_batched_product(node: ir.Node) -> bool:
-    return node.op_type == "MatMul" and (rank_of(node.inputs[1]) or 0) > 2
+    return node.op_identifier() in _PRODUCTS and (rank_of(input_of(node, 1)) or 0) > 2
 
 
 def _trace(last: ir.Node) -> Match | None:
@@ -96,6 +98,8 @@ def _check(match: Match) -> None:
     ):
         if foreign := [node for node, _ in steps if node.op_type not in carriers]:
             raise Refusal(f"the {name} pass through {node_label(foreign[0])}")
+    if any(map(product.attributes.get_int, ("transA", "transBatchA", "transBatchB"))):
+        raise Refusal(f"{node_label(product)} transposes more than the keys")
     ranks = {rank_of(value) for value in (*product.inputs, last.inputs[1])}
     if None in ranks or not rank_of(softmax.outputs[0]):
         raise Refusal("the ranks of its operands are not known at load")
@@ -131,7 +135,7 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
         merged = rank_of(node.outputs[0]) == 3
         return with_heads(g, value, parted, shape[0]) if parted and merged else value
 
-    scores, given = Scores(q), []
+    scores, given = Scores(q, product.attributes.get_float("alpha", 1.0)), []
     for node, index in steps:
         keeps_rank = rank_of(node.outputs[0]) == rank_of(operand(node, index))
         if parted and node.op_type != "Reshape" and not keeps_rank:
@@ -159,7 +163,8 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
     axes = HEADS if parted else HEADS[-len(shape) :]
     if {rank_of(x) for x in (q, k, v)} != {len(axes)}:
         raise Refusal("its operands do not all have a row for each batch and head")
-    k = g.Transpose(k, perm=[*range(len(axes) - 2), len(axes) - 1, len(axes) - 2])
+    if not product.attributes.get_int("transB"):
+        k = g.Transpose(k, perm=[*range(len(axes) - 2), len(axes) - 1, len(axes) - 2])
     result = g.Attention(
         *(q, k, v, *scores.planes(g)),
         domain=DOMAIN,
