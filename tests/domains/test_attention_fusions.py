@@ -46,7 +46,18 @@ MERGED = CORE.but(
 SAVED = CORE.but(
     ("s = MatMul(q, kt) t = Div(s, root)", "t = com.microsoft.FusedMatMul<alpha = 0.3>(q, kt)")
 )
+EINSUM = CORE.but(
+    ("kt = Transpose<perm = [0, 1, 3, 2]>(k) ", ""),
+    ("MatMul(q, kt)", 'Einsum<equation = "b h i d, b h j d -> b h i j">(q, k)'),
+    ("MatMul(w, v)", 'Einsum<equation = "...ij,...jd->...id">(w, v)'),
+)
 FUSED = {
+    "einsum": EINSUM,
+    "einsum, keys first and heads after tokens": EINSUM.but(
+        ('b h i d, b h j d -> b h i j">(q, k)', '...ecd,...bcd->...cbe">(k, q)'),
+        ('...ij,...jd->...id">(w, v)', 'aecd,acbe->abcd">(v, w)'),
+        feeds={n: CORE.feeds[n].swapaxes(1, 2).copy() for n in "qkv"},
+    ),
     "plain": CORE,
     "saved by ONNX Runtime": SAVED,
     "saved with the transpose": SAVED.but(
@@ -163,6 +174,9 @@ def test_with_nodes_left_beside_it(snippet):
             SAVED.but(("0.3>", "0.3, transA = 1>"), feeds={"q": random(2, 4, 8, 5)}),
             "transposes more than the keys",
         ),
+        (EINSUM.but(("b h j d ->", "b h j e ->")), "not a product of matrices"),
+        (EINSUM.but(feeds={"k": random(2, 4, 7, 1)}), "not known to be equally long"),
+        (EINSUM.but(("b h j d", "j d"), feeds={"k": random(7, 8)}), "three axes, or all four"),
         (CORE.as_type("float64"), "no float64 kernel"),
         (CORE.but(feeds={"v": random(7, 3)}), "three axes, or all four"),
     ],

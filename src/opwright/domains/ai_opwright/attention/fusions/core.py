@@ -31,7 +31,7 @@ _Step = tuple[ir.Node, int]
 _Carriers = Mapping[str, Sequence[int]]
 
 _OF_WEIGHTS: _Carriers = {"Cast": (0,), "Reshape": (0,), "Where": (1, 2)}
-_OF_SCORES: _Carriers = {
+OF_SCORES: _Carriers = {
     **_OF_WEIGHTS,
     **dict.fromkeys(("Add", "Max", "Mul"), (0, 1)),
     **dict.fromkeys(("Div", "Sub"), (0,)),
@@ -41,7 +41,7 @@ _OBSTACLES: _Carriers = {
     **dict.fromkeys(("Concat", "Min", "Mul"), (0, 1)),
     **dict.fromkeys(("Clip", "Div", "Slice", "Tanh"), (0,)),
 }
-_ANY_OF_WEIGHTS, _ANY_OF_SCORES = {**_OBSTACLES, **_OF_WEIGHTS}, {**_OBSTACLES, **_OF_SCORES}
+_ANY_OF_WEIGHTS, _ANY_OF_SCORES = {**_OBSTACLES, **_OF_WEIGHTS}, {**_OBSTACLES, **OF_SCORES}
 _MOST_OF_WEIGHTS, _MOST_OF_SCORES = 6, 9
 # ONNX Runtime's optimiser puts the scale and the keys' transpose into the second.
 _PRODUCTS = (("", "MatMul", ""), ("com.microsoft", "FusedMatMul", ""))
@@ -75,7 +75,7 @@ def _trace(last: ir.Node) -> Match | None:
     after = _path(operand(last), _is_softmax, _ANY_OF_WEIGHTS, _MOST_OF_WEIGHTS)
     if not after:
         return None
-    for carriers in (_OF_SCORES, _ANY_OF_SCORES):
+    for carriers in (OF_SCORES, _ANY_OF_SCORES):
         if steps := _path(operand(after[0][0]), _is_batched_product, carriers, _MOST_OF_SCORES):
             tests = filter(None, map(_nan_test, after))
             nodes = [last, *(node for node, _ in (*after[::-1], *steps)), *tests]
@@ -93,7 +93,7 @@ def _nan_test(step: _Step) -> ir.Node | None:
 def _check(match: Match) -> None:
     last, product, softmax = match.nodes[0], match.bindings["steps"][0][0], match.node("Softmax")
     for name, steps, carriers in (
-        ("scores", match.bindings["steps"][1:], _OF_SCORES),
+        ("scores", match.bindings["steps"][1:], OF_SCORES),
         ("weights", match.bindings["after"], _OF_WEIGHTS),
     ):
         if foreign := [node for node, _ in steps if node.op_type not in carriers]:
