@@ -155,6 +155,17 @@ def redirect(old: ir.Value, new: ir.Value) -> None:
     old.meta[_SUCCESSOR] = new
 
 
+def replace_output(old: ir.Value, new: ir.Value) -> None:
+    """If ``old`` is an output, ``new`` takes its place and name there. Its readers keep it."""
+    if old.graph is None or not old.is_graph_output():
+        return
+    new.name, old.name = old.name, new.name
+    copy_description(old, new)
+    outputs = old.graph.outputs
+    while old.is_graph_output():
+        outputs[outputs.index(old)] = new
+
+
 def successor(value: ir.Value) -> ir.Value | None:
     """What holds a value of the user's model after every rewrite. None if nothing does."""
     while _SUCCESSOR in value.meta:

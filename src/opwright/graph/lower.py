@@ -15,7 +15,9 @@ from opwright.graph.load import fix_names
 from opwright.graph.normalise import normalise
 from opwright.graph.normalise.size_sources import merge_repeats, read_sizes_at_source
 from opwright.graph.padding import skip_padding
+from opwright.graph.padding.batch_first import put_batch_first
 from opwright.graph.padding.ends import take_ends_early
+from opwright.graph.padding.region import attentions_of
 from opwright.graph.precision import keep_exact
 from opwright.graph.precision.half import pass_bfloat16, store_weights_half
 from opwright.graph.precision.int8 import quantise_weights, take_ranges_by_row
@@ -180,13 +182,15 @@ def lower(
 
 def _rewrite_around_attention(model: ir.Model, options: Options, trust: shapes.Trust) -> list[str]:
     """Returns the notes on padding."""
-    if not any(node.op_identifier() == (DOMAIN, "Attention", "") for node in model.graph):
+    if not attentions_of(model):
         return ["Padding: none is skipped, since no attention runs on our kernels."] * (
             options.padding == "skip"
         )
     inference = shapes.infer(model, trust)
     read_sizes_at_source(model, inference)
     merge_repeats(model)
+    if PADDING not in options.disable and put_batch_first(model, inference):
+        inference = shapes.infer(model, trust)
     notes = [] if PADDING in options.disable else take_ends_early(model, inference)
     return notes + skip_padding(model, shapes.infer(model, trust) if notes else inference, options)
 

@@ -62,6 +62,17 @@ class Locality:
             return found if all(self.holds_tokens(v, found.axis) for v in named) else None
         return found
 
+    def as_a_start(self, node: ir.Node, axes: Mapping[ir.Value, int]) -> Local | None:
+        """A region starts at norms and products: what comes before them is cheap."""
+        if node.op_type not in (*NORMS, *PRODUCTS) or any(v in axes for v in node.inputs):
+            return None
+        source = operand(node)
+        if len(self.shape(source) or ()) != 3 or not self.holds_tokens(source, 1):
+            return None
+        local = self.of(node, {source: 1})
+        same = (index for index, value in enumerate(node.inputs) if value is source)
+        return local and Local(local.axis, (*same, *local.packed))
+
     def _rule(self, node: ir.Node) -> Callable[[ir.Node, dict[int, int]], Local | None] | None:
         name = node.op_type
         in_heads = {

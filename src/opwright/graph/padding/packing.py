@@ -54,11 +54,7 @@ def pack_region(
     for reader, index in exits:
         reader.replace_input_with(index, unpack(operand(reader, index), (reader, index) in pooled))
     for value in outputs:
-        result = unpack(value, False)
-        result.name, value.name = value.name, result.name
-        edit.copy_description(value, result)
-        while value.is_graph_output():
-            model.graph.outputs[model.graph.outputs.index(value)] = result
+        edit.replace_output(value, unpack(value, False))
     _pack_inputs(g, region, live)
     edit.add_glue(model, g, "padding")
 
@@ -70,7 +66,7 @@ def _pack_inputs(g: Emitter, region: Region, live: ir.Value) -> None:
         for index in local.packed:
             key = operand(node, index), local.axis, len(result)
             if key not in packed:
-                whole = _with_rank(g, key[0], len(result))
+                whole = with_rank(g, key[0], len(result))
                 packed[key] = g.PackTokens(whole, live, domain=DOMAIN, axis=local.axis)
             node.replace_input_with(index, packed[key])
         if node in region.attentions or node.op_type == RELATIVE:
@@ -79,7 +75,7 @@ def _pack_inputs(g: Emitter, region: Region, live: ir.Value) -> None:
         elif node.op_type in RESHAPING:
             target: list[Any] = [1, *result[1:]]
             target[local.axis] = -1
-            _retarget(node, g.constant(target, "int64"))
+            retarget(node, g.constant(target, "int64"))
     for value, axis in region.axes.items():
         if value.shape is not None:
             dims: list[Any] = [1, *value.shape[1:]]
@@ -87,7 +83,7 @@ def _pack_inputs(g: Emitter, region: Region, live: ir.Value) -> None:
             value.shape = ir.Shape(dims)
 
 
-def _retarget(node: ir.Node, target: ir.Value) -> None:
+def retarget(node: ir.Node, target: ir.Value) -> None:
     old = input_of(node, 1)
     node.op_type = "Reshape"
     node.attributes.clear()
@@ -96,7 +92,7 @@ def _retarget(node: ir.Node, target: ir.Value) -> None:
     edit.prune(edit.release(old) if old else ())
 
 
-def _with_rank(g: Emitter, value: ir.Value, rank: int) -> ir.Value:
+def with_rank(g: Emitter, value: ir.Value, rank: int) -> ir.Value:
     missing = rank - (rank_of(value) or 0)
     return g.with_axes("Unsqueeze", value, range(missing)) if missing else value
 
@@ -150,7 +146,7 @@ class _Finder:
         if pooling.weights is None:
             ones = g.Expand(np.ones(1, "int64"), self._length)
             return g.Equal(g.CumSum(ones, g.constant(0, "int64"), reverse=int(pooling.last)), 1)
-        flags = g.cast(_with_rank(g, unexpanded(g, pooling.weights), pooling.rank), "bool")
+        flags = g.cast(with_rank(g, unexpanded(g, pooling.weights), pooling.rank), "bool")
         flags = g.cast(g.Not(flags) if pooling.inverted else flags, "float32")
         others = [axis for axis in range(1, pooling.rank) if axis != pooling.axis]
         return g.cast(

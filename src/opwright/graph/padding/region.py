@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from opwright.graph.padding.locality import MASK_INPUTS, NORMS, PRODUCTS, RELATIVE, Local, Locality
+from opwright.graph.padding.locality import MASK_INPUTS, RELATIVE, Local, Locality
 from opwright.graph.shapes import Inference
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import input_of, made_by, node_label, operand, reads
+from opwright.registry.values import input_of, made_by, node_label, reads
 
 LIVE_INPUT = 6
 """Of Attention and of RelativeScores."""
@@ -47,9 +47,13 @@ class Region:
                 self.axes.pop(value, None)
 
 
+def attentions_of(model: ir.Model) -> list[ir.Node]:
+    return [node for node in model.graph if node.op_identifier() == (DOMAIN, "Attention", "")]
+
+
 def find_region(model: ir.Model, inference: Inference) -> Region | None:
     """None if the tokens are packed already."""
-    attentions = [n for n in model.graph if n.op_identifier() == (DOMAIN, "Attention", "")]
+    attentions = attentions_of(model)
     if any(input_of(node, LIVE_INPUT) for node in attentions):
         return None
     if model.opset_imports.get("", 17) < 11:
@@ -106,7 +110,7 @@ def _grow(region: Region, graph: ir.Graph) -> None:
         culprit = next((mixed[value] for value in read if value in mixed), None)
         local = None if culprit else region.locality.of(node, region.axes)
         if not (culprit or local) and node.outputs and node.outputs[0] in attended:
-            local = _as_a_start(node, region)
+            local = region.locality.as_a_start(node, region.axes)
         if local:
             region.nodes[node] = local
             packed = () if node.op_type == RELATIVE else node.outputs
@@ -119,15 +123,3 @@ def _grow(region: Region, graph: ir.Graph) -> None:
             )
         elif culprit or any(value in region.axes for value in read):
             mixed.update(dict.fromkeys(node.outputs, culprit or node))
-
-
-def _as_a_start(node: ir.Node, region: Region) -> Local | None:
-    """The region starts at norms and products: what comes before them is cheap."""
-    if node.op_type not in (*NORMS, *PRODUCTS) or any(v in region.axes for v in node.inputs):
-        return None
-    source = operand(node)
-    if len(region.locality.shape(source) or ()) != 3 or not region.locality.holds_tokens(source, 1):
-        return None
-    local = region.locality.of(node, {source: 1})
-    same = (index for index, value in enumerate(node.inputs) if value is source)
-    return local and Local(local.axis, (*same, *local.packed))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import onnx_ir as ir
 
@@ -127,27 +128,30 @@ def _part(pick: ir.Node, piece: ir.Value) -> tuple[int, float] | None:
 
 
 def _unstacked(x: _Operand, node: ir.Node) -> _Operand | None:
-    """Behind a width that is reshaped to [..., 3, heads, size], perhaps turned, and taken apart."""
+    """Behind a Reshape to [..., 3, heads, size] or [..., 3, width], which is then taken apart."""
     pick = node if node.op_type == "Gather" else made_by(operand(node), "Slice", "Split")
     turn = pick and made_by(operand(pick), "Transpose")
     view = pick and made_by(operand(turn or pick), "Reshape")
-    if not pick or not view or x.layout.is_wide or not (part := _part(pick, operand(node))):
+    if not pick or not view or not (part := _part(pick, operand(node))):
         return None
     (at, chosen), axes, picked = part, x.layout.axes, shape_of(operand(pick)) or ()
-    stacked, rank = shape_of(view.outputs[0]) or (), len(axes)
-    sizes = [size for size in stacked[-3:] if isinstance(size, int) and size]
-    if len(stacked) != rank + 1 or len(sizes) != 3 or not -sizes[0] <= chosen < sizes[0]:
+    stacked, ending = shape_of(view.outputs[0]) or (), "3w" if x.layout.is_wide else "3hd"
+    leading = len(axes) + 1 - len(ending)
+    sizes = [size for size in stacked[leading:] if isinstance(size, int) and size]
+    if {len(stacked) - leading, len(sizes)} != {len(ending)} or not -sizes[0] <= chosen < sizes[0]:
         return None
-    order = permutation(turn) if turn else range(rank + 1)
+    order = permutation(turn) if turn else range(len(stacked))
     letters = "".join(a for _, a in sorted(zip(order, f"{axes[:at]}3{axes[at:]}", strict=True)))
-    if (*picked[:at], *picked[at + 1 :]) != shape_of(x.value) or not letters.endswith("3hd"):
+    if (*picked[:at], *picked[at + 1 :]) != shape_of(x.value) or not letters.endswith(ending):
         return None
-    source, (count, heads, size) = operand(view), sizes
-    if rank_of(source) != rank - 1 or not are_equal(dim_of(source, -1), math.prod(sizes)):
+    source = operand(view)
+    if rank_of(source) != leading + 1 or not are_equal(dim_of(source, -1), math.prod(sizes)):
         return None
-    if not keeps_leading_axes(view, rank - 2):
+    if not keeps_leading_axes(view, leading):
         return None
-    layout = Layout(letters[:-3] + "w", heads, size, int(chosen) % count * heads * size)
+    dims: list[Any] = x.layout.dims(shape_of(x.value))  # the heads and their size are numbers
+    start = int(chosen) % sizes[0] * math.prod(sizes[1:]) + x.layout.start
+    layout = Layout(letters[:leading] + "w", dims[1], dims[3], start)
     return replace(x.behind(source, *filter(None, (node, pick, turn, view))), layout=layout)
 
 
