@@ -10,6 +10,9 @@ struct Path {
   Isa isa;
   ExpansionKind kind;
 
+  bool has_kernels() const {
+    return kind == ExpansionKind::paired ? isa == Isa::avx2 : isa != Isa::scalar;
+  }
   // With fewer, random rows are too often near.
   int64_t few_features() const { return kind == ExpansionKind::paired ? 72 : 32; }
 };
@@ -149,6 +152,11 @@ void pairs_that_cancel(Path path) {
 
 template <class T>
 void test_type(Path path) {
+  if (!path.has_kernels()) {
+    const Points<T> a(128, path.few_features()), b(128, path.few_features());
+    OW_CHECK(expanded(path, {"sqeuclidean"}, a, b).empty(), "%s subtracts", name_of(path.isa));
+    return;
+  }
   keeps_the_bound<T>(path);
   every_edge<T>(path);
   odd_data<T>(path);
@@ -162,7 +170,6 @@ int main() {
   using namespace ow;
   for (Isa isa : test::tested_isas()) {
     for (ExpansionKind kind : {ExpansionKind::plain, ExpansionKind::paired}) {
-      if (isa == Isa::scalar || (kind == ExpansionKind::paired && isa != Isa::avx2)) continue;
       test::test_type<float>({isa, kind});
       test::test_type<double>({isa, kind});
     }
