@@ -7,7 +7,7 @@ import onnx_ir as ir
 from opwright.graph.padding.region import Region
 from opwright.graph.shapes.contents import RESHAPING
 from opwright.graph.shapes.rules import ENDLESS
-from opwright.registry.values import input_of, made_by, operand, rank_of, reads
+from opwright.registry.values import input_of, made_by, only_reader, operand, rank_of, reads
 from opwright.rewrite.constants import axes_of, constant, scalar
 
 
@@ -56,11 +56,9 @@ def _gather_of_tokens(reader: ir.Node, rank: int, region: Region) -> ir.Node | N
     merged = reader.outputs[0]
     if reader.op_type not in RESHAPING or not region.locality.holds_tokens(merged, 0):
         return None
-    if len(merged.uses()) != 1 or merged.is_graph_output():
-        return None
-    [(gather, index)] = merged.uses()
-    is_gather = gather.op_identifier() == ("", "Gather", "") and gather.graph is reader.graph
-    return gather if is_gather and index == gather.attributes.get_int("axis", 0) == 0 else None
+    gather = only_reader(merged, "Gather")
+    takes_rows = gather and operand(gather) is merged and not gather.attributes.get_int("axis")
+    return gather if takes_rows else None
 
 
 def hidden_by(node: ir.Node, region: Region) -> dict[tuple[ir.Node, int], Pooling]:

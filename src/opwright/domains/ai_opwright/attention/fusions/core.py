@@ -65,6 +65,11 @@ def _is_softmax(node: ir.Node) -> bool:
     return node.op_identifier() == ("", "Softmax", "")
 
 
+def is_weights(value: ir.Value | None) -> bool:
+    """Is it a Softmax's result, or what attention may make of that?"""
+    return bool(value and _path(value, _is_softmax, _OF_WEIGHTS, _MOST_OF_WEIGHTS))
+
+
 def _is_batched_product(node: ir.Node) -> bool:
     return node.op_identifier() in _PRODUCTS and (rank_of(input_of(node, 1)) or 0) > 2
 

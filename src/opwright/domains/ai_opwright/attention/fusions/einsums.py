@@ -6,19 +6,13 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from opwright.domains.ai_opwright.attention.adapting import are_equal, dim_of
-from opwright.domains.ai_opwright.attention.fusions.core import OF_SCORES
-from opwright.registry.values import made_by, operand, rank_of
+from opwright.domains.ai_opwright.attention.fusions.core import OF_SCORES, is_weights
+from opwright.registry.values import operand, rank_of
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match, Refusal
 from opwright.rewrite.patterns import Search, traced
 
 _MOST_STEPS = 6  # between it and the Softmax
-
-
-def _is_weights(value: ir.Value | None, steps: int = _MOST_STEPS) -> bool:
-    node = made_by(value, "Cast", "Reshape", "Where") if steps else None
-    earlier = node.inputs if node else ()
-    return bool(made_by(value, "Softmax")) or any(_is_weights(v, steps - 1) for v in earlier)
 
 
 def _is_scores(value: ir.Value, steps: int = _MOST_STEPS) -> bool:
@@ -32,7 +26,7 @@ def _is_scores(value: ir.Value, steps: int = _MOST_STEPS) -> bool:
 def _trace(node: ir.Node) -> Match | None:
     if node.domain or len(node.inputs) != 2:
         return None
-    is_attention = _is_scores(node.outputs[0]) or any(map(_is_weights, node.inputs))
+    is_attention = _is_scores(node.outputs[0]) or any(map(is_weights, node.inputs))
     return traced([node]) if is_attention else None
 
 
@@ -55,7 +49,7 @@ def _turned(g: Emitter, value: ir.Value, given: Sequence[str], wanted: Sequence[
 def _rewrite(g: Emitter, match: Match) -> ir.Value:
     [node] = match.nodes
     *terms, result = _letters(node)
-    weights = [_is_weights(value) for value in node.inputs]
+    weights = [is_weights(value) for value in node.inputs]
     first = weights.index(True) if any(weights) else int(result[-2] not in terms[0])
     a, b, of_a, of_b = operand(node, first), operand(node, 1 - first), *terms[:: 1 - 2 * first]
     batch = [x for x in (of_a if any(weights) else result) if x in {*of_a} & {*of_b} & {*result}]
