@@ -135,6 +135,32 @@ def replace_node(
     prune(emitter.nodes)
 
 
+def rewrite_as(
+    node: ir.Node, emitter: Emitter, results: Sequence[ir.Value], *, same_layout: bool
+) -> None:
+    """Puts standard nodes in another's place, which carry on those that ``successors`` name.
+
+    With none named, the last carries on this one. A result in a new layout is not the user's.
+    """
+    successors = emitter.successors or {emitter.nodes[-1]: node}
+    for new in emitter.nodes:
+        if old := successors.get(new):
+            new.name = old.name
+            new.meta.update({**old.meta, _ORIGINS: history([old])})
+        else:
+            new.name = f"{node.name}/{new.op_type}"
+            mark_as_glue(new)
+    assert node.graph is not None
+    node.graph.insert_before(node, emitter.nodes)
+    for value, result in zip(node.outputs, results, strict=True):
+        result.name = value.name
+        result.type = value.type
+        redirect(value, result)
+        if not same_layout:
+            del value.meta[_SUCCESSOR]
+    prune([node])
+
+
 def copy_description(old: ir.Value, new: ir.Value) -> None:
     new.shape, new.doc_string = old.shape, old.doc_string
     new.metadata_props.update(old.metadata_props)

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from opwright.graph import edit, hazards, shapes
+from opwright.graph import edit, hazards, input_sizes, shapes
 from opwright.graph.explanation import AT_LOAD, Route, accuracy_notes, hosted_route, settled_notes
 from opwright.graph.export_faults import export_faults
 from opwright.graph.fuse import Veto, apply_fusions, apply_users_fusions, enabled_fusions
-from opwright.graph.hints import Hints, watch_hints
+from opwright.graph.hints import Hints
 from opwright.graph.load import fix_names
-from opwright.graph.normalise import normalise
 from opwright.graph.normalise.size_sources import merge_repeats, read_sizes_at_source
 from opwright.graph.padding import skip_padding
 from opwright.graph.padding.batch_first import put_batch_first
@@ -23,6 +22,7 @@ from opwright.graph.precision.half import pass_bfloat16, store_weights_half
 from opwright.graph.precision.int8 import quantise_weights, take_ranges_by_row
 from opwright.graph.precision.ranges import link_ranges
 from opwright.graph.precision.tied_tables import multiply_by_tied_tables
+from opwright.graph.prepare import prepare
 from opwright.graph.promote import promote, rounds_between_nodes
 from opwright.graph.route import NO_KERNEL, Choice, adapt_nodes, choose, route_nodes
 from opwright.registry import store
@@ -39,8 +39,6 @@ from opwright.registry.values import all_nodes, dtype_name, node_label
 from opwright.rewrite.constants import constant_tensor
 from opwright.rewrite.fusion import Match, Refusal
 
-_ATTENDING = ("Softmax", "Attention", "MultiHeadAttention", "QAttention")
-
 
 @dataclass(frozen=True)
 class Lowered:
@@ -56,6 +54,8 @@ class Lowered:
     originals: Mapping[str, ir.Value]
     faults: list[str]
     """Of the model itself. Unlike the other warnings, these are raised as it loads."""
+    guessed: input_sizes.Shapes
+    """As `Prepared` has them."""
 
     def value_of(self, name: str) -> ir.Value | None:
         """What now holds the user's value of that name. None if it lies inside a fused node."""
@@ -86,34 +86,29 @@ def lower(
     *,
     portable: bool = False,
     hints: bool = True,
+    guesses: bool = False,
     needed: bool = False,
     hosted: bool = False,
 ) -> Lowered:
     """Rewrite a model in place. A ``portable`` result is for stock ONNX Runtime on any CPU.
 
-    ``hints`` lets declared shapes fill in where nothing can be inferred. If ``needed``, the result
-    will run even where none of it is ours. If ``hosted``, ONNX Runtime will run it in any case.
+    ``hints`` lets declared shapes fill in where nothing can be inferred, and ``guesses`` lets sizes
+    of different names count as equal. If ``needed``, the result will run even where none of it is
+    ours. If ``hosted``, ONNX Runtime will run it in any case.
     """
     given, originals = list(all_nodes(model.graph)), edit.values_by_name(model.graph)
     keep_exact(model, options.keep_exact)
-    trust = shapes.Trust(hints="shapes" if hints else "none", outputs=portable)
+    trust = shapes.Trust(hints="shapes" if hints else "none", outputs=portable, names=False)
     veto = _only_onto_kernels(model, options)
     stages = [enabled_fusions(options.disable, lowering=lowering) for lowering in (False, True)]
     early = apply_users_fusions(model, stages[0], veto, trust)
 
-    # Only a Session can check what it took on trust.
-    inference = shapes.infer(model, shapes.NO_TRUST if portable else trust)
-    watched = watch_hints(model, inference)
-    before = list(all_nodes(model.graph))
-    computed = normalise(model, inference)
-    normalised = list(all_nodes(model.graph))
-    if portable:
-        inference = shapes.infer(model, trust)
-    if any(node.op_type in _ATTENDING for node in model.graph):
-        read_sizes_at_source(model, inference)
+    declared = input_sizes.input_shapes(model)
+    prepared = prepare(model, options, trust, portable=portable, guesses=guesses)
+    inference, watched, computed = prepared.inference, prepared.hints, prepared.computed
     respelled = list(all_nodes(model.graph))
     apply_fusions(model, stages[0], veto)
-    unlowered = set(all_nodes(model.graph)) - {*respelled} | {*normalised}
+    unlowered = set(all_nodes(model.graph)) - {*respelled} | {*prepared.after}
     adapt_nodes(model, options)
     apply_fusions(model, stages[1], veto)
     remarks = take_ranges_by_row(model) if options.precision == "int8" else []
@@ -143,7 +138,7 @@ def lower(
     notes = accuracy_notes(node for node, choice in choices.items() if not choice.is_ours)
     notes += remarks + padding
     if changed:
-        notes[:0] = settled_notes(before, [*normalised, *computed])
+        notes[:0] = settled_notes(prepared.before, [*prepared.after, *computed])
         routes = [hosted_route(node, AT_LOAD) for node in computed]
         routes += (Route(node.name or "", node.op_type, "native", None, AT_LOAD) for node in folded)
         checks = set(watched.nodes)
@@ -167,6 +162,7 @@ def lower(
     warnings = {
         c.backend.warning: None for c in choices.values() if c.backend and c.backend.warning
     }
+    input_sizes.restore_names(model, declared)
     return Lowered(
         model,
         routes,
@@ -177,6 +173,7 @@ def lower(
         watched,
         originals,
         faults,
+        prepared.guessed if changed else {},
     )
 
 

@@ -52,7 +52,8 @@ def lower_for_saving(model: ModelLike, **chosen: Any) -> Lowered:
     loaded = load(model)
     if reason := why_too_new(loaded.opset_imports.items()):
         raise ValueError(reason)
-    lowered = lower(loaded, options, portable=True)
+    # No run can take a guess back, but whoever asks to skip padding has a mask for each token.
+    lowered = lower(loaded, options, portable=True, guesses=options.padding == "skip")
     saved_format.mark(lowered.model)
     return lowered
 

@@ -125,10 +125,12 @@ def build(source: Source, options: Options, settings: Settings, *, trusting: boo
             options,
             hosted=settings.drop_in,
             hints=trusting and not settings.drop_in,
+            guesses=trusting,
             needed=not trusting or bool(host.replaced),
         )
     except (UnrepresentableModel, MalformedNode) as error:
         return Built(untouched(), interface, untouched_routes(proto, str(error)))
+    interface.assume(lowered.guessed)
     interface.outputs = list(map(_with_inferred_shape, interface.outputs, model.graph.outputs))
     if settings.drop_in:
         for value, arg in zip(model.graph.outputs, interface.outputs, strict=True):

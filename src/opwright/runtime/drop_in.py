@@ -82,11 +82,10 @@ class _Lowering:
             return True
         with suppress(AttributeError, TypeError, ValueError, RuntimeError):  # ONNX Runtime will say
             shapes = {name: _shape_of(value) for name, value in feeds.items()}
-            fed = (a for a in (*interface.inputs, *interface.overridable) if shapes.get(a.name))
             return are_kept(
-                ([dim if isinstance(dim, str) else None for dim in a.shape], shapes[a.name])
-                for a in fed
-                if len(a.shape) == len(shapes[a.name])
+                ([dim if isinstance(dim, str) else None for dim in assumed], shapes[name])
+                for name, assumed in interface.assumed.items()
+                if len(assumed) == len(shapes.get(name, ()))
             )
         return True
 

@@ -4,7 +4,7 @@ import ctypes
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -77,9 +77,16 @@ class Interface:
         self.outputs = [describe(info) for info in graph.output]
         self._feedable = {arg.name: arg for arg in (*self.inputs, *self.overridable)}
         self._output_names = {arg.name for arg in self.outputs}
-        names = [dim for arg in listed for dim in arg.shape if isinstance(dim, str)]
+        self.assumed: dict[str, Sequence[Dim]] = {arg.name: arg.shape for arg in listed}
+        """The shapes on which the usual plan rests."""
+        self.assume({})
+
+    def assume(self, shapes: Mapping[str, Sequence[Dim]]) -> None:
+        self.assumed |= shapes
+        names = [dim for shape in self.assumed.values() for dim in shape if isinstance(dim, str)]
         self.shares_names = len(set(names)) < len(names)
-        self.accepts = _core.FeedCheck(list(_quick_checks(self.inputs))).accepts
+        inputs = [replace(arg, shape=list(self.assumed[arg.name])) for arg in self.inputs]
+        self.accepts = _core.FeedCheck(list(_quick_checks(inputs))).accepts
         """The quick test: can these feeds be used just as they are?"""
 
     def output_names(self, names: Sequence[str]) -> list[str] | None:
@@ -94,10 +101,12 @@ class Interface:
         return listed or None
 
     def promises(self, feeds: Mapping[str, Any]) -> list[tuple[Sequence[Dim], Sequence[int]]]:
-        """Each fed tensor's declared shape, beside its own."""
+        """Each fed tensor's assumed shape, beside its own."""
         args = ((self._feedable[name], value) for name, value in feeds.items())
         return [
-            (arg.shape, value.shape) for arg, value in args if arg.ranked and hasattr(value, "ndim")
+            (self.assumed[arg.name], value.shape)
+            for arg, value in args
+            if arg.ranked and hasattr(value, "ndim")
         ]
 
     def conform(self, feeds: Mapping[str, Any]) -> dict[str, Any]:

@@ -86,7 +86,8 @@ def _respell(
         if isinstance(size, int):
             return g.constant([size], "int64")
         factor, unit = _as_multiple(size, holders)
-        found = g.dim(*holders[unit])
+        holder, axis = holders[unit]
+        found = g.Gather(g.Shape(holder), g.constant([axis], "int64"))
         return found if factor == 1 else g.Mul(found, read(factor))
 
     new = g.Concat(*map(read, sizes), axis=0)

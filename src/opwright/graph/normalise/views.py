@@ -16,7 +16,7 @@ from opwright.graph.shapes.sizes import Size, Sizes, exact_quotient, product
 from opwright.rewrite.private import readers
 
 VIEWS = (*RESHAPING, "Transpose")
-_LONGEST_CHAIN = 6
+_LONGEST_CHAIN = 8
 
 _Factor: TypeAlias = tuple[int, ...]
 """An axis of the chain's source, and then which part of it. Factors sort in the source's order."""
@@ -66,17 +66,46 @@ def _chain(last: ir.Node, inference: Inference) -> list[ir.Node]:
     return nodes
 
 
-def _shortest(nodes: Sequence[ir.Node], inference: Inference) -> Sequence[_Step] | None:
-    source = inference.fact(nodes[0].inputs[0]).shape or ()
+def _views(nodes: Sequence[ir.Node], inference: Inference) -> tuple[_View, ...]:
     views = []
     for node in nodes:
         shape = inference.fact(node.outputs[0]).shape or ()
         order = node.attributes.get_ints("perm", range(len(shape))[::-1])
         views.append(_View(tuple(order) if node.op_type == "Transpose" else None, shape))
+    return tuple(views)
+
+
+def source_axes(
+    source: ir.Value, nodes: Sequence[ir.Node], inference: Inference
+) -> list[_Axis] | None:
+    """The parts of the source's axes that make up each axis of the last view, if that is known."""
+    shapes = [inference.fact(value).shape for value in (source, *(n.outputs[0] for n in nodes))]
+    if any(shape is None or 0 in shape for shape in shapes):
+        return None
+    return _follow(_views(nodes, inference), len(shapes[0] or ()), _factors(shapes[0] or ()))
+
+
+def constant_target(before: Sizes, after: Sizes, may_leave_open: bool = False) -> list[int] | None:
+    """Of a Reshape between those shapes, if numbers alone can say it."""
+    target = [
+        size if isinstance(size, int) else 0 if before[axis : axis + 1] == (size,) else -1
+        for axis, size in enumerate(after)
+    ]
+    if 0 in after or target.count(-1) > 1 or (-1 in target and 0 in target and not may_leave_open):
+        return None
+    return target
+
+
+def _factors(source: Sizes) -> dict[_Factor, Size]:
+    return {(axis,): size for axis, size in enumerate(source) if size != 1}
+
+
+def _shortest(nodes: Sequence[ir.Node], inference: Inference) -> Sequence[_Step] | None:
+    source = inference.fact(nodes[0].inputs[0]).shape or ()
     # Beside a size that turns out 0, a -1 is an error, so we add none that the model did not have.
     targets = (inference.fact(n.inputs[-1]).contents for n in nodes if n.op_type == "Reshape")
     may_leave_open = any(target is not None and -1 in target.tolist() for target in targets)
-    return _respelled(source, tuple(views), may_leave_open)
+    return _respelled(source, _views(nodes, inference), may_leave_open)
 
 
 @lru_cache(maxsize=64)  # each layer has the same chains
@@ -88,17 +117,12 @@ def _respelled(
     def reshape(before: Sizes, after: Sizes) -> list[_Step] | None:
         if before == after:
             return []
-        target = [
-            size if isinstance(size, int) else 0 if before[axis : axis + 1] == (size,) else -1
-            for axis, size in enumerate(after)
-        ]
-        if target.count(-1) > 1 or (-1 in target and 0 in target and not may_leave_open):
-            return None
-        return [_Step("Reshape", target, after)]
+        target = constant_target(before, after, may_leave_open)
+        return None if target is None else [_Step("Reshape", target, after)]
 
     if all(view.order is None for view in views):
         return reshape(source, result)
-    sizes: dict[_Factor, Size] = {(axis,): size for axis, size in enumerate(source) if size != 1}
+    sizes = _factors(source)
     axes = _follow(views, len(source), sizes)
     if axes is None:
         return None

@@ -11,17 +11,13 @@ import onnx_ir as ir
 from opwright.dtypes import SHORT_NAMES
 from opwright.graph.shapes import Inference
 from opwright.graph.shapes.contents import RESHAPING
-from opwright.graph.shapes.rules import BROADCASTING
+from opwright.graph.shapes.rules import ELEMENTWISE
 from opwright.graph.shapes.sizes import Size, Sizes, product
 from opwright.registry.backends import DOMAIN
 from opwright.registry.node_types import input_places
 from opwright.registry.values import dtype_name, input_of, operand
 from opwright.rewrite.constants import axes_of, constant
 
-_ELEMENTWISE = BROADCASTING | set(
-    """Abs Cast Ceil Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsNaN LeakyRelu
-    Log Mish Neg Not Reciprocal Relu Selu Sigmoid Sign Sin Softplus Sqrt Tanh""".split()  # noqa: SIM905
-)
 _REDUCING = ("ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 NORMS = ("LayerNormalization", "RMSNormalization")
 PRODUCTS = ("Gemm", "MatMul", "QuantizedMatMul")
@@ -88,7 +84,7 @@ class Locality:
             return self._norm if name in NORMS else self._product
         if node.domain:
             return None
-        if name in _ELEMENTWISE:
+        if name in ELEMENTWISE:
             return self._elementwise
         if name in RESHAPING:
             return self._reshape

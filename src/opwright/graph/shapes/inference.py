@@ -11,10 +11,11 @@ from opwright.graph.shapes.control_flow import through_subgraphs
 from opwright.graph.shapes.facts import DECLARED, NOTHING, Fact, declared_shape, fact_of_tensor
 from opwright.graph.shapes.nodes import NodeInference, naming
 from opwright.graph.shapes.questions import question_of
-from opwright.graph.shapes.sizes import Size
+from opwright.graph.shapes.sizes import MADE_UP, Size
 from opwright.registry import store
 from opwright.registry.shape_rule import Dim, Shape
 from opwright.registry.values import all_graphs, dtype_name, has_subgraphs, name_of_type, shape_of
+from opwright.rewrite.constants import constant_tensor
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Trust:
     each single size that cannot."""
     outputs: bool = True
     """That the outputs are declared rightly: they stay so, and are checked if strict."""
+    names: bool = True
+    """That a declared name may stand for a size that has no other. Fusions would believe it, so for
+    them a name is made up instead."""
 
 
 NO_TRUST = Trust(inputs=False, hints="none")
@@ -51,7 +55,7 @@ class Inference(NodeInference):
     """
 
     def __init__(self, model: ir.Model, trust: Trust, strict: bool) -> None:
-        super().__init__(model.opset_imports, strict)
+        super().__init__(model.opset_imports, strict, names_all=not trust.names)
         self.facts: dict[ir.Value, Fact] = {}
         self.hinted: dict[ir.Value, tuple[Dim, ...]] = {}
         """The values whose declared shapes were taken for facts."""
@@ -67,7 +71,10 @@ class Inference(NodeInference):
         self._visit_nodes(model.graph)
 
     def fact(self, value: ir.Value | None) -> Fact:
-        return NOTHING if value is None else self.facts.get(value, NOTHING)
+        if value is None or value in self.facts:
+            return NOTHING if value is None else self.facts[value]
+        folded = constant_tensor(value)  # since this inference
+        return NOTHING if folded is None else self.facts.setdefault(value, fact_of_tensor(folded))
 
     def facts_of(self, node: ir.Node) -> list[Fact | None]:
         return [None if value is None else self.facts.get(value, NOTHING) for value in node.inputs]
@@ -193,7 +200,8 @@ class Inference(NodeInference):
         shown = []
         for dim, own in zip(dims, declared, strict=True):
             self.doubts_declarations |= isinstance(own, int) and own != dim
-            keeps_name = dim is None or (as_declared and isinstance(dim, str))
+            unspelled = dim is None or (at_edge and MADE_UP in str(dim))
+            keeps_name = unspelled or (as_declared and not isinstance(dim, int))
             named = keeps_name and isinstance(own, str) and self._trust.hints != "ranks"
             shown.append(own if named else dim)
         return shown

@@ -12,7 +12,7 @@ from opwright.graph.shapes.contents import contents_of
 from opwright.graph.shapes.facts import NOTHING, Fact, Site, Unknown, fact_of_tensor
 from opwright.graph.shapes.foreign import Foreign, Objection
 from opwright.graph.shapes.rules import RULES
-from opwright.graph.shapes.sizes import Size, Symbols, is_unwieldy
+from opwright.graph.shapes.sizes import MADE_UP, Size, Symbols, is_unwieldy
 from opwright.registry import lookup, store
 from opwright.registry.operator import Operator
 from opwright.registry.shape_rule import Dim, ShapeContext, TensorInfo
@@ -57,8 +57,8 @@ def _shared_shape(dims: tuple[Dim, ...]) -> ir.Shape:
 class NodeInference:
     """Only if ``strict`` is a standard node's fault an error."""
 
-    def __init__(self, opsets: Mapping[str, int], strict: bool) -> None:
-        self.opsets, self.strict, self.symbols = opsets, strict, Symbols()
+    def __init__(self, opsets: Mapping[str, int], strict: bool, names_all: bool = False) -> None:
+        self.opsets, self.strict, self.symbols = opsets, strict, Symbols(names_all)
         self.constraints: dict[Constraint, None] = {}
         self._foreign = Foreign(opsets, self.symbols)
         self._spellings: dict[Size, Dim] = {}
@@ -159,7 +159,9 @@ class NodeInference:
         def dim(size: Size) -> Dim:
             spelling = self.spelled(size)
             # A name keeps a size's identity through a rule. Users' rules are promised None.
-            if spelling is None and shipped and shipped.shape_rule is operator.shape_rule:
+            if not shipped or shipped.shape_rule is not operator.shape_rule:
+                spelling = None if MADE_UP in str(spelling) else spelling
+            elif spelling is None:
                 spelling = borrowed.setdefault(size, "?" * (len(borrowed) + 1))
             return spelling if sizes.setdefault(spelling, size) == size else None
 

@@ -168,6 +168,10 @@ BROADCASTING = frozenset(
     """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
     LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor""".split()  # noqa: SIM905
 )
+ELEMENTWISE = BROADCASTING | set(
+    """Abs Cast Ceil Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsNaN LeakyRelu
+    Log Mish Neg Not Reciprocal Relu Selu Sigmoid Sign Sin Softplus Sqrt Tanh""".split()  # noqa: SIM905
+)
 RULES: dict[str, Callable[[Site], Sizes]] = {
     **dict.fromkeys(BROADCASTING, _elementwise),
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _pool),

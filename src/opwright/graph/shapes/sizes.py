@@ -47,6 +47,8 @@ class Symbolic:
 Size: TypeAlias = int | Symbolic
 Sizes: TypeAlias = tuple[Size, ...]
 _MOST_TERMS, _HIGHEST_DEGREE = 8, 8
+MADE_UP = "?#"
+"""Begins the name of a size to which the model gives none."""
 
 
 def _terms(size: Size) -> Mapping[Monomial, int]:
@@ -105,8 +107,8 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
 class Symbols:
     """Makes the symbols of one model. What no polynomial can express gets one of its own."""
 
-    def __init__(self) -> None:
-        self._numbers = count()
+    def __init__(self, names_all: bool = False) -> None:
+        self._numbers, self._names_all = count(), names_all
         self._names: dict[int, str] = {}
         self._by_key: dict[Hashable, Symbolic] = {}
         self._lost: set[Size] = set()
@@ -114,8 +116,8 @@ class Symbols:
 
     def new(self, name: str | None = None) -> Symbolic:
         number = next(self._numbers)
-        if name:
-            self._names[number] = name
+        if name or self._names_all:
+            self._names[number] = name or f"{MADE_UP}{number}"
         return Symbolic({(number,): 1})
 
     def named(self, name: str) -> Symbolic:
@@ -177,6 +179,13 @@ class Symbols:
             inner = (self._covers.get(size, ()) for size in (first, second))
             self._covers[result] = {first, second}.union(*inner)
         return result
+
+    def meet(self, first: Size, second: Size) -> bool:
+        """Have the two been broadcast together, or the cuts of them that `least` made?"""
+        if isinstance(first, int) or isinstance(second, int):
+            return False
+        sides = [{size, *self._covers.get(size, ())} for size in (first, second)]
+        return any(not any(map(met.isdisjoint, sides)) for met in self._covers.values())
 
     def spelled(self, size: Size) -> int | str | None:
         """As ONNX shows a dimension. None if it has a symbol without a name."""

@@ -2,6 +2,7 @@
 
 from opwright.domains.ai_opwright.fused_products import (
     activations,
+    biases,
     cases,
     gates,
     neighbours,
@@ -74,6 +75,7 @@ register_operator(
         *neighbours.FUSIONS,
         *activations.FUSIONS,
         *residuals.FUSIONS,
+        biases.FUSION,
         gates.SPLIT,
     ),
     decomposition=decompose_matmul,

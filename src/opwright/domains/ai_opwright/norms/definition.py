@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from opwright.domains.ai_opwright.norms import neighbours, spellings
+from opwright.domains.ai_opwright.norms import as_a_batch, neighbours, spellings
 from opwright.domains.ai_opwright.norms.cases import norm_cases
 from opwright.domains.ai_opwright.norms.coverage import MERIT, NORMS
 from opwright.domains.ai_opwright.norms.decomposition import decompose
@@ -14,7 +14,7 @@ from opwright.registry.shape_rule import Shape, ShapeContext
 
 _RESIDUAL = 3
 _FUSIONS = {
-    "LayerNormalization": (spellings.SPELLED_OUT, *neighbours.FUSIONS),
+    "LayerNormalization": (spellings.SPELLED_OUT, as_a_batch.FUSION, *neighbours.FUSIONS),
     "RMSNormalization": (spellings.SIMPLIFIED,),
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from opwright.domains.ai_opwright.norms.coverage import NORMS, axis_count, why_not_a_row
+from opwright.domains.ai_opwright.norms.statistics import MEANS
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import (
     attribute_values,
@@ -22,7 +23,7 @@ from opwright.rewrite.fusion import Fusion, Match
 from opwright.rewrite.patterns import Search, operand_pairs, traced
 
 _SCALE, _BIAS, _RESIDUAL = 1, 2, 3
-_NEEDS = ("ReduceMean", "SimplifiedLayerNormalization", *NORMS)
+_NEEDS = (*MEANS, "SimplifiedLayerNormalization", *NORMS)
 
 
 def _row(value: ir.Value, count: int | None) -> Sequence[int] | None:

@@ -1,80 +1,96 @@
-"""Finds the norms that older opsets spell out."""
+"""Finds the norms that exporters spell out."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
 
 from opwright.domains.ai_opwright.norms.coverage import why_not_a_row
+from opwright.domains.ai_opwright.norms.statistics import (
+    MEANS,
+    Root,
+    centring,
+    first_axis,
+    inverse_root_of,
+    root_of,
+)
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import dtype_name, is_used, made_by, operand, rank_of
-from opwright.rewrite.constants import axes_of, is_fixed, scalar
+from opwright.rewrite.constants import is_fixed, scalar
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match, Refusal, Unrelated, fixed_scalar
 from opwright.rewrite.patterns import Search, operand_pairs, traced
 
 
-def _root_of(last: ir.Node, divisor: ir.Value) -> list[ir.Node]:
-    """The nodes by which ``last`` divides by a square root, of which the final one takes it."""
-    if last.op_type == "Div":
-        return [root] if (root := made_by(divisor, "Sqrt")) else []
-    inverse = made_by(divisor, "Reciprocal", "Div", "Pow")
-    if inverse is None:
-        return []
-    if inverse.op_type == "Pow":
-        return [inverse] if scalar(inverse.inputs[1]) == -0.5 else []
-    if inverse.op_type == "Div" and scalar(inverse.inputs[0]) != 1:
-        return []
-    return [inverse, root] if (root := made_by(inverse.inputs[-1], "Sqrt")) else []
+def _factors(value: ir.Value) -> Iterator[tuple[Root, ir.Value | None]]:
+    """One over the root, with the scale by which TensorFlow and Flax multiply that first."""
+    if root := inverse_root_of(value):
+        yield root, None
+    product = made_by(value, "Mul")
+    for inverse, scale in operand_pairs(product):
+        if product and (root := inverse_root_of(inverse)):
+            yield root._replace(nodes=[product, *root.nodes]), scale
 
 
-def _square(value: ir.Value | None) -> ir.Node | None:
-    node = made_by(value, "Mul", "Pow")
-    if node is None:
-        return None
-    first, second = node.inputs
-    return node if (first is second if node.op_type == "Mul" else scalar(second) == 2) else None
+def _matched(nodes: list[ir.Node], root: Root, **affine: ir.Value | None) -> Match:
+    x, centred, _ = root.spread
+    return traced([*nodes, *root.nodes], x=x, centred=centred, epsilon=root.epsilon, **affine)
 
 
-def _centring(value: ir.Value) -> list[ir.Node]:
-    difference = made_by(value, "Sub")
-    mean = difference and made_by(difference.inputs[1], "ReduceMean")
-    return (
-        [difference, mean] if difference and mean and operand(mean) is operand(difference) else []
-    )
-
-
-def _trace(last: ir.Node) -> Match | None:
-    for numerator, divisor in operand_pairs(last):
-        root = _root_of(last, divisor)
-        shift = made_by(root[-1].inputs[0], "Add") if root else None
-        for mean_square, epsilon in operand_pairs(shift):
-            variance = made_by(mean_square, "ReduceMean")
-            if not shift or not variance or not (square := _square(variance.inputs[0])):
+def _trace_quotient(last: ir.Node) -> Match | None:
+    for numerator, other in operand_pairs(last):
+        roots = _factors(other) if last.op_type == "Mul" else [(root_of(other), None)]
+        for root, scale in roots:
+            if root is None:
                 continue
-            above, below = _centring(numerator), _centring(operand(square))
-            nodes = [last, *root, shift, variance, square]
-            if above and below and operand(above[0]) is operand(below[0]):
-                return traced([*nodes, *above, *below], x=operand(above[0]), epsilon=epsilon)
-            if numerator is operand(square):
-                return traced(nodes, x=numerator, epsilon=epsilon)
+            above = centring(numerator) if root.spread.centred else []
+            source = operand(above[0]) if above else numerator
+            if source is root.spread.x and bool(above) == root.spread.centred:
+                return _matched([last, *above], root, scale=scale)
     return None
 
 
-def _first_axis(match: Match) -> int:
-    rank, found = rank_of(match["x"]), set()
-    for mean in (node for node in match.nodes if node.op_type == "ReduceMean"):
-        axes = sorted(a - rank if rank and a >= 0 else a for a in axes_of(mean) or ())
-        if not axes or axes != list(range(-len(axes), 0)):
-            raise Refusal("the mean is not known to be over the last axes")
-        if not mean.attributes.get_int("keepdims", 1):
-            raise Refusal("the mean drops its axes")
-        found.add(axes[0])
-    if len(found) > 1:
-        raise Refusal("the mean and the variance are over different axes")
-    return found.pop()
+def _offsets(
+    value: ir.Value,
+) -> Iterator[tuple[list[ir.Node], ir.Value, ir.Value, ir.Value | None]]:
+    """For bias - mean * factor: its nodes, the mean, the factor, and the bias if there is one."""
+    node = made_by(value, "Add", "Mul", "Sub")
+    if node is None:
+        return
+    if node.op_type == "Sub":
+        product = made_by(node.inputs[1], "Mul")
+        for mean, factor in operand_pairs(product):
+            yield [node, *filter(None, [product])], mean, factor, operand(node)
+        return
+    for first, second in operand_pairs(node):
+        if node.op_type == "Mul" and (negation := made_by(first, "Neg")):
+            yield [node, negation], operand(negation), second, None
+        elif node.op_type == "Add" and made_by(first, "Mul"):
+            for nodes, mean, factor, _ in _offsets(first):
+                yield [node, *nodes], mean, factor, second
+
+
+def _trace_sum(last: ir.Node) -> Match | None:
+    """x * factor + (bias - mean * factor), as TensorFlow has it."""
+    for scaled, offset in operand_pairs(last):
+        product = made_by(scaled, "Mul")
+        for nodes, mean, factor, bias in _offsets(offset) if product else ():
+            average = made_by(mean, *MEANS)
+            if not product or not average or {*product.inputs} != {operand(average), factor}:
+                continue
+            for root, scale in _factors(factor):
+                if root.spread.centred and root.spread.x is operand(average):
+                    return _matched([last, product, *nodes, average], root, scale=scale, bias=bias)
+    return None
+
+
+def _trace(last: ir.Node) -> Match | None:
+    return _trace_sum(last) if last.op_type == "Add" else _trace_quotient(last)
 
 
 def _rewrite(g: Emitter, match: Match) -> ir.Value:
-    x, axis = match["x"], _first_axis(match)
+    x = match["x"]
+    axis = first_axis(match.nodes, rank_of(x))
     if is_fixed(x) or "float" not in (dtype_name(x) or ""):
         raise Unrelated("there is no kernel for it, or nothing to run")
     rank = rank_of(x) or -axis
@@ -84,8 +100,11 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
     epsilon = fixed_scalar(match["epsilon"], rank)
     if float(np.float32(epsilon)) != epsilon:
         raise Refusal("its epsilon has more digits than an attribute holds")
-    op_type = "LayerNormalization" if match.has("Sub") else "RMSNormalization"
-    return g.node(op_type, x, domain=DOMAIN, axis=axis, epsilon=epsilon)[0]
+    op_type = "LayerNormalization" if match.bindings["centred"] else "RMSNormalization"
+    [result] = g.node(op_type, x, domain=DOMAIN, axis=axis, epsilon=epsilon)
+    # `norm_affine` takes these in turn, if they fit.
+    result = g.Mul(result, scale) if (scale := match.get("scale")) else result
+    return g.Add(result, bias) if (bias := match.get("bias")) else result
 
 
 def _trace_simplified(node: ir.Node) -> Match | None:
@@ -105,7 +124,7 @@ def _rewrite_simplified(g: Emitter, match: Match) -> ir.Value:
 _SIMPLIFIED = ("SimplifiedLayerNormalization",)
 SPELLED_OUT = Fusion(
     "norm",
-    Search(("Div", "Mul"), _trace, needs=("ReduceMean",)),
+    Search(("Add", "Div", "Mul"), _trace, needs=MEANS),
     _rewrite,
     lowering=True,
     explained=("Sqrt",),

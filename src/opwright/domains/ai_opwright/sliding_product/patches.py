@@ -11,18 +11,23 @@ from opwright.registry.backends import DOMAIN
 from opwright.registry.values import made_by, operand, shape_of
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match, Refusal
-from opwright.rewrite.patterns import Search, swaps_last_two, traced
+from opwright.rewrite.patterns import Search, permutation, swaps_last_two, traced
 
 
 def _trace(node: ir.Node) -> Match | None:
-    flatten = made_by(operand(node), "Reshape") if swaps_last_two(node, rank=3) else None
-    conv = flatten and made_by(operand(flatten), "Conv")
-    if not flatten or not conv:
+    """PyTorch flattens the image and then puts its channels last, and TensorFlow the reverse."""
+    if node.op_type == "Transpose":
+        view = made_by(operand(node), "Reshape") if swaps_last_two(node, rank=3) else None
+    else:
+        view = None if node.domain else made_by(operand(node), "Transpose")
+        view = view if view and permutation(view) == [0, 2, 3, 1] else None
+    conv = view and made_by(operand(view), "Conv")
+    if not view or not conv:
         return None
-    before, after = (shape_of(n.outputs[0]) or () for n in (conv, flatten))
-    if (len(before), len(after)) != (4, 3) or before[:2] != after[:2] or None in before[:2]:
+    image, tokens = (shape_of(n.outputs[0]) or () for n in (conv, node))
+    if (len(image), len(tokens)) != (4, 3) or image[:2] != tokens[::2] or None in image[:2]:
         return None
-    return traced([node, flatten, conv])
+    return traced([node, view, conv])
 
 
 def _patches(g: Emitter, x: ir.Value, window: tuple[int, ...]) -> ir.Value:
@@ -80,7 +85,7 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
 
 FUSION = Fusion(
     "patch_conv",
-    Search(("Transpose",), _trace, needs=("Conv",)),
+    Search(("Reshape", "Transpose"), _trace, needs=("Conv",)),
     _rewrite,
     lowering=True,
     explained=("Conv",),

@@ -10,7 +10,12 @@ from opwright.domains.ai_opwright.attention.fusions.merged_heads import (
     parted_by,
     with_heads,
 )
-from opwright.domains.ai_opwright.attention.fusions.scores import Scores, adds_nothing, may_widen
+from opwright.domains.ai_opwright.attention.fusions.scores import (
+    Scores,
+    adds_nothing,
+    flags_of,
+    may_widen,
+)
 from opwright.domains.ai_opwright.attention.layout import HEADS
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import (
@@ -147,6 +152,9 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
             raise Refusal(f"{node_label(node)} widens the scores")
         if node.op_type == "Max":
             scores.raise_to(g, [*node.inputs[:index], *node.inputs[index + 1 :]])
+        elif node.op_type == "Mul" and (keep := flags_of(g, operand(node, 1 - index))):
+            given.append(keep := lifted(keep, node))
+            scores.fill_where(keep, 0.0, inverted=False)
         elif node.op_type in ("Mul", "Div"):
             scores.scale_by(g, node, operand(node, 1 - index))
         elif node.op_type == "Where":

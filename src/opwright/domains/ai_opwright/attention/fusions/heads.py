@@ -45,6 +45,12 @@ def _unscaled(x: _Operand, node: ir.Node) -> _Operand | None:
     return replace(x.behind(found[0], node), scale=x.scale * found[1])
 
 
+def _unshifted(x: _Operand, node: ir.Node) -> _Operand | None:
+    """Paddle adds 0 wherever it scales, which could change only the sign of a score of 0."""
+    idle = scalar(node.inputs[1]) == 0 and rank_of(operand(node)) == rank_of(x.value)
+    return x.behind(operand(node), node) if idle and x.scale is not None else None
+
+
 def _untransposed(x: _Operand, node: ir.Node) -> _Operand | None:
     order = permutation(node)
     if len(order) != len(x.layout.axes):
@@ -79,8 +85,8 @@ def _unsplit_of_one(x: _Operand, node: ir.Node) -> _Operand | None:
 
 
 def _unrepeated(x: _Operand, node: ir.Node) -> _Operand | None:
-    """Behind Unsqueeze, Expand and Reshape, by which each key head serves several queries."""
-    expand = made_by(operand(node), "Expand")
+    """Behind Unsqueeze, Expand or Tile, and Reshape: each key head serves several queries."""
+    expand = made_by(operand(node), "Expand", "Tile")
     widen = expand and made_by(operand(expand), "Unsqueeze", "Reshape")
     at = x.layout.axes.find("h")
     if not expand or not widen or at < 0 or x.query_heads is None:
@@ -156,6 +162,7 @@ def _unstacked(x: _Operand, node: ir.Node) -> _Operand | None:
 
 
 _RULES: dict[str, tuple[Callable[[_Operand, ir.Node], _Operand | None], ...]] = {
+    "Add": (_unshifted,),
     "Div": (_unscaled,),
     "Gather": (_unstacked,),
     "Mul": (_unscaled,),
@@ -208,5 +215,5 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
     return g.Attention(*(x.value for x in operands), *node.inputs[3:], domain=DOMAIN, **attributes)
 
 
-LAYING_OUT = (*_RULES, "Expand", "Unsqueeze")
+LAYING_OUT = (*_RULES, "Expand", "Tile", "Unsqueeze")
 FUSION = around_attention("attention_heads", _trace, _rewrite, LAYING_OUT)

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opwright.domains.ai_opwright.attention.adapting import are_equal
+from opwright.domains.ai_opwright.attention.adapting import are_equal, dim_of
 from opwright.domains.ai_opwright.attention.fusions.common import scaling
 from opwright.registry.shape_rule import Dim
-from opwright.registry.values import made_by, operand, rank_of, shape_of, shape_text
+from opwright.registry.values import dtype_name, made_by, operand, rank_of, shape_of, shape_text
 from opwright.rewrite.constants import scalar
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Refusal
 
 # Adding a score to so low a number changes nothing, and beside any score it weighs nothing.
 _LOWEST = -1e38
+# Keras hides a key with this, and then zeroes its weight. Scores are taken to lie far above it.
+_FAR_BELOW = -1e9
 
 
 @dataclass
@@ -69,7 +71,7 @@ class Scores:
     def zero_weights_where(self, keep: ir.Value, inverted: bool) -> None:
         """For hidden keys, that changes only a row in which all are hidden."""
         same = keep is self.keep and inverted == self.filling["inverted"]
-        if not same or self.masks or not self.filling["fill"] <= _LOWEST:
+        if not same or self.masks or not self.filling["fill"] <= _FAR_BELOW:
             raise Refusal("a Where zeroes weights that the scores' own mask may not hide")
         self.filling["fill"], self.mends = -np.inf, self.mends or "empty"
 
@@ -78,6 +80,21 @@ class Scores:
         split = (self.biases, self.masks) if self.keep else (self.masks[:-1], self.masks[-1:])
         bias, mask = (reduce(g.Add, addends) if addends else None for addends in split)
         return [bias, self.keep, mask]
+
+
+def flags_of(g: Emitter, factor: ir.Value) -> ir.Value | None:
+    """For a factor of 0 or 1 for each key, by which older GPT models do a Where's work."""
+    source = factor
+    while view := made_by(source, "Reshape", "Slice", "Transpose", "Unsqueeze"):
+        source = operand(view)
+    cast = made_by(source, "Cast")
+    if not cast or dtype_name(operand(cast)) != "bool" or dim_of(factor, -1) == 1:
+        return None
+    if source is factor:
+        return operand(cast)
+    flags = g.cast(factor, "bool")
+    flags.shape = factor.shape
+    return flags
 
 
 def adds_nothing(node: ir.Node, index: int) -> bool:

@@ -1,0 +1,79 @@
+"""Operators that an exporter writes in a roundabout way, which would hide them from fusions."""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from opwright.graph import edit
+from opwright.graph.shapes import Inference
+from opwright.registry.values import is_private, made_by, only_reader, operand, with_inputs
+from opwright.rewrite.constants import constant_tensor
+from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.patterns import operand_pairs, permutation
+
+
+def straighten_detours(
+    model: ir.Model, inference: Inference, may_change: Callable[[ir.Node], bool]
+) -> bool:
+    """Returns whether the model has changed."""
+    changed = False
+    for node in [node for node in model.graph if node.op_type in _RULES and may_change(node)]:
+        g, old = edit.new_emitter(model), node.outputs[0]
+        if (result := _RULES[node.op_type](g, node, inference)) is not None:
+            edit.rewrite_as(node, g, [result], same_layout=True)
+            inference.facts[result], changed = inference.fact(old), True
+    return changed
+
+
+def _times_flags(value: ir.Value, inference: Inference) -> list[tuple[ir.Value, ir.Value]]:
+    """For Cast(flags) * factor, the flags and the factor."""
+    pairs = operand_pairs(made_by(value, "Mul"))
+    casts = ((made_by(first, "Cast"), factor) for first, factor in pairs)
+    return [
+        (operand(cast), factor)
+        for cast, factor in casts
+        if cast and inference.fact(operand(cast)).dtype == ir.DataType.BOOL
+    ]
+
+
+def _select(g: Emitter, node: ir.Node, inference: Inference) -> ir.Value | None:
+    """tf2onnx's Where, beside a Softmax. Only a hidden score that is not finite could tell."""
+    for kept, filled in operand_pairs(node) if g.opset >= 9 else ():
+        for keep, x in _times_flags(kept, inference):
+            if not made_by(x, "Softmax") and not only_reader(node.outputs[0], "Softmax"):
+                continue
+            for others, fill in _times_flags(filled, inference):
+                negation, number = made_by(others, "Not"), inference.fact(fill).fixed
+                finite = number is not None and number.size == 1 and np.isfinite(number).all()
+                if negation and operand(negation) is keep and finite:
+                    return g.Where(keep, x, fill)
+    return None
+
+
+def _one_matrix(g: Emitter, node: ir.Node, inference: Inference) -> ir.Value | None:
+    """A product by stored weights of shape [1, depth, width]."""
+    a, b, *zeros = (inference.fact(value).shape or () for value in node.inputs)
+    if not len(a) >= len(b) > 2 or set(b[:-2]) != {1} or not constant_tensor(node.inputs[1]):
+        return None
+    if any(len(shape) > 1 for shape in zeros):
+        return None
+    matrix = g.with_axes("Squeeze", operand(node, 1), range(len(b) - 2))
+    return g.node(node.op_type, *with_inputs(node, {1: matrix}))[0]
+
+
+def _index_in_place(g: Emitter, node: ir.Node, inference: Inference) -> ir.Value | None:
+    """JAX brings an axis to the front to take one index of it."""
+    turn = made_by(node.inputs[0], "Transpose") if is_private(operand(node)) else None
+    if not turn or inference.fact(node.inputs[1]).shape != () or not (order := permutation(turn)):
+        return None
+    axis = order.pop(node.attributes.get_int("axis", 0) % len(order))
+    return g.Gather(operand(turn), node.inputs[1], axis=axis) if order == sorted(order) else None
+
+
+_RULES = {
+    "Add": _select,
+    "Gather": _index_in_place,
+    "MatMul": _one_matrix,
+    "MatMulInteger": _one_matrix,
+}
