@@ -1,5 +1,6 @@
 """Transformers as real exporters write them."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -34,6 +35,7 @@ def test_every_size_follows_from_the_inputs_and_is_the_one_that_a_run_has(name):
     assert not memory.unknown
 
     nodes = [node for node in model.graph.node if node.op_type != "Constant"]
+    outputs = {info.name for info in model.graph.output}
     symbolic = {row.value: row.dims for row in ow.shape_table(model)}
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=node.output[0]) for node in nodes)
@@ -47,8 +49,9 @@ def test_every_size_follows_from_the_inputs_and_is_the_one_that_a_run_has(name):
     for node, row, result in zip(nodes, memory, results, strict=True):
         assert row.shape.startswith(str(list(result.shape))), node.name
         for dim, size in zip(symbolic[node.output[0]], result.shape, strict=True):
-            if dim is not None and node.output[0] != "y":  # which keeps its declared names
-                assert eval(str(dim), {}, sizes) == size, node.name
+            if dim is not None and node.output[0] not in outputs:  # which keep their declared names
+                formula = re.sub(r"[A-Za-z_][\w.]*", lambda name: str(sizes[name[0]]), str(dim))
+                assert eval(formula) == size, node.name
 
 
 def test_explain_names_only_the_models_own_nodes(name):

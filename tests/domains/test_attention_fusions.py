@@ -51,6 +51,14 @@ EINSUM = CORE.but(
     ("MatMul(q, kt)", 'Einsum<equation = "b h i d, b h j d -> b h i j">(q, k)'),
     ("MatMul(w, v)", 'Einsum<equation = "...ij,...jd->...id">(w, v)'),
 )
+SELECTED = WHERE.but(
+    (
+        "u = Where(mask, t, lowest)",
+        "f = Cast<to = 1>(mask) n = Not(mask) g = Cast<to = 1>(n) "
+        "a = Mul(f, t) b = Mul(low, g) u = Add(a, b)",
+    ),
+    constants={"low": floats(-1e9)},
+)
 FUSED = {
     "einsum": EINSUM,
     "einsum, keys first and heads after tokens": EINSUM.but(
@@ -137,6 +145,17 @@ def test_each_spelling_becomes_one_node(name, place):
         MERGED.but(
             ("u = Reshape(m, three)", "u = Softmax(m)"), ("w = Softmax(u)", "w = Reshape(u, three)")
         ),
+        SELECTED,
+        SELECTED.but(("y = MatMul(w", "c = Mul(f, w) d = Mul(g, zero) e = Add(c, d) y = MatMul(e")),
+        SELECTED.but(
+            ("n = Not(mask) g = Cast<to = 1>(n)", "g = Sub(one, f)"), constants={"one": floats(1)}
+        ),
+        SELECTED.but(
+            ("Not(mask)", "Not(other)"),
+            feeds={"other": KEEP[::-1].copy()},
+            constants={"low": floats(-2)},
+        ),
+        CORE.but(("s = MatMul(q,", "h = Add(q, zero) s = MatMul(h,")),
         CORE.but(constants={"root": floats([[[2]], [[3]], [[4]], [[5]]])}),
         CORE.but(("y = MatMul(w, v)", "h = Mul(v, root) y = MatMul(w, h)")),
     ],
@@ -253,8 +272,11 @@ def test_a_projection_that_is_read_elsewhere_stays_apart():
 
 
 @pytest.mark.parametrize(("axis", "repeats"), [(2, 0), (1, 2)], ids=["in runs", "in turn"])
-def test_repeated_key_heads_are_read_once_if_they_come_in_runs(axis, repeats):
-    repeat = "{0}u = Unsqueeze({0}s, axis) {0}e = Expand({0}u, runs) {0} = Reshape({0}e, merged) "
+@pytest.mark.parametrize("how", ["Expand", "Tile"])
+def test_repeated_key_heads_are_read_once_if_they_come_in_runs(axis, repeats, how):
+    repeat = "{0}u = Unsqueeze({0}s, axis) {0}e = How({0}u, runs) {0} = Reshape({0}e, merged) "
+    repeat = repeat.replace("How", how)
+    runs = ints(2, 2, 2, 7, 8) if how == "Expand" else 1 + (np.arange(5) == axis)
     snippet = Snippet(
         repeat.format("k") + repeat.format("v") + CORE.nodes,
         {
@@ -263,11 +285,10 @@ def test_repeated_key_heads_are_read_once_if_they_come_in_runs(axis, repeats):
             "vs": -random(2, 2, 7, 8),
             "mask": random(7),
         },
-        CORE.constants
-        | {"axis": ints(axis), "runs": ints(2, 2, 2, 7, 8), "merged": ints(2, 4, 7, 8)},
+        CORE.constants | {"axis": ints(axis), "runs": runs, "merged": ints(2, 4, 7, 8)},
     )
     counts = runs_on(snippet)
-    assert (counts["attention"], counts.get("Expand", 0)) == (1, repeats)
+    assert (counts["attention"], counts.get(how, 0)) == (1, repeats)
 
 
 def test_half_precision_is_rounded_only_at_the_end():

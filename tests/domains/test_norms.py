@@ -73,7 +73,64 @@ WHOLE = Snippet(
     {"x": random(2, 3, 6), "z": random(1, 3, 6)},
     {"scale": random(6), "bias": random(6) + 1},
 )
+DISTRIBUTED = LAYER.but(
+    (
+        "n = Div(d, s)\n    w = Mul(n, scale) y = Add(w, bias)",
+        "r = Reciprocal(s) f = Mul(r, scale) a = Mul(x, f) "
+        "b = Mul(m, f) o = Sub(bias, b) y = Add(a, o)",
+    )
+)
+MOMENTS = LAYER.but(
+    (
+        "p = Pow(d, two) v = ReduceMean(p, last)",
+        "p = Mul(x, x) q = ReduceMean(p, last) mm = Mul(m, m) u = Sub(q, mm) v = Max(u, zero)",
+    ),
+    constants={"zero": floats(0)},
+)
+AS_A_BATCH = Snippet(
+    """shape = Shape(x) r = Reshape(x, rows) m = ReduceMean(r, within) d = Sub(r, m)
+    q = ReduceSumSquare<keepdims = 0>(d, within) v = Div(q, count) flat = Squeeze(m, within)
+    n = Shape(flat) ones = Expand(one, n) zeros = Expand(zero, n)
+    b = BatchNormalization<epsilon = 0.001>(r, ones, zeros, flat, v) y = Reshape(b, shape)""",
+    {"x": random(2, 6, 6)},
+    {"rows": ints(1, -1, 6, 1), "within": ints(0, 2, 3), "count": floats(6)}
+    | {"one": floats(1), "zero": floats(0)},
+    declared={"x": "2, 6, 6"},
+)
 FUSED = {
+    "a scaled root": (
+        RMS.but(
+            (
+                "n = Div(x, s)\n    y = Mul(scale, n)",
+                "r = Reciprocal(s) f = Mul(r, scale) y = Mul(x, f)",
+            )
+        ),
+        "rms_norm",
+    ),
+    "distributed": (DISTRIBUTED, "layer_norm"),
+    "distributed, with a negated mean": (
+        DISTRIBUTED.but(
+            ("b = Mul(m, f) o = Sub(bias, b)", "l = Neg(m) b = Mul(l, f) o = Add(b, bias)")
+        ),
+        "layer_norm",
+    ),
+    "distributed, with no bias": (
+        DISTRIBUTED.but(("b = Mul(m, f) o = Sub(bias, b)", "l = Neg(m) o = Mul(l, f)")),
+        "layer_norm",
+    ),
+    "pooled": (
+        DISTRIBUTED.but(("ReduceMean(", "GlobalAveragePool("), (", last)", ")")),
+        "layer_norm",
+    ),
+    "moments": (MOMENTS, "layer_norm"),
+    "moments of the deviations": (
+        MOMENTS.but(
+            ("Mul(x, x)", "Mul(d, d)"),
+            ("mm = Mul(m, m)", "md = ReduceMean(d, last) mm = Mul(md, md)"),
+        ),
+        "layer_norm",
+    ),
+    "as a batch": (AS_A_BATCH, "layer_norm"),
     "rms": (RMS, "rms_norm"),
     "reciprocal": (RMS.but(("n = Div(x, s)", "r = Reciprocal(s) n = Mul(x, r)")), "rms_norm"),
     "one over": (RMS.but(("n = Div(x, s)", "r = Div(one, s) n = Mul(r, x)")), "rms_norm"),
@@ -171,5 +228,22 @@ def test_other_formulas_are_no_norm(edit):
 
 
 @needs_vectors
+@pytest.mark.parametrize(
+    "snippet",
+    [
+        DISTRIBUTED.but(("Sub(bias, b)", "Sub(b, bias)")),
+        DISTRIBUTED.but(("Mul(m, f)", "Mul(m, r)")),
+        DISTRIBUTED.but(("Mul(x, f)", "Mul(d, f)")),
+        MOMENTS.but(("Max(u, zero)", "Max(u, two)")),
+        MOMENTS.but(("Div(d", "Div(x")),
+        AS_A_BATCH.but(constants={"count": floats(5)}),
+        AS_A_BATCH.but(constants={"one": floats(2)}),
+        AS_A_BATCH.but(("Sub(r, m)", "Add(r, m)")),
+    ],
+)
+def test_other_formulas_are_no_layer_norm(snippet):
+    assert "layer_norm" not in runs_on(snippet)
+
+
 def test_disable_leaves_it_to_onnxruntime():
     assert not families(ow.Session(LAYER.model(), disable=["layer_norm"]))["layer_norm"]

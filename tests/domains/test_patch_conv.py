@@ -37,6 +37,17 @@ def test_it_becomes_a_product(dtype, place):
     assert_close(result, [truth(snippet).astype(dtype)])
 
 
+def test_with_the_channels_put_last_before_it_is_flattened():
+    nodes = "c = Conv <strides = [4, 3]> (x, w, b) t = Transpose <perm = [0, 2, 3, 1]> (c) "
+    snippet = PATCHES.but(
+        (PATCHES.nodes, nodes + "y = Reshape(t, tokens)"),
+        constants={"tokens": np.array([0, -1, 64])},
+    )
+    session = ow.Session(snippet.model())
+    assert "Conv" not in families(session)
+    assert_close(session.run(None, snippet.feeds), [truth(snippet).astype("float32")])
+
+
 @pytest.mark.parametrize("declared", ["n, c, h, w", "n, 3, {2}, w", "{0}, 3, {2}, {3}"])
 @pytest.mark.parametrize("shape", [(1, 3, 4, 6), (3, 3, 11, 17), (2, 3, 8, 10)])
 def test_any_size_of_image(shape, declared):

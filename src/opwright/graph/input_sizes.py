@@ -32,11 +32,16 @@ def equate_tokens(model: ir.Model, inference: Inference) -> bool:
     Many exporters name a mask's sizes apart from the tokens'. They could differ only by one of them
     being 1, so this is a guess, which each run must check. Returns whether it made any.
     """
-    shapes = [shape for v in model.graph.inputs if len(shape := inference.fact(v).shape or ()) > 1]
+    facts = [fact for fact in map(inference.fact, model.graph.inputs) if len(fact.shape or ()) > 1]
     names: dict[Dim, Dim] = {}
-    for first, second in combinations(shapes, 2):
+    for both in combinations(facts, 2):
+        first, second = (fact.shape or () for fact in both)
+        floats = all(fact.dtype and fact.dtype.is_floating_point() for fact in both)
+        may_be_a_mask = 2 in (len(first), len(second)) and not (
+            floats and len(first) == len(second)
+        )
         pairs = [(a, b) for a, b in zip(first[:2], second[:2], strict=True) if a != b]
-        if 2 in (len(first), len(second)) and all(inference.symbols.meet(*p) for p in pairs):
+        if may_be_a_mask and all(inference.symbols.meet(*p) for p in pairs):
             for pair in pairs:
                 kept, dropped = (names.get(name, name) for name in map(inference.spelled, pair))
                 names = {a: kept if b == dropped else b for a, b in names.items()} | {dropped: kept}

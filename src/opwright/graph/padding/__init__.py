@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from opwright.graph.explanation import WOULD_SKIP
 from opwright.graph.padding.packing import pack_region
+from opwright.graph.padding.reach import short_reach
 from opwright.graph.padding.region import NoRegion, find_region
 from opwright.graph.padding.tail import settle_exits
 from opwright.graph.precision.int8 import quantising_products
@@ -32,6 +33,8 @@ def skip_padding(model: ir.Model, inference: Inference, options: Options) -> lis
     why = f"they reach {where}" if reached else ""
     if not reached and not region.nodes.keys().isdisjoint(quantising_products(model)):
         why = "they count towards the ranges by which the model quantises"
+    if not why and (reach := short_reach(region)):
+        why = f"the mask lowers their scores by only {reach:g}, which a large score could outweigh"
     if why and not asked:
         return [
             f"Padding: padded tokens are computed, since {why}. "

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from opwright.graph import edit
 from opwright.graph.padding.locality import RELATIVE
 from opwright.graph.padding.pooling import Pooling
+from opwright.graph.padding.reach import CERTAIN, ON_REQUEST
 from opwright.graph.padding.region import (
     LIVE_INPUT,
     MASK_ATTRIBUTES,
@@ -24,9 +25,6 @@ from opwright.registry.values import attribute_values, input_of, operand, rank_o
 from opwright.rewrite.broadcasts import unexpanded
 from opwright.rewrite.emitter import Emitter
 
-# How far the masks must lower a key for it to count as hidden. The first leaves it no weight for
-# any scores under 1e30. The second takes the user's word that the -10000 of older exports does.
-_CERTAIN, _ON_REQUEST = 1e32, 9000.0
 _LARGEST_FLAG = 100  # beyond it, a mask input holds what is added to the scores
 
 
@@ -36,7 +34,7 @@ def pack_region(
     opset = edit.new_emitter(model).opset
     g = Emitter(opset, annotating(opset))
     exits, outputs = region.exits, region.outputs
-    finder = _Finder(g, region, _ON_REQUEST if asked else _CERTAIN)
+    finder = _Finder(g, region, ON_REQUEST if asked else CERTAIN)
     shown = finder.unmasked() if outputs or len(pooled) < len(exits) else None
     needed = [*map(finder.read_by, dict.fromkeys(pooled.values())), *filter(None, [shown])]
     live = finder.attended(needed)

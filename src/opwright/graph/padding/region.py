@@ -85,7 +85,7 @@ def _masking(attention: ir.Node) -> Hashable:
     return *masks_of(attention), *(a and a.value for a in given)
 
 
-def _ancestors(values: Iterable[ir.Value | None]) -> set[ir.Value]:
+def ancestors(values: Iterable[ir.Value | None]) -> set[ir.Value]:
     """The values whose elements, and not just their shapes, these depend on."""
     found, pending = set(), list(filter(None, values))
     while pending:
@@ -97,12 +97,12 @@ def _ancestors(values: Iterable[ir.Value | None]) -> set[ir.Value]:
 
 
 def fed_inputs(values: Iterable[ir.Value | None]) -> list[ir.Value]:
-    fed = (value for value in _ancestors(values) if value.is_graph_input())
+    fed = (value for value in ancestors(values) if value.is_graph_input())
     return sorted(fed, key=lambda value: value.name or "")
 
 
 def _grow(region: Region, graph: ir.Graph) -> None:
-    attended = _ancestors(value for node in region.attentions for value in node.inputs[:3])
+    attended = ancestors(value for node in region.attentions for value in node.inputs[:3])
     # What is computed from the region outside it, with the node by which it left.
     mixed: dict[ir.Value, ir.Node] = {}
     for node in graph:
