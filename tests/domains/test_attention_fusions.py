@@ -204,6 +204,25 @@ def test_near_misses_stay_right_and_say_why(snippet, reason):
     assert_left(snippet, reason)
 
 
+WINDOWS = CORE.but(
+    ("u = Add(t, mask)", "r = Reshape(t, parted) a = Add(r, mask) u = Reshape(a, back)"),
+    feeds={n: np.concatenate([CORE.feeds[n] * i for i in (1, -1, 0.5)]) for n in "qkv"}
+    | {"mask": random(1, 3, 1, 5, 7)},
+    constants={"parted": ints(-1, 3, 4, 5, 7), "back": ints(-1, 4, 5, 7)},
+)
+
+
+@pytest.mark.parametrize("batch", ["6", "n"])
+def test_a_mask_for_each_window_of_an_image(batch):
+    declared = {"q": f"{batch}, 4, 5, 8", "k": f"{batch}, 4, 7, 8", "v": f"{batch}, 4, 7, 3"}
+    counts = runs_on(WINDOWS.but(declared=declared))
+    assert counts["attention"] == 1 and not counts.keys() & {"MatMul", "Softmax", "Reshape"}
+
+
+def test_a_mask_for_each_image_is_not_taken_for_one():
+    assert_left(WINDOWS.but(feeds={"mask": random(2, 1, 1, 5, 7)}), "the scores are reshaped")
+
+
 def projected(nodes, **constants):
     split = "{0}r = Reshape({0}p, heads) {0} = Transpose<perm = [0, 2, 1, 3]>({0}r)"
     heads = " ".join(map(split.format, "qkv")) if "qp" in nodes else ""

@@ -71,7 +71,27 @@ def _index_in_place(g: Emitter, node: ir.Node, inference: Inference) -> ir.Value
     return g.Gather(operand(turn), node.inputs[1], axis=axis) if order == sorted(order) else None
 
 
+def _mask_by_window(g: Emitter, node: ir.Node, inference: Inference) -> ir.Value | None:
+    """Swin parts its scores' first axis into images and windows, to add each window's mask."""
+    addition = made_by(node.inputs[0], "Add") if is_private(operand(node)) else None
+    if not only_reader(node.outputs[0], "Softmax") or g.opset < 6:
+        return None
+    for parted, mask in operand_pairs(addition):
+        view = made_by(parted, "Reshape") if is_private(parted) else None
+        values = (view.inputs[0] if view else None, parted, mask, operand(node), node.outputs[0])
+        before, five, own, summed, after = (inference.fact(v).shape or () for v in values)
+        if not view or (len(before), len(five), len(own)) != (4, 5, 5) or own[:2] != (1, five[1]):
+            continue
+        if before[1:] == five[2:] == after[1:] and summed == five:
+            scores, windows = operand(view), g.with_axes("Squeeze", mask, [0])
+            images = g.Div(g.dim(scores, 0), g.dim(mask, 1))
+            repeats = g.Concat(images, g.constant([1, 1, 1], "int64"), axis=0)
+            return g.Add(scores, g.Tile(windows, repeats))
+    return None
+
+
 _RULES = {
+    "Reshape": _mask_by_window,
     "Add": _select,
     "Gather": _index_in_place,
     "MatMul": _one_matrix,
