@@ -115,6 +115,12 @@ def test_nor_is_one_for_a_size_that_depends_on_a_feed():
     assert_close(ow.Session(model).run(None, snippet.feeds), [(x[2] @ w + bias + x).astype("f")])
 
 
+def test_an_error_shows_no_name_that_the_model_lacks():
+    model = parse("g (float[?, n, 3] a) => (float[] y) { y = com.microsoft.CDist(a, a) }")
+    with pytest.raises(ValueError, match=r"its shape is \[None, 'n', 3\]"):
+        ow.Session(model)
+
+
 def test_a_users_shape_rule_sees_none_for_an_unnamed_size():
     seen = []
 

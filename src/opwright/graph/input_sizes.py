@@ -6,8 +6,7 @@ from itertools import combinations
 import onnx_ir as ir
 
 from opwright.graph.shapes import Inference
-from opwright.graph.shapes.sizes import MADE_UP
-from opwright.registry.shape_rule import Dim
+from opwright.registry.shape_rule import MADE_UP, Dim, as_shown
 from opwright.registry.values import all_graphs, all_nodes, shape_of
 
 Shapes = Mapping[str, tuple[Dim, ...]]
@@ -59,4 +58,4 @@ def restore_names(model: ir.Model, declared: Shapes) -> None:
     made = (value for node in all_nodes(model.graph) for value in node.outputs)
     for value in (*made, *(v for graph in all_graphs(model.graph) for v in graph.inputs)):
         if MADE_UP in str(shape := shape_of(value) or ()):
-            value.shape = ir.Shape(None if MADE_UP in str(dim) else dim for dim in shape)
+            value.shape = ir.Shape(map(as_shown, shape))

@@ -10,6 +10,13 @@ Dim: TypeAlias = int | str | None
 """A size, a symbol, or nothing known."""
 Shape: TypeAlias = Sequence[Dim] | None
 """None where even the rank is unknown."""
+MADE_UP = "?#"
+"""Begins the name that lowering gives to a size without one."""
+
+
+def as_shown(dim: Dim) -> Dim:
+    """Users see no name that is made up."""
+    return None if isinstance(dim, str) and MADE_UP in dim else dim
 
 
 class TensorInfo(NamedTuple):
@@ -51,7 +58,8 @@ class ShapeContext:
         if shape is None:
             return (None,) * rank
         if len(shape) != rank:
-            raise ValueError(f"input {index} must have rank {rank}, but its shape is {list(shape)}")
+            shown = list(map(as_shown, shape))
+            raise ValueError(f"input {index} must have rank {rank}, but its shape is {shown}")
         return shape
 
     def require_equal(self, first: Dim, second: Dim, what: str = "two dimensions") -> Dim:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opwright.registry.shape_rule import Dim, TensorInfo
+from opwright.registry.shape_rule import Dim, TensorInfo, as_shown
 
 _EXACT = "opwright.exact"
 _GRAPH_KINDS = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
@@ -48,7 +48,7 @@ def shape_text(value: ir.Value) -> str:
     shape = shape_of(value)
     if shape is None:
         return "unknown"
-    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+    return f"[{', '.join('?' if size is None else str(size) for size in map(as_shown, shape))}]"
 
 
 def attribute_values(node: ir.Node) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from opwright.graph.shapes.control_flow import through_subgraphs
 from opwright.graph.shapes.facts import DECLARED, NOTHING, Fact, declared_shape, fact_of_tensor
 from opwright.graph.shapes.nodes import NodeInference, naming
 from opwright.graph.shapes.questions import question_of
-from opwright.graph.shapes.sizes import MADE_UP, Size
+from opwright.graph.shapes.sizes import Size
 from opwright.registry import store
-from opwright.registry.shape_rule import Dim, Shape
+from opwright.registry.shape_rule import Dim, Shape, as_shown
 from opwright.registry.values import all_graphs, dtype_name, has_subgraphs, name_of_type, shape_of
 from opwright.rewrite.constants import constant_tensor
 
@@ -200,7 +200,7 @@ class Inference(NodeInference):
         shown = []
         for dim, own in zip(dims, declared, strict=True):
             self.doubts_declarations |= isinstance(own, int) and own != dim
-            unspelled = dim is None or (at_edge and MADE_UP in str(dim))
+            unspelled = (as_shown(dim) if at_edge else dim) is None
             keeps_name = unspelled or (as_declared and not isinstance(dim, int))
             named = keeps_name and isinstance(own, str) and self._trust.hints != "ranks"
             shown.append(own if named else dim)

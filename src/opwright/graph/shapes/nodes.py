@@ -12,10 +12,10 @@ from opwright.graph.shapes.contents import contents_of
 from opwright.graph.shapes.facts import NOTHING, Fact, Site, Unknown, fact_of_tensor
 from opwright.graph.shapes.foreign import Foreign, Objection
 from opwright.graph.shapes.rules import RULES
-from opwright.graph.shapes.sizes import MADE_UP, Size, Symbols, is_unwieldy
+from opwright.graph.shapes.sizes import Size, Symbols, is_unwieldy
 from opwright.registry import lookup, store
 from opwright.registry.operator import Operator
-from opwright.registry.shape_rule import Dim, ShapeContext, TensorInfo
+from opwright.registry.shape_rule import Dim, ShapeContext, TensorInfo, as_shown
 from opwright.registry.values import name_of_type, node_label, onnx_type, shape_text
 from opwright.rewrite.constants import constant_tensor
 
@@ -160,7 +160,7 @@ class NodeInference:
             spelling = self.spelled(size)
             # A name keeps a size's identity through a rule. Users' rules are promised None.
             if not shipped or shipped.shape_rule is not operator.shape_rule:
-                spelling = None if MADE_UP in str(spelling) else spelling
+                spelling = as_shown(spelling)
             elif spelling is None:
                 spelling = borrowed.setdefault(size, "?" * (len(borrowed) + 1))
             return spelling if sizes.setdefault(spelling, size) == size else None

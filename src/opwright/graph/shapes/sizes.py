@@ -4,6 +4,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from itertools import count
 from typing import TypeAlias
 
+from opwright.registry.shape_rule import MADE_UP
+
 Monomial: TypeAlias = tuple[int, ...]
 """A product of symbols, by their numbers, in order."""
 
@@ -47,8 +49,6 @@ class Symbolic:
 Size: TypeAlias = int | Symbolic
 Sizes: TypeAlias = tuple[Size, ...]
 _MOST_TERMS, _HIGHEST_DEGREE = 8, 8
-MADE_UP = "?#"
-"""Begins the name of a size to which the model gives none."""
 
 
 def _terms(size: Size) -> Mapping[Monomial, int]:
