@@ -61,6 +61,8 @@ def assert_right(model, *runners, name=BERT, masks=("right", "left")):
         ("bert_eager_dynamo_op18", "z = Slice (y, at_0, at_1, at_1)", "first"),
         ("mpnet_eager_legacy_op14", LAST, "last"),
         ("llama_sdpa_legacy_op17", LAST, "last"),
+        ("gpt2_sdpa_dynamo_op20", LAST, "last"),
+        ("bert_tensorflow_op13", FIRST, "first"),
         ("llama_sdpa_dynamo_op20", "z = Slice (y, at_minus_1, at_end, at_1)", "last"),
     ],
 )

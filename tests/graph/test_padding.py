@@ -18,12 +18,12 @@ POOLED = (
     "bert_first_eager_legacy_op17",
     "bert_mean_sdpa_dynamo_op18",
     "bert_mean_sdpa_legacy_op14",
+    "encoder_mean_keras2_op15",
 )
-WEAKLY_MASKED = "encoder_mean_keras2_op15"
 BY_TOKEN = [
     name
     for name in transformers.NAMES
-    if name not in (*POOLED, WEAKLY_MASKED)
+    if name not in POOLED
     and not any(w in name for w in ("int8", "cache", "clip", "vit", "whisper"))
 ]
 
@@ -49,17 +49,6 @@ def test_pooled_models_skip_by_default_and_any_mask_is_right(name):
         expected = stock_session(path, optimise=False).run(None, feeds)
         for runner in runners:
             assert_close(runner.run(None, feeds), expected)
-
-
-def test_a_mask_that_a_score_could_outweigh_skips_only_on_request():
-    path = transformers.path_of(WEAKLY_MASKED)
-    note = padding_note(ow.Session(path))
-    assert "are computed" in note and "by only 1e+09" in note and "padding='skip' would" in note
-    session = ow.Session(path, padding="skip")
-    assert "are skipped, since they cannot reach an output" in padding_note(session)
-    for mask in MASKS.values():
-        feeds = feeds_with(WEAKLY_MASKED, mask)
-        assert_close(session.run(None, feeds), stock_session(path, optimise=False).run(None, feeds))
 
 
 @pytest.mark.parametrize("name", BY_TOKEN)

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from opwright.graph.explanation import WOULD_SKIP
 from opwright.graph.padding.packing import pack_region
-from opwright.graph.padding.reach import short_reach
+from opwright.graph.padding.reach import ON_REQUEST, ShortReach, proven_reach
 from opwright.graph.padding.region import NoRegion, find_region
 from opwright.graph.padding.tail import settle_exits
 from opwright.graph.precision.int8 import quantising_products
@@ -33,14 +33,16 @@ def skip_padding(model: ir.Model, inference: Inference, options: Options) -> lis
     why = f"they reach {where}" if reached else ""
     if not reached and not region.nodes.keys().isdisjoint(quantising_products(model)):
         why = "they count towards the ranges by which the model quantises"
-    if not why and (reach := short_reach(region)):
-        why = f"the mask lowers their scores by only {reach:g}, which a large score could outweigh"
+    try:
+        reach = ON_REQUEST if asked or why else proven_reach(region)
+    except ShortReach as reason:
+        why = str(reason)
     if why and not asked:
         return [
             f"Padding: padded tokens are computed, since {why}. "
             f"{WOULD_SKIP}, which is faster on padded batches."
         ]
-    pack_region(model, region, pooled, asked=asked)
+    pack_region(model, region, pooled, reach)
     if reached:
         return [f"Padding: padded tokens are skipped, and are zero where they reach {where}."]
     return ["Padding: padded tokens are skipped, since they cannot reach an output."]

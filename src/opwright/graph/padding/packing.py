@@ -10,7 +10,6 @@ import onnx_ir as ir
 from opwright.graph import edit
 from opwright.graph.padding.locality import RELATIVE
 from opwright.graph.padding.pooling import Pooling
-from opwright.graph.padding.reach import CERTAIN, ON_REQUEST
 from opwright.graph.padding.region import (
     LIVE_INPUT,
     MASK_ATTRIBUTES,
@@ -29,12 +28,13 @@ _LARGEST_FLAG = 100  # beyond it, a mask input holds what is added to the scores
 
 
 def pack_region(
-    model: ir.Model, region: Region, pooled: Mapping[tuple[ir.Node, int], Pooling], *, asked: bool
+    model: ir.Model, region: Region, pooled: Mapping[tuple[ir.Node, int], Pooling], reach: float
 ) -> None:
+    """A key is hidden where the masks lower it by more than ``reach``."""
     opset = edit.new_emitter(model).opset
     g = Emitter(opset, annotating(opset))
     exits, outputs = region.exits, region.outputs
-    finder = _Finder(g, region, ON_REQUEST if asked else CERTAIN)
+    finder = _Finder(g, region, reach)
     shown = finder.unmasked() if outputs or len(pooled) < len(exits) else None
     needed = [*map(finder.read_by, dict.fromkeys(pooled.values())), *filter(None, [shown])]
     live = finder.attended(needed)
