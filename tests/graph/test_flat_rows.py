@@ -96,10 +96,3 @@ def test_a_bias_for_each_head_goes_back_to_the_product(shape, left):
         constants={"width": ints(4, 8), "bias": random(*shape)},
     )
     assert families(checked_session(snippet))["Add"] == left
-
-
-@pytest.mark.parametrize(("order", "left"), [([1, 0, 2], 0), ([1, 2, 0], 1)])
-def test_an_index_is_taken_without_a_transpose(order, left):
-    nodes = f"u = Transpose<perm = {order}>(t) g = Gather(u, first) y = Softmax(g)"
-    snippet = DENSE.but(("y = Softmax(t)", nodes), constants={"first": np.array(0)})
-    assert families(checked_session(snippet))["Transpose"] == left

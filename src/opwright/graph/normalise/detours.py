@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from opwright.graph import edit
 from opwright.graph.shapes import Inference
-from opwright.registry.values import is_private, made_by, only_reader, operand, with_inputs
-from opwright.rewrite.constants import constant_tensor
+from opwright.registry.values import is_private, is_used, made_by, only_reader, operand, with_inputs
+from opwright.rewrite.constants import axes_of, constant_tensor
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.patterns import operand_pairs, permutation
 
@@ -71,6 +71,27 @@ def _index_in_place(g: Emitter, node: ir.Node, inference: Inference) -> ir.Value
     return g.Gather(operand(turn), node.inputs[1], axis=axis) if order == sorted(order) else None
 
 
+def _unbound_first(g: Emitter, node: ir.Node, inference: Inference) -> ir.Value | None:
+    """Takes q, k or v out of a stack before its last axis is moved, and not after.
+
+    ONNX Runtime would leave each Transpose with the stack's axis of 1, and take 8 times as long.
+    """
+    piece = operand(node)
+    split = made_by(piece, "Split")
+    turn = made_by(split.inputs[0], "Transpose") if split and is_private(operand(split)) else None
+    if not split or not turn or not (order := permutation(turn)) or order[-1] == len(order) - 1:
+        return None
+    place = split.attributes.get_int("axis", 0) % len(order)
+    for value in split.outputs:
+        squeeze, shape = only_reader(value, "Squeeze"), inference.fact(value).shape or ()
+        dropped = [axis % len(order) for axis in (squeeze and axes_of(squeeze)) or ()]
+        if shape[place : place + 1] != (1,) or (is_used(value) and dropped != [place]):
+            return None
+    axis = order.pop(place)
+    taken = g.Gather(operand(turn), g.constant(piece.index() or 0, "int64"), axis=axis)
+    return g.Transpose(taken, perm=[own - (own > axis) for own in order])
+
+
 def _mask_by_window(g: Emitter, node: ir.Node, inference: Inference) -> ir.Value | None:
     """Swin parts its scores' first axis into images and windows, to add each window's mask."""
     addition = made_by(node.inputs[0], "Add") if is_private(operand(node)) else None
@@ -92,6 +113,7 @@ def _mask_by_window(g: Emitter, node: ir.Node, inference: Inference) -> ir.Value
 
 _RULES = {
     "Reshape": _mask_by_window,
+    "Squeeze": _unbound_first,
     "Add": _select,
     "Gather": _index_in_place,
     "MatMul": _one_matrix,
