@@ -65,6 +65,14 @@ def test_feeds_that_broadcast_are_still_right(tokens, mask):
         assert_close(session.run(None, feeds), expected)
 
 
+def test_a_default_may_broadcast_too():
+    model, feeds = renamed("own"), {"input_ids": FEEDS["input_ids"][:1].copy()}
+    default = onnx.numpy_helper.from_array(FEEDS["attention_mask"], "attention_mask")
+    model.graph.initializer.append(default)
+    expected = stock_session(model, optimise=False).run(None, feeds)
+    assert_close(ow.Session(model).run(None, feeds), expected)
+
+
 def test_one_query_against_many_documents_needs_no_second_plan():
     snippet = Snippet(
         "p = MatMul(query, w) t = Mul(p, documents) y = Softmax(t)",

@@ -31,14 +31,15 @@ def equate_tokens(model: ir.Model, inference: Inference) -> bool:
     Many exporters name a mask's sizes apart from the tokens'. They could differ only by one of them
     being 1, so this is a guess, which each run must check. Returns whether it made any.
     """
-    facts = [fact for fact in map(inference.fact, model.graph.inputs) if len(fact.shape or ()) > 1]
+    # A run checks its feeds, and no input's default.
+    fed = (value for value in model.graph.inputs if not value.is_initializer())
+    facts = [fact for fact in map(inference.fact, fed) if len(fact.shape or ()) > 1]
     names: dict[Dim, Dim] = {}
     for both in combinations(facts, 2):
         first, second = (fact.shape or () for fact in both)
         floats = all(fact.dtype and fact.dtype.is_floating_point() for fact in both)
-        may_be_a_mask = 2 in (len(first), len(second)) and not (
-            floats and len(first) == len(second)
-        )
+        ranks = {len(first), len(second)}
+        may_be_a_mask = 2 in ranks and not (floats and len(ranks) == 1)
         pairs = [(a, b) for a, b in zip(first[:2], second[:2], strict=True) if a != b]
         if may_be_a_mask and all(inference.symbols.meet(*p) for p in pairs):
             for pair in pairs:
