@@ -24,14 +24,46 @@ OW_INLINE Halves load_as_bf16(const Stored* p, int n) {
   }
 }
 
+#ifdef OW_TARGET_AVX2
+// The top bit of a dropped half rounds up, once a tie beside an even one has lost it. Not for NaN.
+OW_INLINE __m256i rounded_by(__m256i kept, __m256i dropped) {
+  const __m256i is_even = _mm256_andnot_si256(kept, _mm256_set1_epi16(1));
+  return _mm256_add_epi16(kept, _mm256_srli_epi16(_mm256_subs_epu16(dropped, is_even), 15));
+}
+#endif
+
 // The lanes of one and then of the other, rounded to bfloat16.
 OW_INLINE Vec<float> narrowed_side_by_side(Vec<float> low, Vec<float> high) {
 #if defined(OW_TARGET_AVX512_BF16) && !defined(OW_EMULATE_AVX512)
   return __builtin_bit_cast(Vec<float>, _mm512_cvtne2ps_pbh(high.raw, low.raw));
 #else
+#ifdef OW_TARGET_AVX2
+  if (!_mm256_movemask_ps(_mm256_cmp_ps(low.raw, high.raw, _CMP_UNORD_Q))) [[likely]] {
+    const __m256i apart = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    const __m256i first = _mm256_shuffle_epi8(__m256i(bits_of(low)), apart);
+    const __m256i second = _mm256_shuffle_epi8(__m256i(bits_of(high)), apart);
+    const __m256i rounded =
+        rounded_by(_mm256_unpackhi_epi64(first, second), _mm256_unpacklo_epi64(first, second));
+    return {_mm256_castsi256_ps(_mm256_permute4x64_epi64(rounded, 0xd8))};
+  }
+#endif
   const Halves both[] = {narrow(low, BFloat16{}), narrow(high, BFloat16{})};
   return __builtin_bit_cast(Vec<float>, both);
 #endif
+}
+
+// Whether store_two is faster than two calls of store_narrow.
+template <class Stored>
+inline constexpr bool kNarrowsTwo = false;
+#ifdef OW_TARGET_AVX2
+template <>
+inline constexpr bool kNarrowsTwo<BFloat16> = true;
+#endif
+
+OW_INLINE void store_two(BFloat16* p, Vec<float> low, Vec<float> high) {
+  const Vec<float> both = narrowed_side_by_side(low, high);
+  __builtin_memcpy(static_cast<void*>(p), &both, sizeof both);
 }
 
 // Pairs up the first n elements, up to two for each lane.
@@ -98,12 +130,9 @@ OW_INLINE Vec<float> round_into_pairs(Vec<float> even, Vec<float> odd) {
   const __mmask32 up = _mm512_cmpgt_epu16_mask(dropped | (kept & one), half);
   return {_mm512_castsi512_ps(_mm512_mask_add_epi16(kept, up, kept, one))};
 #elif defined(OW_TARGET_AVX2)
-  // Likewise. The top bit of a dropped half rounds up, once a tie beside an even one has lost it.
   const __m256i kept = _mm256_blend_epi16(__m256i(low >> 16), __m256i(high), 0xaa);
   const __m256i dropped = _mm256_blend_epi16(__m256i(low), __m256i(high << 16), 0xaa);
-  const __m256i is_even = _mm256_andnot_si256(kept, _mm256_set1_epi16(1));
-  const __m256i up = _mm256_srli_epi16(_mm256_subs_epu16(dropped, is_even), 15);
-  return {_mm256_castsi256_ps(_mm256_add_epi16(kept, up))};
+  return {_mm256_castsi256_ps(rounded_by(kept, dropped))};
 #else
   return from_bits<float>((low + 0x7fff + (low >> 16 & 1)) >> 16 |
                           ((high + 0x7fff + (high >> 16 & 1)) & 0xffff0000));

@@ -237,6 +237,9 @@ def test_a_root_that_scales_a_product_is_not_rounded(dtype):
 def test_conversion_rounds_any_bits_as_numpy_does(dtype, isa):
     bits = np.random.default_rng(0).integers(0, 1 << 32, 100_003, dtype="uint32")
     bits[:4] = 0x7F800001, 0xFF800001, 0x7FFFFFFF, 1  # NaNs whose upper half is infinity, or full
+    bits[32:36] = 0x7F800000, 0xFF800000, 0x7F7FFFFF, 0x7F7F8000  # what is or becomes infinite
+    around_ties = np.resize(np.array([0x7FFF, 0x8000, 0x8001], "uint32"), 3000)
+    bits[100:3100] = bits[100:3100] & 0xFFFF0000 | around_ties
     to = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     result = _core.Node("Convert", {"to": to, "isa": isa}).run((bits.view("float32"),))
     with np.errstate(all="ignore"):

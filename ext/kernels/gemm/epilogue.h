@@ -8,9 +8,23 @@
 
 namespace ow::gemm::OW_ISA {
 
-// write(activated(read(at, n)), at, n) along a row, of which n lanes are left at `at`.
-template <Activation kActivation, class Read, class Write>
-OW_INLINE void activate_row(int columns, float slope, const Read& read, const Write& write) {
+// Stores result(value, i) for the i-th of the values.
+template <class Result, int N, class Finished>
+OW_INLINE void store_group(Result* y, const Group<float, N>& values, const Finished& result) {
+  OW_UNROLLED
+  for (int i = 0; i < N; i += 1 + kNarrowsTwo<Result>) {
+    if constexpr (kNarrowsTwo<Result>) {
+      store_two(y + i * kLanes, result(values[i], i), result(values[i + 1], i + 1));
+    } else {
+      store_narrow(y + i * kLanes, result(values[i], i));
+    }
+  }
+}
+
+// Stores then(activated(read(at, n)), at, n) along a row, of which n lanes are left at `at`.
+template <Activation kActivation, class Result, class Read, class Then>
+OW_INLINE void activate_row(Result* y, int columns, float slope, const Read& read,
+                            const Then& then) {
   using T = float;
   constexpr int N = kGeluGroup;
   int ahead = 0, at = 0;
@@ -20,14 +34,16 @@ OW_INLINE void activate_row(int columns, float slope, const Read& read, const Wr
     return values;
   };
   const auto put = [&](const Group<T, N>& values) OW_INLINE_LAMBDA {
-    OW_UNROLLED
-    for (int i = 0; i < N; ++i, at += kLanes) write(values[i], at, kLanes);
+    store_group(y + at, values, [&](Words value, int i) OW_INLINE_LAMBDA {
+      return then(value, at + i * kLanes, kLanes);
+    });
+    at += N * kLanes;
   };
   activate_each<kActivation>(columns / (N * kLanes), slope, next, put);
   OW_NOT_UNROLLED
   for (; at < columns; at += kLanes) {
     const int n = at_most(columns - at, kLanes);
-    write(activated<kActivation>(Group<T, 1>{read(at, n)}, slope)[0], at, n);
+    store_up_to(y + at, then(activated<kActivation>(Group<T, 1>{read(at, n)}, slope)[0], at, n), n);
   }
 }
 
@@ -52,17 +68,16 @@ void finish_strip(const Epilogue& epilogue, float* sums, int64_t stride, int row
       return mul_add(alpha, Words::load(sums + at),
                      c_varies ? beta * load_up_to(c + at, n) : constant);
     };
-    const auto write = [&](Words value, int at, int n)
-                           OW_INLINE_LAMBDA { store_up_to(y + at, value, n); };
+    const auto alone = [](Words value, int, int) OW_INLINE_LAMBDA { return value; };
     const auto combine = [&](Words value, int at, int n) OW_INLINE_LAMBDA {
       if (residual) value = combined(value, load_up_to(residual + row * y_stride + at, n), gated);
-      write(value, at, n);
+      return value;
     };
     // Beside an activation's arithmetic, a branch for each vector costs nothing.
     if (kActivation == Activation::none && !residual) {
-      activate_row<kActivation>(columns, slope, scaled, write);
+      activate_row<kActivation>(y, columns, slope, scaled, alone);
     } else {
-      activate_row<kActivation>(columns, slope, scaled, combine);
+      activate_row<kActivation>(y, columns, slope, scaled, combine);
     }
   }
 }
@@ -79,11 +94,11 @@ void activate_strip(const Epilogue& epilogue, float* sums, int64_t stride, int r
   const bool gated = epilogue.gated;
   const int64_t y_stride = epilogue.y_stride;
   ExtremesOf seen;
-  const auto write = [&](Words value, int64_t at, int n, int chain) OW_INLINE_LAMBDA {
+  const auto result = [&](Words value, int64_t at, int n, int chain) OW_INLINE_LAMBDA {
     if (residual) value = combined(value, load_up_to(residual + at, n), gated);
-    store_up_to(y + at, value, n);
-    if (!kWatched) return;
-    seen.meet(n == kLanes ? value : select(Mask<T>::first(n), value, Words::zero()), chain);
+    if (kWatched)
+      seen.meet(n == kLanes ? value : select(Mask<T>::first(n), value, Words::zero()), chain);
+    return value;
   };
 
   struct Cursor {
@@ -100,8 +115,9 @@ void activate_strip(const Epilogue& epilogue, float* sums, int64_t stride, int r
     return values;
   };
   const auto put = [&](const Group<T, N>& values) OW_INLINE_LAMBDA {
-    OW_UNROLLED
-    for (int i = 0; i < N; ++i) write(values[i], to.at + i * kLanes, kLanes, i % 2);
+    store_group(y + to.at, values, [&](Words value, int i) OW_INLINE_LAMBDA {
+      return result(value, to.at + i * kLanes, kLanes, i % 2);
+    });
     to.advance();
   };
   activate_each<kActivation>(rows * (whole / kStep), slope, next, put);
@@ -109,11 +125,25 @@ void activate_strip(const Epilogue& epilogue, float* sums, int64_t stride, int r
     OW_NOT_UNROLLED
     for (int row = 0; row < rows; ++row) {
       const Group<T, 1> value{Words::load(sums + row * stride + at)};
-      write(activated<kActivation>(value, slope)[0], row * y_stride + at,
-            at_most(columns - at, kLanes), 0);
+      const int64_t place = row * y_stride + at;
+      const int n = at_most(columns - at, kLanes);
+      store_up_to(y + place, result(activated<kActivation>(value, slope)[0], place, n, 0), n);
     }
   }
   if (kWatched) seen.merge_into(*epilogue.integers.extremes);
+}
+
+// With nothing to do but round. Beside a shallow product, even this is a tenth of the time.
+template <class Result>
+OW_INLINE void narrow_strip(const Epilogue& epilogue, const float* sums, int64_t stride, int rows,
+                            int columns) {
+  Result* y = static_cast<Result*>(epilogue.y);
+  for (const int64_t y_stride = epilogue.y_stride; rows > 0;
+       --rows, sums += stride, y += y_stride) {
+    activate_row<Activation::none>(
+        y, columns, 0, [&](int at, int) OW_INLINE_LAMBDA { return Words::load(sums + at); },
+        [](Words value, int, int) OW_INLINE_LAMBDA { return value; });
+  }
 }
 
 template <class Result, bool kWatched = false>
@@ -129,8 +159,10 @@ void activate(const Epilogue& epilogue, float* sums, int64_t stride, int rows, i
 
 template <class Stored, class Result = Stored>
 void finish(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
-  if constexpr (!std::is_same_v<Result, Float16>) {
-    if (!epilogue.c && !epilogue.residual && epilogue.alpha == 1)
+  if (!epilogue.c && !epilogue.residual && epilogue.alpha == 1) {
+    if (Half<Result> && epilogue.activation == Activation::none)
+      return narrow_strip<Result>(epilogue, sums, stride, rows, columns);
+    if constexpr (!std::is_same_v<Result, Float16>)
       return activate<Result>(epilogue, sums, stride, rows, columns);
   }
   constexpr Finish kByActivation[kActivations] = {
