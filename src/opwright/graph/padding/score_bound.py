@@ -10,8 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from opwright.domains.ai_opwright.attention.layout import Layout
-from opwright.domains.ai_opwright.fused_products.columns import columns_of
 from opwright.dtypes import Array
 from opwright.graph.padding.locality import MASK_INPUTS, NORMS, RELATIVE
 from opwright.registry.backends import DOMAIN
@@ -24,6 +22,7 @@ from opwright.registry.values import (
     rank_of,
 )
 from opwright.rewrite.constants import constant, last_dim, scalar
+from opwright.rewrite.heads_layout import Layout
 from opwright.rewrite.patterns import operand_pairs
 
 _DEEPEST = 8
@@ -79,12 +78,14 @@ def _by_head(value: ir.Value, layout: Layout) -> tuple[Array, Array]:
 
 def _projection(value: ir.Value) -> tuple[ir.Value, Array, Array]:
     """The input, the weights and the bias of the product that makes the value."""
-    columns = columns_of(value)
-    if columns is None or columns.node.op_type != "MatMul":
+    node = made_by(value, "MatMul") or made_by(value, "MatMul", domain=DOMAIN)
+    if node is None or node.attributes.get_string("activation") or any(node.inputs[3:]):
         raise _Unbounded
-    bias = columns.numbers.get(2, np.zeros(columns.width))
-    weights = columns.weights.numpy().astype("float32", copy=False)
-    return operand(columns.node), weights, bias.astype("float32")
+    weights = constant(node.inputs[1])
+    if weights is None or weights.ndim != 2 or not weights.size:
+        raise _Unbounded
+    bias = _row(input_of(node, 2), 0, weights.shape[1])
+    return operand(node), weights.astype("float32", copy=False), bias
 
 
 def _largest_singular(matrices: Array) -> Array:

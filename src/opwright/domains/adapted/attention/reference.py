@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from opwright.domains.ai_opwright.attention import reference as ours
-from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.dtypes import Array
+from opwright.rewrite.heads_layout import Layout
 
 
 def _as_ours(

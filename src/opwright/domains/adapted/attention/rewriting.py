@@ -13,10 +13,10 @@ from opwright.domains.ai_opwright.attention.adapting import (
     padded,
     with_past,
 )
-from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import attribute_values, dtype_name, is_used, rank_of
 from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.heads_layout import Layout
 
 _PADS_ITS_MASK, _LOWEST_IS_A_NUMBER = 24, 25  # from these opsets on
 _COVERED = ("is_causal", "kv_num_heads", "q_num_heads", "qk_matmul_output_mode", "scale")

@@ -9,9 +9,9 @@ import numpy as np
 from opwright.domains.adapted.multi_head_attention.schemas import FILTER
 from opwright.domains.ai_opwright.attention import reference as ours
 from opwright.domains.ai_opwright.attention.adapting import padded
-from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.domains.standard.gelu.reference import with_rounding
 from opwright.dtypes import Array, epsilon
+from opwright.rewrite.heads_layout import Layout
 
 _Call = tuple[tuple[Any, ...], dict[str, Any]]
 

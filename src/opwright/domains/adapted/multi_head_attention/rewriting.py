@@ -14,12 +14,12 @@ from opwright.domains.ai_opwright.attention.adapting import (
     padded,
     with_past,
 )
-from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.domains.ai_opwright.quantized.coverage import objection
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import attribute_values, dtype_name, is_used, rank_of
 from opwright.rewrite.constants import constant
 from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.heads_layout import Layout
 
 _Inputs = Sequence[Any]
 _NEEDS_RANGE = 11

@@ -5,10 +5,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.registry.shape_rule import Dim
 from opwright.registry.values import shape_of
 from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.heads_layout import Layout
 
 MERIT = "it works in blocks, with no tensor of scores"
 _MOST_INPUTS = 10

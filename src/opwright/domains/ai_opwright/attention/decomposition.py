@@ -3,11 +3,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.registry.backends import DOMAIN
 from opwright.registry.shape_rule import Dim
 from opwright.registry.values import dtype_name, shape_of
 from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.heads_layout import Layout
 
 
 def _dim(value: ir.Value, axis: int) -> Dim:

@@ -10,7 +10,6 @@ from opwright.domains.ai_opwright.attention.cases import cases
 from opwright.domains.ai_opwright.attention.decomposition import decompose
 from opwright.domains.ai_opwright.attention.fusions import FUSIONS
 from opwright.domains.ai_opwright.attention.fusions.common import MASKS
-from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.domains.ai_opwright.attention.reference import error_bound, reference
 from opwright.domains.ai_opwright.tokens.glue import register_glue
 from opwright.extending.register import register_recent
@@ -19,6 +18,7 @@ from opwright.registry.native import native_memory, native_schema
 from opwright.registry.options import Options
 from opwright.registry.shape_rule import Shape, ShapeContext
 from opwright.registry.values import is_kept_exact
+from opwright.rewrite.heads_layout import Layout
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.domains.ai_opwright.tokens.reference import pack, unpack
 from opwright.domains.standard.gelu.reference import with_rounding
 from opwright.dtypes import Array, epsilon
+from opwright.rewrite.heads_layout import Layout
 
 _UNIT = epsilon("float32")
 

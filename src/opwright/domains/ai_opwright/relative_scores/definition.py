@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.domains.ai_opwright.relative_scores.fusions import FUSION
 from opwright.domains.ai_opwright.relative_scores.reference import LIVE, error_bound, reference
 from opwright.extending.register import register_recent
@@ -16,6 +15,7 @@ from opwright.registry.cases import Case, normal
 from opwright.registry.native import native_memory, native_schema
 from opwright.registry.shape_rule import Shape, ShapeContext
 from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.heads_layout import Layout
 
 # Batch, length, heads, size and the tables' rows.
 _TESTS = ((2, 5, 3, 6, 4), (1, 50, 2, 19, 128))

@@ -13,7 +13,6 @@ from opwright.domains.ai_opwright.attention.fusions.common import (
 )
 from opwright.domains.ai_opwright.attention.fusions.heads import LAYING_OUT, where_heads_lie
 from opwright.domains.ai_opwright.attention.fusions.merged_heads import are_merged
-from opwright.domains.ai_opwright.attention.layout import HEADS, Layout
 from opwright.registry.backends import DOMAIN
 from opwright.registry.shape_rule import Dim
 from opwright.registry.values import (
@@ -28,6 +27,7 @@ from opwright.registry.values import (
 from opwright.rewrite.constants import constant, scalar
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match, Refusal
+from opwright.rewrite.heads_layout import HEADS, Layout
 from opwright.rewrite.patterns import Search, operand_pairs, swaps_last_two, traced
 
 _MOST_NODES = 16

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.domains.ai_opwright.tokens.reference import unpack
 from opwright.dtypes import Array, epsilon
+from opwright.rewrite.heads_layout import Layout
 
 LIVE = 6
 

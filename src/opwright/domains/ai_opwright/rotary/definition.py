@@ -5,7 +5,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.domains.ai_opwright.rotary.fusions import FUSION
 from opwright.domains.ai_opwright.rotary.reference import error_bound, reference
 from opwright.extending.register import register_recent
@@ -16,6 +15,7 @@ from opwright.registry.node_types import native_dtypes
 from opwright.registry.shape_rule import Shape, ShapeContext
 from opwright.registry.values import shape_of
 from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.heads_layout import Layout
 
 # Batch, length, heads and size.
 _TESTS, _BENCHMARKS = ((2, 5, 3, 6), (1, 2, 2, 70)), ((1, 1, 9, 64), (8, 128, 12, 64))

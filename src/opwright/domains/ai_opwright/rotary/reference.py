@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.domains.standard.gelu.reference import with_rounding
 from opwright.dtypes import Array, epsilon
+from opwright.rewrite.heads_layout import Layout
 
 
 def _terms(x: Array, cos: Array, sin: Array, layout: dict[str, Any]) -> tuple[Array, Array]:

@@ -16,7 +16,6 @@ from opwright.domains.ai_opwright.attention.fusions.scores import (
     flags_of,
     may_widen,
 )
-from opwright.domains.ai_opwright.attention.layout import HEADS
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import (
     dtype_name,
@@ -29,6 +28,7 @@ from opwright.registry.values import (
 )
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match, Refusal, fixed_scalar
+from opwright.rewrite.heads_layout import HEADS
 from opwright.rewrite.patterns import Search, traced
 
 _Step = tuple[ir.Node, int]

@@ -12,7 +12,6 @@ from opwright.domains.ai_opwright.attention.fusions.common import (
     around_attention,
     scaling,
 )
-from opwright.domains.ai_opwright.attention.layout import HEADS, Layout
 from opwright.registry.backends import DOMAIN
 from opwright.registry.shape_rule import Dim
 from opwright.registry.values import attribute_values, input_of, made_by, operand, rank_of, shape_of
@@ -20,6 +19,7 @@ from opwright.rewrite.columns import run_of_columns
 from opwright.rewrite.constants import keeps_leading_axes, scalar
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Match
+from opwright.rewrite.heads_layout import HEADS, Layout
 from opwright.rewrite.patterns import permutation, traced
 
 

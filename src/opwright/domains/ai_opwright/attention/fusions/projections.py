@@ -7,7 +7,6 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from opwright.domains.ai_opwright.attention.fusions.common import BIAS, MASK, around_attention
-from opwright.domains.ai_opwright.attention.layout import Layout
 from opwright.domains.ai_opwright.fused_products.columns import Columns, columns_of, inputs_for
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import (
@@ -20,6 +19,7 @@ from opwright.registry.values import (
 )
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Match
+from opwright.rewrite.heads_layout import Layout
 from opwright.rewrite.patterns import traced
 
 _IN_RELATIVE_SCORES = {0: 0, 1: 3}

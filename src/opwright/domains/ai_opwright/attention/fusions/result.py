@@ -4,12 +4,12 @@ import onnx_ir as ir
 
 from opwright.domains.ai_opwright.attention.adapting import are_equal
 from opwright.domains.ai_opwright.attention.fusions.common import NEEDS
-from opwright.domains.ai_opwright.attention.layout import HEADS
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import attribute_values, made_by, only_reader, operand, shape_of
 from opwright.rewrite.constants import keeps_leading_axes
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match
+from opwright.rewrite.heads_layout import HEADS
 from opwright.rewrite.patterns import Search, permutation, traced
 
 
