@@ -12,6 +12,8 @@ from opwright.registry.values import operand, rank_of
 from opwright.rewrite.private import graph_pattern
 
 PatternFunction: TypeAlias = Callable[..., Any]
+MATMULS = (("", "MatMul", ""), ("com.microsoft", "FusedMatMul", ""))
+"""As identifiers. ONNX Runtime's optimiser puts a scale and Transposes into the second."""
 
 
 @dataclass(frozen=True)

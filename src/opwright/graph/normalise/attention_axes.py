@@ -15,10 +15,9 @@ from opwright.graph.shapes import Inference
 from opwright.graph.shapes.sizes import Size, Sizes, product
 from opwright.registry.values import attribute_values, is_private, made_by, only_reader, operand
 from opwright.rewrite.emitter import Emitter
+from opwright.rewrite.patterns import MATMULS
 
 _ON_SCORES = ("Add", "Cast", "Div", "Mul", "Sub", "Where")
-# ONNX Runtime's optimiser puts a scale and Transposes into the second.
-_PRODUCTS = (("", "MatMul", ""), ("com.microsoft", "FusedMatMul", ""))
 _MOST_STEPS = 6
 _USUAL = (0, 1, 2, 3)
 _SWAPPED = [0, 1, 3, 2]
@@ -94,7 +93,7 @@ def order_attention_axes(
 
 def _is_product(node: ir.Node) -> bool:
     by_batch = any(map(node.attributes.get_int, ("transBatchA", "transBatchB")))
-    return node.op_identifier() in _PRODUCTS and not by_batch
+    return node.op_identifier() in MATMULS and not by_batch
 
 
 def _turns(node: ir.Node, index: int) -> bool:

@@ -95,7 +95,7 @@ def _unbound_first(g: Emitter, node: ir.Node, inference: Inference) -> ir.Value 
 def _mask_by_window(g: Emitter, node: ir.Node, inference: Inference) -> ir.Value | None:
     """Swin parts its scores' first axis into images and windows, to add each window's mask."""
     addition = made_by(node.inputs[0], "Add") if is_private(operand(node)) else None
-    if not only_reader(node.outputs[0], "Softmax") or g.opset < 6:
+    if not only_reader(node.outputs[0], "Softmax"):
         return None
     for parted, mask in operand_pairs(addition):
         view = made_by(parted, "Reshape") if is_private(parted) else None

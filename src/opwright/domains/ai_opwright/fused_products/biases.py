@@ -1,7 +1,5 @@
 """Brings a bias back to its product, where a Reshape has cut the columns into heads first."""
 
-import math
-
 import onnx_ir as ir
 
 from opwright.registry.backends import DOMAIN
@@ -22,7 +20,7 @@ def _trace(last: ir.Node) -> Match | None:
         array = constant(bias, width) if product and isinstance(width, int) else None
         if array is None or array.ndim < 2 or array.shape != shape[-array.ndim :]:
             continue
-        if math.prod(array.shape) == width:
+        if array.size == width:
             return traced([last, view], bias=array.ravel())
     return None
 

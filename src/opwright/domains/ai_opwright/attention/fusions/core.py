@@ -29,7 +29,7 @@ from opwright.registry.values import (
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match, Refusal, fixed_scalar
 from opwright.rewrite.heads_layout import HEADS
-from opwright.rewrite.patterns import Search, traced
+from opwright.rewrite.patterns import MATMULS, Search, traced
 
 _Step = tuple[ir.Node, int]
 """A node, and the input by which the scores or weights enter it."""
@@ -48,8 +48,6 @@ _OBSTACLES: _Carriers = {
 }
 _ANY_OF_WEIGHTS, _ANY_OF_SCORES = {**_OBSTACLES, **_OF_WEIGHTS}, {**_OBSTACLES, **OF_SCORES}
 _MOST_OF_WEIGHTS, _MOST_OF_SCORES = 6, 9
-# ONNX Runtime's optimiser puts the scale and the keys' transpose into the second.
-_PRODUCTS = (("", "MatMul", ""), ("com.microsoft", "FusedMatMul", ""))
 
 
 def _path(
@@ -76,7 +74,7 @@ def is_weights(value: ir.Value | None) -> bool:
 
 
 def _is_batched_product(node: ir.Node) -> bool:
-    return node.op_identifier() in _PRODUCTS and (rank_of(input_of(node, 1)) or 0) > 2
+    return node.op_identifier() in MATMULS and (rank_of(input_of(node, 1)) or 0) > 2
 
 
 def _trace(last: ir.Node) -> Match | None:
