@@ -84,15 +84,18 @@ void activate(const void* input, const void* bias_data, void* output, int64_t wi
   // GELU fills the vector pipes, so a half bias that meets several rows is widened once.
   constexpr bool kMayWiden = Half<Stored> && kActivation == Activation::gelu;
   if (kMayWiden && !crosses && width <= kMostWidened && count > 2 * width) {
-    Vec<T> wide[kMostWidened / kLanes];
-    for (int i = 0; i < width / kLanes; ++i) wide[i] = load_part(bias, i);
+    Group<T, N> wide[kMostWidened / kStep];
+    Group<T, N>*const last = wide + width / kStep - 1, *at = wide + column / kStep;
+    for (int step = 0; step < width / kStep; ++step)
+      wide[step] = OW_EACH(load_part(bias + step * kStep, i));
     const auto next_widened = [&]() OW_INLINE_LAMBDA {
-      auto z = OW_EACH(load_part(x, i) + wide[uint64_t(column) / kLanes + i]);
+      auto z = OW_EACH(load_part(x, i) + (*at)[i]);
       x += kStep;
-      if ((column += kStep) == width) column = 0;
+      at = at == last ? wide : at + 1;
       return z;
     };
     activate_each<kActivation, kInPairs<Stored>>(count / kStep, slope, next_widened, put);
+    column = (at - wide) * kStep;
   } else {
     activate_each<kActivation, kInPairs<Stored>>(count / kStep, slope, next, put);
   }

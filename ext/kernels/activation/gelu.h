@@ -121,9 +121,16 @@ OW_INLINE void gelu_of_each(int64_t count, const Next& next, const Put& put) {
       OW_NOT_UNROLLED
       for (int i = 0; i < batch; ++i) begun[i] = begin_gelu(next());
       OW_NOT_UNROLLED
-      for (int i = 0; kSlowPut && i < batch; ++i) begun[i].n = end_gelu(begun[i]);
-      OW_NOT_UNROLLED
-      for (int i = 0; i < batch; ++i) put(kSlowPut ? begun[i].n : end_gelu(begun[i]));
+      for (int i = 0; i < batch; ++i) {
+        if constexpr (kSlowPut) {
+          begun[i].n = end_gelu(begun[i]);
+        } else {
+          put(end_gelu(begun[i]));
+        }
+      }
+      if constexpr (kSlowPut) {
+        _Pragma("GCC unroll 4") for (int i = 0; i < batch; ++i) put(begun[i].n);
+      }
     }
   } else if (count > 0) {
     auto result = gelu(next());
