@@ -22,6 +22,7 @@ struct Case {
   std::string causal = pick({"", "", "first", "last"});
   bool biased = generator() % 4 == 0, kept = generator() % 3 == 0, masked = coin();
   double hidden = pick<double>({-INFINITY, -FLT_MAX, -10000});
+  double cap = pick<double>({0, 0, 0, 0.75, 50});
 
   Shape plane() const {
     return {pick<int64_t>({1, heads}), pick<int64_t>({1, queries}),
@@ -56,17 +57,12 @@ void check(const Case& c) {
   hide_runs(keep.shape, [&](int64_t i, bool hide) { keep.as<uint8_t>()[i] = !hide; });
   hide_runs(mask.shape, [&](int64_t i, bool hide) { set(mask, i, hide ? c.hidden : 0); });
 
-  Attributes attributes{{"isa", name_of(c.isa)},
-                        {"precision", c.rounds ? "bf16" : "exact"},
-                        {"by_size", int64_t{1}},
-                        {"causal", c.causal},
-                        {"fill", c.hidden},
-                        {"q_axes", "lw"},
-                        {"q_heads", c.heads},
-                        {"k_axes", "hld"},
-                        {"v_axes", "hld"},
-                        {"y_axes", "lw"},
-                        {"without", left_out_of(c.isa)}};
+  Attributes attributes{{"isa", name_of(c.isa)}, {"precision", c.rounds ? "bf16" : "exact"},
+                        {"by_size", int64_t{1}}, {"softcap", c.cap},
+                        {"causal", c.causal},    {"fill", c.hidden},
+                        {"q_axes", "lw"},        {"q_heads", c.heads},
+                        {"k_axes", "hld"},       {"v_axes", "hld"},
+                        {"y_axes", "lw"},        {"without", left_out_of(c.isa)}};
   const NodeType& type = node_type("Attention");
   for (const TuningParameter& parameter : type.tuning) {
     if (parameter.name != std::string("max_workers"))
@@ -96,9 +92,11 @@ void check(const Case& c) {
     std::vector<double> weights(c.keys, -INFINITY);
     double top = -INFINITY, total = 0;
     for (int64_t key = 0; key < c.keys && key <= last; ++key) {
-      double score = c.biased ? at(bias, head, query, key) : 0;
+      double score = 0;
       for (int64_t i = 0; i < c.size; ++i)
         score += scale * qs[row * c.size + i] * ks[(own + key) * c.size + i];
+      if (c.cap != 0) score = c.cap * std::tanh(score / c.cap);
+      if (c.biased) score += at(bias, head, query, key);
       if (c.kept && !at(keep, head, query, key)) score = c.hidden;
       if (c.masked) score += at(mask, head, query, key);
       top = std::max(top, weights[key] = score < -1e30 ? rounded(f32, score) : score);

@@ -85,6 +85,10 @@ COVERED = {
     "standard, causal": given(STANDARD, "q, k, v", "is_causal = 1, scale = 0.3"),
     "standard, a row hidden": given(STANDARD, "q, k, v, m", m=HIDDEN > -1),
     "standard, a row lowest": given(STANDARD, "q, k, v, m", m=HIDDEN),
+    "standard, capped": given(STANDARD, "q, k, v, m", "is_causal = 1", m=random(3, 5)).but(
+        ("0.0", "1.5")
+    ),
+    "standard, capped with flags": given(STANDARD, "q, k, v, m", m=HIDDEN > -1).but(("0.0", "1.5")),
     "standard 24": given(STANDARD, "q, k, v, m", m=HIDDEN).but(opset=24),
     "standard 25": given(STANDARD, "q, k, v, m", m=HIDDEN).but(opset=25),
     "standard, wide with a past": returning(
@@ -117,7 +121,6 @@ def test_each_covered_form_agrees_with_onnxruntime_and_the_reference(name):
     assert runs_on(snippet).keys() & {"attention", "layer_norm", "rms_norm"}
     [node], arrays = snippet.model().graph.node, snippet.constants | snippet.feeds
     attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-    attributes.pop("softcap", None)
     if name not in ("standard, a row lowest", "standard 24"):  # the reference is the latest opset's
         result = ow.Session(snippet.model()).run(None, snippet.feeds)[0]
         assert_meets_contract(
@@ -129,7 +132,7 @@ def test_each_covered_form_agrees_with_onnxruntime_and_the_reference(name):
 @pytest.mark.parametrize(
     ("snippet", "reason"),
     [
-        (given(STANDARD, "q, k, v").but(("0.0", "2.0")), "softcap=2"),
+        (given(STANDARD, "q, k, v").but(("0.0", "-2.0")), "its softcap is negative"),
         (returning(STANDARD, "", "", "scores"), "its scores are read"),
         (
             given(STANDARD, "q, k, v, _, _, _, n", n=np.array([2, 5])).but(opset=24),

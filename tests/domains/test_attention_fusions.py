@@ -59,7 +59,19 @@ SELECTED = WHERE.but(
     ),
     constants={"low": floats(-1e9)},
 )
+CAPPED = CORE.but(
+    ("u = Add(t,", "h = Tanh(t) c = Mul(h, most) u = Add(c,"), constants={"most": floats(3)}
+)
 FUSED = {
+    "capped": CAPPED,
+    "capped, with the sign turned": CAPPED.but(constants={"most": floats(-0.5)}),
+    "capped at one": CAPPED.but(("c = Mul(h, most) u = Add(c,", "u = Add(h,")),
+    "capped, with scaled queries": CAPPED.but(
+        ("s = MatMul(q, kt) t = Div(s, root)", "s = Div(q, root) t = MatMul(s, kt)")
+    ),
+    "capped, then a where": CAPPED.but(
+        ("Add(c, mask)", "Where(mask, c, lowest)"), feeds={"mask": KEEP}
+    ),
     "einsum": EINSUM,
     "einsum, keys first and heads after tokens": EINSUM.but(
         ('b h i d, b h j d -> b h i j">(q, k)', '...ecd,...bcd->...cbe">(k, q)'),
@@ -180,7 +192,11 @@ def test_with_nodes_left_beside_it(snippet):
             "scaled after",
         ),
         (WHERE.but(constants={"lowest": random(7)}), "not a fixed scalar"),
-        (CORE.but(("u = Add(t,", "h = Tanh(t) u = Add(h,")), "scores pass through Tanh"),
+        (CORE.but(("w = Softmax(u)", "h = Tanh(u) w = Softmax(h)")), "a Tanh after a mask"),
+        (WHERE.but(("w = Softmax(u)", "h = Tanh(u) w = Softmax(h)")), "a Tanh after a mask"),
+        (CAPPED.but(("Tanh(t)", "Tanh(a)"), ("h = ", "a = Tanh(t) h = ")), "or after another"),
+        (CAPPED.but(constants={"most": random(5, 1)}), "is not one fixed number"),
+        (CORE.but(("u = Add(t,", "h = Clip(t, zero) u = Add(h,")), "scores pass through Clip"),
         (CORE.but(("y = MatMul(w", "h = Mul(w, root) y = MatMul(h")), "weights pass through Mul"),
         (CLAMPED.but(("a, lowest", "a, lowest, zero")), "more than keep a mask finite"),
         (CLAMPED.but(("a, lowest", "a, zero")), "more than keep a mask finite"),

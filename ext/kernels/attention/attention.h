@@ -45,6 +45,7 @@ struct Head {
   int64_t queries, keys;
   int size, value_size;
   float scale;
+  float cap;  // unless 0, a score s becomes cap * tanh(s / cap) before the masks
   Masks masks;
   Mending mending;
   Extremes* extremes = nullptr;  // of y, to be brought up to date

@@ -213,6 +213,7 @@ class Blocks {
     Scores<Form, N> scores(scores_, block);
     Products::score(scores, block, keys, sizes_.key_words, queries_ + query * sizes_.words,
                     sizes_.words, head_.scale, ahead_);
+    if (head_.cap != 0) scores.cap_at(head_.cap);
     for (int i = 0; i < kPlanes; ++i) {
       if (patches.matters[i]) scores.apply(patches.of[i], i, head_.masks.fill);
     }

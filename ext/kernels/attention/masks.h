@@ -4,6 +4,7 @@
 #include "kernels/attention/attention.h"
 #include "kernels/gemm/words.h"
 #include "simd/mask.h"
+#include "simd/math.h"
 
 namespace ow::attention::OW_ISA {
 
@@ -145,6 +146,10 @@ struct Patches {
     return true;
   }
 };
+
+OW_INLINE V capped(V score, float cap) {
+  return V::broadcast(cap) * tanh(score / V::broadcast(cap));
+}
 
 OW_INLINE V masked(V score, int plane, V value, V fill) {
   return plane == kKeep ? select(equal(value, V::zero()), fill, score) : score + value;

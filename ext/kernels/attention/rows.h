@@ -100,6 +100,7 @@ class FewQueries {
     V top = V::broadcast(kLowest);
     for (int key = 0; key < block.keys; key += kLanes) {
       V score = V::load(scores + key);
+      if (head_.cap != 0) score = capped(score, head_.cap);
       for (int i = 0; i < kPlanes; ++i) {
         if (!patches.matters[i]) continue;
         score = masked(score, i, V::load(patches.of[i].data + key), V::broadcast(head_.masks.fill));

@@ -43,6 +43,14 @@ class Scores {
     top_ = top, knows_top_ = kFindsTop;
   }
 
+  void cap_at(float cap) {
+    knows_top_ = false;
+    for (int key = 0; key < block_.keys; ++key) {
+      OW_UNROLLED
+      for (int v = 0; v < N; ++v) capped(V::load(at(key, v)), cap).store(at(key, v));
+    }
+  }
+
   void apply(const Patch& patch, int plane, float fill) {
     knows_top_ = false;
     const auto update = [&](int key, int v, V value) OW_INLINE_LAMBDA {

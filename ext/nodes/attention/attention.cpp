@@ -19,6 +19,12 @@ RowSchedule::Parameters tuning_of(DType dtype) {
   return RowSchedule::parameters("attention", dtype, 8192, 65536);
 }
 
+float cap_of(const Attributes& attributes) {
+  const float cap = *attributes.number("softcap");
+  if (!std::isfinite(cap) || cap < 0) throw ValueError("softcap must be finite and not negative");
+  return cap;
+}
+
 struct Geometry {
   View q, k, v;
   Shape scores;  // [batch, heads, queries, keys]; for packed tokens, as if they were not
@@ -36,6 +42,7 @@ class Attention final : public Node {
         y_(attributes, "y"),
         masking_(attributes),
         scale_(*attributes.number("scale")),
+        cap_(cap_of(attributes)),
         by_size_(*attributes.integer("by_size") != 0),
         grouped_(*attributes.integer("grouped") != 0),
         widens_(*attributes.integer("widens") != 0),
@@ -110,6 +117,7 @@ class Attention final : public Node {
                size,
                value_size,
                static_cast<float>(by_size_ && size ? scale_ / std::sqrt(double(size)) : scale_),
+               cap_,
                {},
                mending_,
                extremes};
@@ -232,6 +240,7 @@ class Attention final : public Node {
   Layout q_, k_, v_, y_;
   Masking masking_;
   double scale_;
+  float cap_;
   bool by_size_, grouped_, widens_;
   Mending mending_;
   RowSchedule schedules_[std::size(kTypes)];
@@ -247,6 +256,8 @@ NodeType attention_type() {
       .attributes =
           {{"scale", 1.0, "multiplies the scores"},
            {"by_size", int64_t{0}, "1 divides them by the root of the head size too"},
+           {"softcap", 0.0,
+            "unless 0, a score s becomes softcap * tanh(s / softcap), before any mask"},
            {"grouped", int64_t{0}, "1 lets runs of query heads share a key head"},
            {"widens", int64_t{0}, "1 lets a mask enlarge the scores as it broadcasts"},
            {"mends",

@@ -17,6 +17,7 @@ def _as_ours(
     *past: Array | None,
     is_causal: int = 0,
     scale: float | None = None,
+    softcap: float = 0.0,
     q_num_heads: int = 1,
     kv_num_heads: int = 1,
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -31,6 +32,7 @@ def _as_ours(
         "grouped": 1,
         "mends": "empty",
         "causal": ("last" if has_past else "first") if is_causal else "",
+        "softcap": softcap,
         "y_axes": queries.axes,
         **queries.attributes("q"),
         **({"by_size": 1} if scale is None else {"scale": scale}),

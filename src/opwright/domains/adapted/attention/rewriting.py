@@ -19,9 +19,8 @@ from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.heads_layout import Layout
 
 _PADS_ITS_MASK, _LOWEST_IS_A_NUMBER = 24, 25  # from these opsets on
-_COVERED = ("is_causal", "kv_num_heads", "q_num_heads", "qk_matmul_output_mode", "scale")
+_COVERED = ("is_causal", "kv_num_heads", "q_num_heads", "qk_matmul_output_mode", "scale", "softcap")
 _IDLE = {
-    "softcap": (0,),
     "softmax_precision": (1,),
     "left_window_size": (-1,),
     "right_window_size": (-1,),
@@ -35,6 +34,8 @@ def _uncovered(
     for name, value in attributes.items():
         if name not in _COVERED and value not in _IDLE.get(name, ()):
             return f"the kernel does not cover {name}={value}"
+    if not 0 <= attributes.get("softcap", 0) < np.inf:
+        return "its softcap is negative, or is not finite"
     if any(more):
         return "the kernel does not cover nonpad_kv_seqlen"
     if {rank_of(x) for x in (q, k, v)} not in ({3}, {4}) or (past_key is None) != (
@@ -78,6 +79,7 @@ def decompose(g: Emitter, *inputs: Any, **attributes: Any) -> list[ir.Value]:
         lowest = mask.dtype.min
         mask = g.Where(g.Equal(mask, float(lowest)), -np.inf, mask)
     scale = {"scale": attributes["scale"]} if "scale" in attributes else {"by_size": 1}
+    scale |= {"softcap": attributes["softcap"]} if attributes.get("softcap") else {}
     causal = "last" if past_key else "first"
     result = g.Attention(
         *(q, k, v, None, keep, mask),

@@ -87,6 +87,9 @@ def decompose(
         k, v = _repeated(g, k, q), _repeated(g, v, q)
     scores = g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2]))
     scores = _scaled(g, scores, q, attributes["scale"], attributes["by_size"])
+    if attributes["softcap"]:
+        cap = g.constant_like(attributes["softcap"], q)
+        scores = g.Mul(g.Tanh(g.Div(scores, cap)), cap)
     scores = emit_masks(g, scores, (bias, keep, mask), attributes["fill"], attributes["inverted"])
     if attributes["causal"]:
         scores = g.Where(_is_future(g, scores, attributes["causal"]), -np.inf, scores)

@@ -58,6 +58,9 @@ def _attend(
             slack += abs(scale) * (
                 dq @ (np.abs(k) + dk).swapaxes(2, 3) + np.abs(q) @ dk.swapaxes(2, 3)
             )
+        if cap := attributes.get("softcap"):
+            scores = cap * np.tanh(scores / cap)
+            slack = slack + 5 * _UNIT * np.abs(scores)
         if bias is not None:
             scores = scores + bias.astype("float64")
             slack = slack + _UNIT * np.abs(scores)

@@ -39,7 +39,7 @@ _OF_WEIGHTS: _Carriers = {"Cast": (0,), "Reshape": (0,), "Where": (1, 2)}
 OF_SCORES: _Carriers = {
     **_OF_WEIGHTS,
     **dict.fromkeys(("Add", "Max", "Mul"), (0, 1)),
-    **dict.fromkeys(("Div", "Sub"), (0,)),
+    **dict.fromkeys(("Div", "Sub", "Tanh"), (0,)),
 }
 # These are followed only so that `explain()` can name them.
 _OBSTACLES: _Carriers = {
@@ -150,6 +150,8 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
             raise Refusal(f"{node_label(node)} widens the scores")
         if node.op_type == "Max":
             scores.raise_to(g, [*node.inputs[:index], *node.inputs[index + 1 :]])
+        elif node.op_type == "Tanh":
+            scores.cap()
         elif node.op_type == "Mul" and (keep := flags_of(g, operand(node, 1 - index))):
             given.append(keep := lifted(keep, node))
             scores.fill_where(keep, 0.0, inverted=False)
@@ -183,6 +185,7 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
         widens=int(widens),
         mends=scores.mends,
         **scores.filling,
+        **({"softcap": scores.softcap} if scores.softcap else {}),
         **{f"{name}_axes": axes for name in "qkvy" if axes != HEADS},
     )
     if not parted or rank_of(last.outputs[0]) == len(HEADS):

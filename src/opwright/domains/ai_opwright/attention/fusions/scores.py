@@ -28,6 +28,7 @@ class Scores:
 
     q: ir.Value
     scale: float = 1.0
+    softcap: float = 0.0
     biases: list[ir.Value] = field(default_factory=list)
     keep: ir.Value | None = None
     filling: dict[str, Any] = field(default_factory=dict)
@@ -40,10 +41,13 @@ class Scores:
             raise Refusal("the scores are scaled after they are masked")
         if found:
             self.scale *= found[1]
+            self.softcap *= abs(found[1])  # c·tanh(s) is |c|·tanh(c·s / |c|)
             if self.keep:
                 with np.errstate(over="ignore"):
                     self.filling["fill"] = float(np.float32(self.filling["fill"] * found[1]))
             return
+        if self.softcap:
+            raise Refusal(f"the capped scores' factor {factor.name!r} is not one fixed number")
         if (
             shape is None
             or shape[-1:] not in ((), (1,))
@@ -54,6 +58,11 @@ class Scores:
             raise Refusal(f"the factor {factor.name!r} may widen the scores")
         [scaled] = g.node(node.op_type, self.q, factor)
         scaled.shape, self.q = self.q.shape, scaled
+
+    def cap(self) -> None:
+        if self.masks or self.keep or self.softcap:
+            raise Refusal("the scores pass through a Tanh after a mask, or after another")
+        self.softcap = 1.0
 
     def fill_where(self, keep: ir.Value, fill: float, inverted: bool) -> None:
         if self.keep:
