@@ -78,20 +78,32 @@ void check_activation(Target isa, DType dtype, const char* name, int64_t width) 
            x.shape.text().c_str(), wrong);
 }
 
-void check_rotation(Target isa, DType dtype, int64_t half) {
-  const int64_t length = pick({1, 4}), heads = pick({1, 3}), size = 2 * half, start = pick({0, 5});
-  const GuardedTensor x(dtype, {2, length, start + heads * size}), cos(dtype, {length, size}),
-      sin(dtype, {2, 1, 1, size}), y(dtype, {2, heads, length, size});
+void check_rotation(Target isa, DType dtype, int64_t half, bool neighbours) {
+  const int64_t length = pick({1, 4}), heads = pick({1, 3}), start = pick({0, 5});
+  const int64_t span = 2 * half, size = span + pick({0, 0, 3, 20});
+  const GuardedTensor x(dtype, {2, length, start + heads * size}), cos(dtype, {length, span}),
+      sin(dtype, {2, 1, 1, span}), y(dtype, {2, heads, length, size});
   const auto xs = fill(x), cosines = fill(cos), sines = fill(sin);
-  run("Rotate", {{"isa", name_of(isa)}, {"x_axes", "blw"}, {"x_heads", heads}, {"x_start", start}},
+  run("Rotate",
+      {{"isa", name_of(isa)},
+       {"x_axes", "blw"},
+       {"x_heads", heads},
+       {"x_start", start},
+       {"span", size == span ? 0 : span},
+       {"neighbours", int64_t{neighbours}}},
       {x, cos, sin}, {y});
   long wrong = 0;
   for (int64_t i = 0; i < y.shape.elements(); ++i) {
     const int64_t at = i % size, token = i / size % length, head = i / size / length % heads,
                   batch = i / size / length / heads;
     const double* row = &xs[(batch * length + token) * x.shape.back() + start + head * size];
-    const double straight = row[at] * cosines[token * size + at];
-    const double turned = (at < half ? -row[at + half] : row[at - half]) * sines[batch * size + at];
+    if (at >= span) {
+      wrong += get(y, i) != row[at];
+      continue;
+    }
+    const int64_t partner = neighbours ? at ^ 1 : (at + half) % span;
+    const double straight = row[at] * cosines[token * span + at];
+    const double turned = (partner > at ? -1 : 1) * row[partner] * sines[batch * span + at];
     const double error = ulp(f32, std::fabs(straight) + std::fabs(turned)),
                  truth = straight + turned;
     wrong += !(std::fabs(get(y, i) - truth) <= error + ulp(dtype, std::fabs(truth) + error) / 2);
@@ -156,7 +168,7 @@ int main() {
       for (int64_t width = 1; width < 2100; width += width < 70 ? 1 : 2025) {
         check_norm(isa, dtype, coin(), width);
         if (dtype == f64) continue;
-        check_rotation(isa, dtype, width);
+        for (bool neighbours : {false, true}) check_rotation(isa, dtype, width, neighbours);
         for (const char* name : {"gelu", "relu", "gelu_tanh", "silu"})
           check_activation(isa, dtype, name, width);
       }

@@ -24,7 +24,7 @@ std::vector<AttributeSpec> Layout::attributes(const std::string& operand, bool i
       {operand + "_axes", "bhld", "batch, heads, length, and size or a width of whole heads"}};
   if (is_input) {
     specs.push_back({operand + "_heads", int64_t{1}, "how many lie in a width"});
-    specs.push_back({operand + "_size", int64_t{0}, "of each of those; 0 if they fill the width"});
+    specs.push_back({operand + "_size", int64_t{0}, "of a head; 0 if they fill the last axis"});
     specs.push_back({operand + "_start", int64_t{0}, "the column at which they start"});
   }
   return specs;
@@ -52,13 +52,12 @@ View Layout::view(const Shape& shape) const {
                      std::to_string(letters_.size()) + " axes" +
                      (usual ? ": batch, heads, length and size" : ""));
   }
-  if (letters_.back() == 'd') return strided(shape, 1, shape.back());
-  const int64_t room = shape.back() - start_;
-  if (room < 0 || (size_ ? room / heads_ < size_ : room % heads_ != 0)) {
+  const int64_t heads = letters_.back() == 'w' ? heads_ : 1, room = shape.back() - start_;
+  if (room < 0 || (size_ ? room / heads < size_ : room % heads != 0)) {
     throw ValueError("the last axis of " + operand_ + " " + shape.text() + " does not hold " +
-                     std::to_string(heads_) + " whole heads");
+                     (heads == 1 ? "a whole head" : std::to_string(heads) + " whole heads"));
   }
-  View view = strided(shape, heads_, size_ ? size_ : room / heads_);
+  View view = strided(shape, heads, size_ ? size_ : room / heads);
   view.start = start_;
   return view;
 }

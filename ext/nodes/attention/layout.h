@@ -19,6 +19,7 @@ struct View {
 
 // A letter for each axis of the tensor: b, h and l in any order, and then d. Those that are left
 // out have size 1. A last letter w is heads and size together, as columns of a wider matrix.
+// Either kind may take only a run of the last axis.
 class Layout {
  public:
   Layout(const Attributes& attributes, const std::string& operand);

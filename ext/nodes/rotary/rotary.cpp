@@ -22,7 +22,12 @@ RowSchedule::Parameters tuning_of(DType dtype) {
 class Rotate final : public Node {
  public:
   explicit Rotate(const Attributes& attributes)
-      : isa_(attributes.target().isa), layout_(attributes, "x") {
+      : isa_(attributes.target().isa),
+        layout_(attributes, "x"),
+        span_(*attributes.integer("span")),
+        neighbours_(*attributes.integer("neighbours") != 0) {
+    if (span_ < 0 || span_ % 2)
+      throw ValueError("span must be even and not negative, not " + std::to_string(span_));
     for (size_t i = 0; i < std::size(kTypes); ++i)
       schedules_[i] = RowSchedule(attributes, tuning_of(kTypes[i]));
   }
@@ -33,18 +38,21 @@ class Rotate final : public Node {
     const attention::View x = layout_.view(inputs[kX].shape);
     Shape heads;
     heads.assign(x.dims, 4);
-    if (heads.back() % 2)
+    const int64_t span = span_of(heads);
+    if (span > heads.back())
+      throw ValueError("the heads of X " + heads.text() + " are shorter than the span");
+    if (span % 2)
       throw ValueError("the heads of X " + heads.text() + " have an odd size, and so no halves");
     Shape& y = outputs[0].shape = heads;
     for (const auto& [index, name] : {std::pair{kCos, "Cos"}, {kSin, "Sin"}}) {
       const Shape& table = inputs[index].shape;
-      bool fits = table.rank() <= 4 && dim_from_end(table, 1) == y.back();
+      bool fits = table.rank() <= 4 && dim_from_end(table, 1) == span;
       for (size_t back = 2; back <= 4; ++back)
         fits &= broadcast_with(y[4 - back], dim_from_end(table, back));
       if (!fits) {
         throw ValueError(std::string(name) + " has shape " + table.text() +
-                         " but the heads of X have shape " + heads.text() +
-                         "; it must end in their size, and broadcast before");
+                         " but the heads of X have shape " + heads.text() + "; it must end in " +
+                         std::to_string(span) + ", and broadcast before");
       }
     }
   }
@@ -63,7 +71,7 @@ class Rotate final : public Node {
     const int inner =
         y.shape[kLength] == 1 || x.strides[kHeads] < x.strides[kLength] ? kHeads : kLength;
     const int outer = kHeads + kLength - inner;
-    const int64_t runs = y.shape[kBatch] * y.shape[outer];
+    const int64_t runs = y.shape[kBatch] * y.shape[outer], span = span_of(y.shape);
     schedules_[type].run(runs, y.shape.elements() / runs, call.parallel, [&](Range part) {
       for (int64_t run = part.first; run < part.end(); ++run) {
         const int64_t batch = run / y.shape[outer], place = run % y.shape[outer];
@@ -73,27 +81,35 @@ class Rotate final : public Node {
         };
         kernels[type]({at(inputs[kX], x.strides, x.start), at(inputs[kCos], cos),
                        at(inputs[kSin], sin), at(y, out), x.strides[inner], cos[inner], sin[inner],
-                       out[inner], y.shape[inner], y.shape[kSize] / 2});
+                       out[inner], y.shape[inner], span / 2, y.shape[kSize] - span, neighbours_});
       }
     });
   }
 
  private:
+  int64_t span_of(const Shape& heads) const { return span_ ? span_ : heads.back(); }
+
   Isa isa_;
   attention::Layout layout_;
+  int64_t span_;
+  bool neighbours_;
   RowSchedule schedules_[std::size(kTypes)];
 };
 
 NodeType rotate_type() {
   NodeType type{.name = "Rotate",
                 .family = "rotary",
-                .inputs = {{"X", "heads of an even size"},
-                           {"Cos", "ends in that size, and broadcasts with the heads before"},
+                .inputs = {{"X", "the heads"},
+                           {"Cos", "ends in the span, and broadcasts with the heads before"},
                            {"Sin", "likewise"}},
                 .outputs = {{"Y", "[batch, heads, length, size]"}},
                 .signatures = {},
                 .attributes = attention::Layout::attributes("x", /*is_input=*/true),
                 .create = create<Rotate>};
+  type.attributes.push_back(
+      {"span", int64_t{0}, "how many of a head's first numbers turn; 0 for all"});
+  type.attributes.push_back(
+      {"neighbours", int64_t{0}, "1 pairs each two neighbours, and not the span's halves"});
   for (DType dtype : kTypes) {
     type.signatures.push_back({{dtype, dtype, dtype}, {dtype}});
     for (const TuningParameter& parameter : tuning_of(dtype)) type.tuning.push_back(parameter);

@@ -23,6 +23,7 @@ class Layout:
     heads: int = 1
     size: int = 0
     start: int = 0
+    """With a size or a start, only a run of the last axis is read."""
 
     @classmethod
     def of(cls, attributes: Mapping[str, Any], operand: str) -> "Layout":
@@ -35,6 +36,18 @@ class Layout:
     @property
     def is_wide(self) -> bool:
         return self.axes.endswith("w")
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self.size or self.start)
+
+    @property
+    def _side_by_side(self) -> int:
+        return self.heads if self.is_wide else 1
+
+    @property
+    def _end(self) -> int:
+        return self.start + self._side_by_side * self.size if self.size else _END
 
     @property
     def _unfolded(self) -> str:
@@ -54,9 +67,10 @@ class Layout:
         own = list((None,) * len(self.axes) if shape is None else shape)
         if len(own) != len(self.axes):
             raise ValueError(f"the shape {own} does not have the axes {self.axes!r}")
-        if self.is_wide:
-            filling = (own[-1] - self.start) // self.heads if isinstance(own[-1], int) else None
-            own[-1:] = self.heads, self.size or filling
+        if self.is_wide or self.is_cut:
+            whole = own.pop()
+            filling = (whole - self.start) // self._side_by_side if isinstance(whole, int) else None
+            own += *[self.heads] * self.is_wide, self.size or filling
         return [([1] * len(self._missing) + own)[axis] for axis in self._order]
 
     def shape(self, dims: Sequence[Dim]) -> list[Dim]:
@@ -65,10 +79,9 @@ class Layout:
         return [width if letter == "w" else dims[HEADS.index(letter)] for letter in self.axes]
 
     def read(self, x: Array) -> Array:
+        x = x[..., self.start : self._end]
         if self.is_wide:
-            size = self.size or (x.shape[-1] - self.start) // self.heads
-            x = x[..., self.start : self.start + self.heads * size]
-            x = x.reshape(*x.shape[:-1], self.heads, size)
+            x = x.reshape(*x.shape[:-1], self.heads, x.shape[-1] // self.heads)
         return x[(None,) * len(self._missing)].transpose(self._order)
 
     def write(self, heads: Array) -> Array:
@@ -76,11 +89,10 @@ class Layout:
         return heads.transpose(np.argsort(self._order)).reshape(shape)
 
     def emit_read(self, g: Emitter, x: ir.Value) -> ir.Value:
+        size = self.dims(shape_of(x))[-1]
+        if self.is_cut:
+            x = g.slice(x, self.start, self._end)
         if self.is_wide:
-            size = self.dims(shape_of(x))[-1]
-            if self.size or self.start:
-                end = self.start + self.heads * self.size if self.size else _END
-                x = g.slice(x, self.start, end)
             kept = [0] * (len(self.axes) - 1)
             x = g.Reshape(x, [*kept, self.heads, size if isinstance(size, int) else -1])
         if self._missing:

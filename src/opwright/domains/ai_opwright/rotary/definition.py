@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opwright.domains.ai_opwright.rotary.fusions import FUSION
+from opwright.domains.ai_opwright.rotary.fusions import FUSIONS
 from opwright.domains.ai_opwright.rotary.reference import error_bound, reference
 from opwright.extending.register import register_recent
 from opwright.registry.backends import DOMAIN, NativeBackend
@@ -24,18 +24,31 @@ _TESTS, _BENCHMARKS = ((2, 5, 3, 6), (1, 2, 2, 70)), ((1, 1, 9, 64), (8, 128, 12
 def _shape(context: ShapeContext) -> Shape:
     heads = Layout.of(context.attributes, "x").dims(context.shape(0))
     tables = [context.shape(index) or (None,) * 4 for index in (1, 2)]
+    span = context.attributes["span"] or heads[-1]
     for table in tables:
-        context.require_equal(heads[-1], table[-1], "the sizes of the heads and of Cos and Sin")
-    return context.broadcast(heads, *tables)
+        context.require_equal(span, table[-1], "the sizes of what turns and of Cos and Sin")
+    return [*context.broadcast([*heads[:-1], span], *tables)[:-1], heads[-1]]
 
 
 def _decompose(g: Emitter, x: ir.Value, cos: ir.Value, sin: ir.Value, **given: Any) -> ir.Value:
     layout = Layout.of(given, "x")
     if not isinstance(size := layout.dims(shape_of(x))[-1], int):
         raise ValueError("Rotate can be expanded only where the size of its heads is known")
-    heads = layout.emit_read(g, x)
-    first, second = g.slice(heads, 0, size // 2), g.slice(heads, size // 2, size)
-    return g.Add(g.Mul(heads, cos), g.Mul(g.Concat(g.Neg(second), first, axis=3), sin))
+    heads, span = layout.emit_read(g, x), given["span"] or size
+    part = heads if span == size else g.slice(heads, 0, span)
+    if given["neighbours"]:
+        swapped = g.Gather(part, g.constant([i ^ 1 for i in range(span)], "int64"), axis=3)
+        turned = g.Mul(swapped, g.constant_like([-1, 1] * (span // 2), x))
+    else:
+        turned = g.Concat(
+            g.Neg(g.slice(part, span // 2, span)), g.slice(part, 0, span // 2), axis=3
+        )
+    result = g.Add(g.Mul(part, cos), g.Mul(turned, sin))
+    if span == size:
+        return result
+    # The tables may have widened the result.
+    widened = g.Concat(g.slice(g.Shape(result), 0, 3), g.constant([1], "int64"), axis=0)
+    return g.Concat(result, g.Expand(g.slice(heads, span, size), widened), axis=3)
 
 
 def _cases() -> Iterator[Case]:
@@ -50,20 +63,22 @@ def _cases() -> Iterator[Case]:
                 Layout("blw", heads).attributes("x"),
                 gated=dtype == "float32",
             )
+        inputs = normal(dtype, (2, 3, 5, 24), (5, 18), (5, 18))
+        yield Case("neighbours-of-a-part", "TEST", dtype, inputs, {"span": 18, "neighbours": 1})
 
 
 register_recent(
     "Rotate",
     DOMAIN,
     schema=native_schema(
-        "Rotate", "X * Cos + T * Sin, where T has each head's halves [a, b] as [-b, a]."
+        "Rotate", "X * Cos + T * Sin, where T has a head's halves or neighbours [a, b] as [-b, a]."
     ),
     shape_rule=_shape,
     memory=native_memory("Rotate"),
     reference=reference,
     error_bound=error_bound,
     backends=(NativeBackend(name="simd", op_type="Rotate", merit="one pass"),),
-    fusions=(FUSION,),
+    fusions=FUSIONS,
     decomposition=_decompose,
     cases=_cases,
 )

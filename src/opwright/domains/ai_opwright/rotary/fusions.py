@@ -1,23 +1,38 @@
-"""x * cos + concat(-second half of x, first half of x) * sin, as exporters spell it."""
+"""x * cos + turned(x) * sin, as exporters spell it, of whole heads or of their first numbers."""
+
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from opwright.domains.ai_opwright.attention.adapting import dim_of
 from opwright.domains.ai_opwright.attention.fusions.heads import LAYING_OUT, where_heads_lie
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import made_by, operand, rank_of
+from opwright.registry.values import attribute_values, input_of, made_by, operand, rank_of, shape_of
 from opwright.rewrite.columns import run_of_columns
-from opwright.rewrite.constants import is_fixed
+from opwright.rewrite.constants import axes_of, is_fixed, keeps_leading_axes, scalar
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match, Refusal
+from opwright.rewrite.heads_layout import Layout
 from opwright.rewrite.patterns import Search, operand_pairs, traced
 
 
-def _turning(turned: ir.Value) -> tuple[ir.Value, list[ir.Node]] | None:
-    """The tensor whose halves these are, and the nodes between."""
-    join = made_by(turned, "Concat")
-    negation = made_by(join.inputs[0], "Neg") if join and len(join.inputs) == 2 else None
-    if not join or not negation or join.attributes.get_int("axis") not in (-1, 3):
+class _Turning(NamedTuple):
+    source: ir.Value
+    nodes: list[ir.Node]
+    neighbours: bool = False
+
+
+def _joined(value: ir.Value, rank: int) -> ir.Node | None:
+    """The Concat of two along the last axis."""
+    join = made_by(value, "Concat")
+    fits = join and len(join.inputs) == 2 and join.attributes.get_int("axis") in (-1, rank - 1)
+    return join if fits else None
+
+
+def _turned_halves(turned: ir.Value) -> _Turning | None:
+    """concat(-x[half:], x[:half])"""
+    join = _joined(turned, 4)
+    if not join or not (negation := made_by(join.inputs[0], "Neg")):
         return None
     first, second = run_of_columns(operand(join, 1)), run_of_columns(operand(negation))
     if not first or not second or first.source is not second.source:
@@ -25,19 +40,57 @@ def _turning(turned: ir.Value) -> tuple[ir.Value, list[ir.Node]] | None:
     half, size = first.width, dim_of(first.source, -1)
     if (first.start, second.start, second.width, size) != (0, half, half, 2 * half):
         return None
-    return first.source, [join, negation, first.node, second.node]
+    return _Turning(first.source, [join, negation, first.node, second.node])
+
+
+def _every_other(value: ir.Value, start: int) -> ir.Node | None:
+    """The Slice that takes every other number of the last axis."""
+    node, half = made_by(value, "Slice"), dim_of(value, -1)
+    if not node or not isinstance(half, int) or dim_of(operand(node), -1) != 2 * half:
+        return None
+    first, axis, step = (scalar(input_of(node, index)) for index in (1, 3, 4))
+    return node if (first, step) == (start, 2) and axis in (-1, 3) else None
+
+
+def _adds_last_axis(node: ir.Node) -> bool:
+    before, after = (shape_of(value) or () for value in (operand(node), node.outputs[0]))
+    if len(before) != 4 or after[3:] != (before[3], 1):
+        return False
+    return (
+        axes_of(node) in ([-1], [4]) if node.op_type == "Unsqueeze" else keeps_leading_axes(node, 3)
+    )
+
+
+def _turned_neighbours(turned: ir.Value) -> _Turning | None:
+    """stack(-x[1::2], x[::2], axis=-1), with those two axes made one again."""
+    merge = made_by(turned, "Reshape")
+    if not merge or rank_of(turned) != 4 or not (join := _joined(operand(merge), 5)):
+        return None
+    lifts = [*filter(None, (made_by(value, "Reshape", "Unsqueeze") for value in join.inputs))]
+    if len(lifts) != 2 or not all(map(_adds_last_axis, lifts)):
+        return None
+    negation, evens = made_by(operand(lifts[0]), "Neg"), _every_other(operand(lifts[1]), 0)
+    odds = negation and _every_other(operand(negation), 1)
+    if not negation or not evens or not odds or operand(evens) is not operand(odds):
+        return None
+    if dim_of(turned, -1) != dim_of(operand(evens), -1) or not keeps_leading_axes(merge, 3):
+        return None
+    return _Turning(operand(evens), [merge, join, *lifts, negation, evens, odds], neighbours=True)
 
 
 def _trace(last: ir.Node) -> Match | None:
     for one, other in operand_pairs(last):
         straight, crossed = made_by(one, "Mul"), made_by(other, "Mul")
         for turned, sin in operand_pairs(crossed) if straight else ():
-            x, between = _turning(turned) or (None, [])
-            for same, cos in operand_pairs(straight):
-                if same is x and straight and crossed and rank_of(x) == 4 and not is_fixed(x):
-                    source, layout, passed = where_heads_lie(same)
-                    nodes = [last, straight, crossed, *between, *passed]
-                    return traced(nodes, x=source, layout=layout, cos=cos, sin=sin, heads=x)
+            turning = _turned_halves(turned) or _turned_neighbours(turned)
+            for x, cos in (
+                operand_pairs(straight) if turning and rank_of(turning.source) == 4 else ()
+            ):
+                if turning and x is turning.source and straight and crossed and not is_fixed(x):
+                    source, layout, passed = where_heads_lie(x)
+                    nodes = [last, straight, crossed, *turning.nodes, *passed]
+                    own = layout.attributes("x") | ({"neighbours": 1} if turning.neighbours else {})
+                    return traced(nodes, x=source, attributes=own, cos=cos, sin=sin, heads=x)
     return None
 
 
@@ -45,15 +98,45 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
     for table in (match["cos"], match["sin"]):
         if (rank_of(table) or 5) > 4 or dim_of(table, -1) != dim_of(match["heads"], -1):
             raise Refusal(f"{table.name!r} is not known to have a number for each of a head's")
-    layout = match.bindings["layout"].attributes("x")
-    return g.Rotate(match["x"], match["cos"], match["sin"], domain=DOMAIN, **layout)
+    own = match.bindings["attributes"]
+    return g.Rotate(match["x"], match["cos"], match["sin"], domain=DOMAIN, **own)
 
 
-FUSION = Fusion(
-    "rotary",
-    Search(("Add",), _trace, needs=("Neg",)),
-    _rewrite,
-    lowering=True,
-    shareable=LAYING_OUT,
-    explained=("Neg",),
+def _trace_part(last: ir.Node) -> Match | None:
+    """concat(rotated x[:span], x[span:])"""
+    rotation = _joined(last.outputs[0], 4) and made_by(last.inputs[0], "Rotate", domain=DOMAIN)
+    if not rotation or not (rest := run_of_columns(operand(last, 1))) or not rest.start:
+        return None
+    given, whole = attribute_values(rotation), rest.source
+    if given.get("span") or rank_of(whole) != 4 or dim_of(whole, -1) != rest.start + rest.width:
+        return None
+    if where_heads_lie(whole, size=rest.start)[:2] != (operand(rotation), Layout.of(given, "x")):
+        return None
+    source, layout, passed = where_heads_lie(whole)
+    own = {k: v for k, v in given.items() if not k.startswith("x_")} | layout.attributes("x")
+    nodes = [last, rotation, rest.node, *passed]
+    return traced(nodes, x=source, attributes=own | {"span": rest.start}, rotation=rotation)
+
+
+def _rewrite_part(g: Emitter, match: Match) -> ir.Value:
+    tables = match.bindings["rotation"].inputs[1:]
+    return g.Rotate(match["x"], *tables, domain=DOMAIN, **match.bindings["attributes"])
+
+
+FUSIONS = (
+    Fusion(
+        "rotary",
+        Search(("Add",), _trace, needs=("Neg",)),
+        _rewrite,
+        lowering=True,
+        shareable=LAYING_OUT,
+        explained=("Neg",),
+    ),
+    Fusion(
+        "rotary_part",
+        Search(("Concat",), _trace_part, needs=("Neg",)),
+        _rewrite_part,
+        lowering=True,
+        shareable=LAYING_OUT,
+    ),
 )

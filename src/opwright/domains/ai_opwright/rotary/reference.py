@@ -9,17 +9,22 @@ from opwright.dtypes import Array, epsilon
 from opwright.rewrite.heads_layout import Layout
 
 
-def _terms(x: Array, cos: Array, sin: Array, layout: dict[str, Any]) -> tuple[Array, Array]:
-    heads = Layout.of(layout, "x").read(x.astype("float64"))
-    first, second = np.split(heads, 2, axis=-1)
-    turned = np.concatenate([-second, first], axis=-1)
-    return heads * cos.astype("float64"), turned * sin.astype("float64")
+def _terms(x: Array, cos: Array, sin: Array, given: dict[str, Any]) -> tuple[Array, Array]:
+    heads = Layout.of(given, "x").read(x.astype("float64"))
+    span = given.get("span") or heads.shape[-1]
+    places = np.arange(span)
+    partners = places ^ 1 if given.get("neighbours") else np.roll(places, span // 2)
+    turned = heads[..., partners] * np.where(partners > places, -1, 1) * sin.astype("float64")
+    straight = heads[..., :span] * cos.astype("float64")
+    rest = np.broadcast_to(heads[..., span:], (*straight.shape[:-1], heads.shape[-1] - span))
+    nothing = np.zeros((*turned.shape[:-1], rest.shape[-1]))
+    return np.concatenate([straight, rest], -1), np.concatenate([turned, nothing], -1)
 
 
-def reference(x: Array, cos: Array, sin: Array, **layout: Any) -> Array:
-    return np.asarray(np.add(*_terms(x, cos, sin, layout)))
+def reference(x: Array, cos: Array, sin: Array, **given: Any) -> Array:
+    return np.asarray(np.add(*_terms(x, cos, sin, given)))
 
 
-def error_bound(exact: Array, x: Array, cos: Array, sin: Array, **layout: Any) -> Array:
-    straight, turned = _terms(x, cos, sin, layout)
+def error_bound(exact: Array, x: Array, cos: Array, sin: Array, **given: Any) -> Array:
+    straight, turned = _terms(x, cos, sin, given)
     return with_rounding(exact, epsilon("float32") * (np.abs(straight) + np.abs(turned)), x.dtype)

@@ -111,7 +111,7 @@ def _unrepeated(x: _Operand, node: ir.Node) -> _Operand | None:
 
 
 def _uncut(x: _Operand, node: ir.Node) -> _Operand | None:
-    size = x.layout.dims(shape_of(x.value))[-1] if x.layout.is_wide else None
+    size = x.layout.dims(shape_of(x.value))[-1] if x.layout.axes[-1] in "dw" else None
     if not isinstance(size, int) or not size or not (run := run_of_columns(x.value)):
         return None
     return x.behind(run.source, node, size=size, start=x.layout.start + run.start)
@@ -179,7 +179,8 @@ def _earliest(x: _Operand) -> _Operand:
     best = x
     while node := made_by(x.value, *_RULES):
         found = next(filter(None, (rule(x, node) for rule in _RULES[node.op_type])), None)
-        if found is None:
+        # A width has no gaps between its heads, as parts of heads have.
+        if found is None or (x.layout.is_cut and found.layout.is_wide != x.layout.is_wide):
             break
         x = found
         best = x if x.layout.axes[-1] in "dw" else best
@@ -187,10 +188,13 @@ def _earliest(x: _Operand) -> _Operand:
 
 
 def where_heads_lie(
-    value: ir.Value, axes: str = HEADS
+    value: ir.Value, axes: str = HEADS, size: int = 0
 ) -> tuple[ir.Value, Layout, tuple[ir.Node, ...]]:
-    """For another reader of heads: the tensor to read, how, and the nodes that this spares."""
-    found = _earliest(_Operand(value, Layout(axes), None, None))
+    """For another reader of heads: the tensor to read, how, and the nodes that this spares.
+
+    With a ``size``, only that much of each head is read.
+    """
+    found = _earliest(_Operand(value, Layout(axes, size=size), None, None))
     return found.value, found.layout, found.passed
 
 

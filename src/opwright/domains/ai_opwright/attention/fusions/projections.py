@@ -57,7 +57,7 @@ def _projection(attention: ir.Node, index: int, relative: ir.Node | None) -> _Pr
     if rotation:
         value, layout = operand(rotation), Layout.of(attribute_values(rotation), "x")
     readers = [use for use in value.uses() if use != (relative, _IN_RELATIVE_SCORES.get(index))]
-    if not layout.is_wide or layout.size or layout.start:
+    if not layout.is_wide or layout.is_cut:
         return None
     if len(readers) > 1 or value.is_graph_output():
         return None
@@ -88,8 +88,8 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
         moved = replace(layout, size=columns.width // layout.heads, start=start)
         start += columns.width
         if rotation:
-            tables = rotation.inputs[1:]
-            inputs[slot] = g.Rotate(product, *tables, domain=DOMAIN, **moved.attributes("x"))
+            own = attribute_values(rotation) | moved.attributes("x")
+            inputs[slot] = g.Rotate(product, *rotation.inputs[1:], domain=DOMAIN, **own)
             g.successors[g.nodes[-1]] = rotation
         else:
             inputs[slot] = product
