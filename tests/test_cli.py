@@ -203,7 +203,7 @@ def test_enforce_passes_a_good_report_and_fails_an_empty_one(opwright, monkeypat
         ("optimize m.onnx w.data", 1, "would overwrite"),
         ("optimize m.onnx new/", 1, "names a folder"),
         ("optimize m.onnx loop", 1, "symbolic links"),
-        ("bench frob", 1, "there are activation, attention, bias-gelu, cdist"),
+        ("bench frob", 1, "there are activation, append-heads, attention"),
         ("bench cdist --case frob", 1, "no case matches 'frob'"),
         ("bench cdist --dtype float16", 1, "there are float32, float64"),
         ("bench cdist --cpus 3-1", 2, "list of CPUs"),

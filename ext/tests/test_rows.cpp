@@ -1,5 +1,5 @@
-// Norms, activations, rotations and relative scores against wider types, at every remainder of a
-// vector.
+// Norms, activations, rotations, caches and relative scores against wider types, at every remainder
+// of a vector.
 #include "runtime/node.h"
 #include "runtime/pool.h"
 #include "tests/activations.h"
@@ -112,6 +112,22 @@ void check_rotation(Target isa, DType dtype, int64_t half, bool neighbours) {
            y.shape.text().c_str(), wrong);
 }
 
+void check_appending(int64_t kept, int64_t size) {
+  const int64_t heads = pick({1, 3}), added = pick({1, 2}), length = kept + added;
+  const GuardedTensor past(f32, {2, heads, kept, size}), x(f32, {2, added, heads * size}),
+      y(f32, {2, heads, length, size});
+  const auto olds = fill(past), news = fill(x);
+  run("AppendHeads", {{"x_axes", "blw"}, {"x_heads", heads}}, {past, x}, {y});
+  long wrong = 0;
+  for (int64_t i = 0; i < y.shape.elements(); ++i) {
+    const int64_t at = i % size, token = i / size % length, head = i / size / length;
+    const int64_t row = (head / heads * added + token - kept) * heads + head % heads;
+    wrong += get(y, i) !=
+             (token < kept ? olds[(head * kept + token) * size + at] : news[row * size + at]);
+  }
+  OW_CHECK(wrong == 0, "appending %s: %ld wrong", y.shape.text().c_str(), wrong);
+}
+
 // The queries or the keys, in two heads, with their table and index.
 struct RelativeSide {
   int64_t size, rows, others;
@@ -162,6 +178,8 @@ void check_relative_scores(Target isa, int64_t keys) {
 }  // namespace
 
 int main() {
+  for (int64_t kept : {0, 1, 31, 32, 33, 34, 100})
+    check_appending(kept, 64), check_appending(kept, 67);
   for (Target isa : usable_targets()) {
     for (int64_t keys : {1, 2, 15, 16, 33, 43, 90}) check_relative_scores(isa, keys);
     for (DType dtype : {f32, f64, f16, bf16}) {

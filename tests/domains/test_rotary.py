@@ -109,6 +109,12 @@ def test_the_heads_and_the_tables_broadcast_either_way(heads, shape):
     assert runs_on(ALONE.but(feeds={"x": random(*heads), "sin": random(*shape)})) == {"rotary": 1}
 
 
+@pytest.mark.parametrize("size", [1, 8])
+def test_a_table_of_open_size_may_hold_one_number_or_all(size):
+    snippet = ALONE.but(feeds={"cos": random(7, size)}, declared={"cos": "7, n"})
+    assert runs_on(snippet)["rotary"] == 1
+
+
 def test_float16_is_fused_and_float64_is_left():
     assert "rotary" in runs_on(ALONE.as_type("float16"))
     assert "rotary" not in runs_on(ALONE.as_type("float64"))

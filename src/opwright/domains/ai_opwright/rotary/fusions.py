@@ -94,12 +94,17 @@ def _trace(last: ir.Node) -> Match | None:
     return None
 
 
+def _whole(g: Emitter, table: ir.Value, heads: ir.Value) -> ir.Value:
+    own, size = dim_of(table, -1), dim_of(heads, -1)
+    if (rank_of(table) or 5) > 4 or (isinstance(own, int) and own != size):
+        raise Refusal(f"{table.name!r} is not known to have a number for each of a head's")
+    # Older exports of repeat_interleave leave the size open, and it might be 1.
+    return table if own == size else g.Expand(table, [size])
+
+
 def _rewrite(g: Emitter, match: Match) -> ir.Value:
-    for table in (match["cos"], match["sin"]):
-        if (rank_of(table) or 5) > 4 or dim_of(table, -1) != dim_of(match["heads"], -1):
-            raise Refusal(f"{table.name!r} is not known to have a number for each of a head's")
-    own = match.bindings["attributes"]
-    return g.Rotate(match["x"], match["cos"], match["sin"], domain=DOMAIN, **own)
+    tables = (_whole(g, match[name], match["heads"]) for name in ("cos", "sin"))
+    return g.Rotate(match["x"], *tables, domain=DOMAIN, **match.bindings["attributes"])
 
 
 def _trace_part(last: ir.Node) -> Match | None:
