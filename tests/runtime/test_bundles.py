@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir
 import onnxruntime as ort
 import pytest
 from support.contracts import BEST, normal
@@ -47,9 +48,8 @@ def seen(monkeypatch):
 
     def watching(model, *arguments, **keywords):
         data = model.read_bytes() if isinstance(model, Path) else model
-        counts.update(
-            node.op_type for node in onnx.load_from_string(data).graph.node if node.domain
-        )
+        nodes = onnx_ir.from_proto(onnx.load_from_string(data)).graph.all_nodes()
+        counts.update(node.op_type for node in nodes if node.domain)
         return open_session(model, *arguments, **keywords)
 
     monkeypatch.setattr(hosted, "open_session", watching)
@@ -101,6 +101,23 @@ def test_values_from_inside_a_bundle_reach_all_their_readers(seen):
     for result, truth in zip(session.run(None, {"x": X}), expected, strict=True):
         assert_close(result, truth)
     assert_close(session.run(["p5"], {"x": X})[0], after(5))
+
+
+def test_the_nodes_of_branches_and_loops_are_bundled_too(seen):
+    ending = """
+        total = ReduceSum<keepdims = 0>(p0) some = Cast<to = 9>(total)
+        y = If(some) <
+            then_branch = a () => (float[n, 32] t) { s = MatMul(p1, w) t = MatMul(s, w) },
+            else_branch = b () => (float[n, 32] e) { e = Neg(last) }>
+        thrice = Constant<value = int64 {3}>()
+        z = Loop(thrice, , last) <
+            body = c (int64 i, bool go, float[n, 32] h) => (bool on, float[n, 32] k) {
+            on = Identity(go) j = MatMul(h, w) k = MatMul(j, w) }>
+    """
+    session = ow.Session(chain(2, "float[n, 32] y, float[n, 32] z", ending))
+    assert seen == {"Bundle": 3}
+    for result, count in zip(session.run(None, {"x": X}), (3, 8), strict=True):
+        assert_close(result, after(count))
 
 
 def test_a_profile_still_times_each_node(tmp_path):

@@ -9,7 +9,7 @@ import onnxruntime as ort
 from opwright import _core
 from opwright.graph import edit
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import dtype_name
+from opwright.registry.values import all_graphs, dtype_name
 from opwright.rewrite.private import unlink
 from opwright.runtime.plan import number_slots
 
@@ -26,8 +26,9 @@ def needs_single_nodes(options: ort.SessionOptions) -> bool:
 def bundle(
     graph: ir.Graph, handles: Mapping[ir.Node, _core.PreparedHandle]
 ) -> list[_core.PreparedHandle]:
-    """Rewrite the graph in place. The new handles must last until it has loaded."""
-    made = (_replace(graph, nodes, handles) for nodes in list(_runs(graph, handles)))
+    """Rewrite it in place, subgraphs too. The new handles must last until it has loaded."""
+    runs = [(inner, nodes) for inner in all_graphs(graph) for nodes in _runs(inner, handles)]
+    made = (_replace(inner, nodes, handles) for inner, nodes in runs)
     return [handle for handle in made if handle is not None]
 
 
