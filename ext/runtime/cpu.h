@@ -17,9 +17,9 @@ struct Cpu {
   // Whether subtractions and conversions run beside multiply-adds at no cost to them, as they do
   // from Zen 3 on. Elsewhere they share pipes or register ports.
   bool has_spare_pipes = false;
-  // Whether one core copies from memory faster in several streams than memcpy does in one, as it
-  // does by a fifth on Zen 3.
-  bool copies_in_streams = false;
+  // Whether one core reads and copies memory faster in several streams than in one, as it does by a
+  // fifth on Zen 3.
+  bool prefers_streams = false;
 };
 
 const Cpu& this_cpu();

@@ -130,6 +130,10 @@ struct Tile {
   // a panel that is yet to come. The others' first bytes are then prefetched apart.
   int head_bytes = 0;
 
+  // Unless it is 0, every other prefetch goes this much further, to a second stream. Each stream
+  // then covers half as much.
+  int64_t second_stream = 0;
+
   // A lone row of integers then reads panel after panel, and leaves prefetching to the hardware.
   bool one_stream = false;
 
@@ -148,6 +152,7 @@ struct Tiles {
   int most_rows;
   void (*of_rows[kMostTileRows])(const Tile&);  // from one row up
   const MatrixUnit* unit = nullptr;
+  bool has_second_stream = false;  // if they are taller than kShortTile
 };
 
 struct PanelFormat {

@@ -156,6 +156,9 @@ OW_INLINE void write_sums(const Tile& tile, int64_t panel, Words (&sums)[Rows][V
            [&](Words& sum, int r, int at) OW_INLINE_LAMBDA { sum.store(out + r * stride + at); });
 }
 
+template <class Panel>
+inline constexpr bool kHasSecondStream = kLanes == 8 && !requires { Panel::kIntegers; };
+
 template <class Panel, int Rows, int Panels, bool kPrefetches = true>
 OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   using Form = typename Panel::Form;
@@ -178,7 +181,10 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   const char* second =
       fetches_a ? reinterpret_cast<const char*>(tile.a + 2 * Rows * kChunkWords) : ahead + 64;
   const int64_t second_step = fetches_a ? Rows * sizeof(float) : ahead_step;
-  const auto step = [&](const float* a, int part, bool far) OW_INLINE_LAMBDA {
+  const int64_t gap = kHasSecondStream<Panel> && Rows > kShortTile ? tile.second_stream : 0;
+  const int64_t hops[] = {gap ? gap : ahead_step, ahead_step - gap};
+  const auto step = [&](const float* a, int word, bool far) OW_INLINE_LAMBDA {
+    const int part = word % Panel::kParts;
     add_products<Form>(
         sums, [&](int r) OW_INLINE_LAMBDA { return splat(a[r * kChunkWords]); },
         [&](int v) OW_INLINE_LAMBDA {
@@ -199,7 +205,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
       }
     }
     b += b_step;
-    ahead += ahead_step, second += second_step;
+    ahead += hops[word / Panel::kParts % 2], second += second_step;
   };
   // The parts of a row of integers are interleaved, so the last row needs them all.
   constexpr int kTogether = requires { Panel::kIntegers; } ? Panel::kParts : 1;
@@ -215,7 +221,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
       OW_NOT_UNROLLED
       do {
         OW_UNROLLED
-        for (int i = 0; i < kUnroll; ++i) step(a + i, i % Panel::kParts, far);
+        for (int i = 0; i < kUnroll; ++i) step(a + i, i, far);
         a += kUnroll;
       } while (a != end);
     };
@@ -327,7 +333,7 @@ void dot_tile(const Tile& tile) {
 
 template <class Panel>
 inline constexpr Tiles kPanelTiles = []<int... Row>(std::integer_sequence<int, Row...>) {
-  return Tiles{kTileRows, {panel_tile<Panel, Row + 1>...}};
+  return Tiles{kTileRows, {panel_tile<Panel, Row + 1>...}, nullptr, kHasSecondStream<Panel>};
 }(std::make_integer_sequence<int, kTileRows>());
 
 template <class Form, class Stored>

@@ -64,7 +64,7 @@ class AppendHeads final : public Node {
         float* const out = y.as<float>() + head * whole;
         if (past.shape.elements() == 0) {
           std::fill_n(out, kept, 0.0f);
-        } else if (this_cpu().copies_in_streams) {
+        } else if (this_cpu().prefers_streams) {
           copy_in_streams(out, past.as<float>() + head * kept, kept);
         } else {
           std::copy_n(past.as<float>() + head * kept, kept, out);

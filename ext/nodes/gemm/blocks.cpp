@@ -296,6 +296,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
   tile.out_stride = to_y ? epilogue.y_stride : pass.sums_stride;
   tile.earlier_stride = pass.sums_stride;
   tile.fetches_near = fetches_near_;
+  tile.second_stream = source.second_stream;
   if (const int64_t distance = lone_distance(pass); 16 * distance < source.b.panel_bytes)
     tile.head_bytes = distance;
   tile.adds_residual = to_y && epilogue.residual;

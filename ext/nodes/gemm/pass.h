@@ -33,10 +33,11 @@ struct Blocks::Source {
   Walk b;
   Walk ahead;
   int prefetching_tiles;
-  int64_t ahead_tile_bytes;  // from one tile's share of the prefetching to the next's
-  int lead = 0;              // panels by which the prefetching runs further ahead, while B lasts
-  Cut cut{};                 // of the next panel, which the tiles share
-  bool widens = false;       // each span is copied as float32 before the tiles read it
+  int64_t ahead_tile_bytes;   // from one tile's share of the prefetching to the next's
+  int lead = 0;               // panels by which the prefetching runs further ahead, while B lasts
+  Cut cut{};                  // of the next panel, which the tiles share
+  bool widens = false;        // each span is copied as float32 before the tiles read it
+  int64_t second_stream = 0;  // as in Tile
 
   // The first tile prefetches that many bytes beyond all that it reads.
   static Source prefetching_along(const Tiles* tiles, int width, const Walk& b, int64_t distance) {

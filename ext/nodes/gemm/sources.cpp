@@ -96,7 +96,15 @@ Blocks::Source Blocks::source(const Pass& pass) const {
   const int most = tiles_->unit && writes_y(pass.product.epilogue) ? 64 : strip_ / width;
   const int span = std::clamp<int64_t>(
       span_bytes / std::max<int64_t>(1, row_bytes * pass.depth.count), fewest, most);
-  return shared(tiles_, span, step_bytes, pass.depth.count / step_depth);
+  const int64_t steps = pass.depth.count / step_depth;
+  Source whole = shared(tiles_, span, step_bytes, steps);
+  // Short tiles read several panels at once, and many tiles hide a single stream's slower pace.
+  const bool waits = pass.height > kShortTile && pass.tiles <= 2;
+  if (waits && tiles_->has_second_stream && this_cpu().prefers_streams) {
+    whole.second_stream = steps / 2 * step_bytes;
+    whole.ahead_tile_bytes /= 2;
+  }
+  return whole;
 }
 
 Blocks::Source Blocks::repacked(const Pass& pass, Range columns) const {
