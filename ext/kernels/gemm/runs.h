@@ -75,7 +75,8 @@ template <int Rows, int Panels>
                                 float* totals) {
   constexpr int kVectors = Panels * kPanelVectors, kGroupStep = Rows * kGroupWords;
   const int64_t panel_bytes = tile.b.panel_bytes, ahead_panel_bytes = tile.ahead.panel_bytes;
-  const int64_t ahead_step = tile.ahead.step, run_words = room.plan->groups * kGroupStep;
+  const Hops<Rows> hops(tile);
+  const int64_t run_words = room.plan->groups * kGroupStep;
   const float* const last =
       room.codes + (tile.depth + kShortestRun - 1u) / kShortestRun * kGroupStep;
   for (; panel < end; panel += Panels, totals += Panels * kPanelColumns) {
@@ -99,9 +100,10 @@ template <int Rows, int Panels>
               });
           OW_UNROLLED
           for (int p = 0; p < Panels; ++p)
-            read_ahead<RunPanel::kRowBytes>(ahead, p * ahead_panel_bytes + word * ahead_step);
+            read_ahead<RunPanel::kRowBytes>(ahead, p * ahead_panel_bytes);
+          ahead += hops.after[word % 2];
         }
-        a += kGroupStep, ahead += kGroupWords * ahead_step;
+        a += kGroupStep;
         // Or GCC works out many addresses from each, and has no registers for them.
         asm("" : "+r"(a), "+r"(b), "+r"(ahead), "+r"(totals));
       } while (a != stop);
@@ -140,7 +142,7 @@ void run_tile(const Tile& tile) {
 }
 
 inline constexpr Tiles kRunTiles = []<int... Row>(std::integer_sequence<int, Row...>) {
-  return Tiles{kTileRows, {run_tile<Row + 1>...}};
+  return Tiles{kTileRows, {run_tile<Row + 1>...}, nullptr, kHasSecondStream};
 }(std::make_integer_sequence<int, kTileRows>());
 
 inline constexpr Runs kRuns{study_weights, plan_rows};

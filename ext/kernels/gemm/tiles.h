@@ -156,8 +156,18 @@ OW_INLINE void write_sums(const Tile& tile, int64_t panel, Words (&sums)[Rows][V
            [&](Words& sum, int r, int at) OW_INLINE_LAMBDA { sum.store(out + r * stride + at); });
 }
 
-template <class Panel>
-inline constexpr bool kHasSecondStream = kLanes == 8 && !requires { Panel::kIntegers; };
+inline constexpr bool kHasSecondStream = kLanes == 8;
+
+// How far a tile's prefetching moves after an even step, and after an odd one.
+template <int Rows>
+struct Hops {
+  int64_t after[2];
+
+  OW_INLINE explicit Hops(const Tile& tile) {
+    const int64_t gap = kHasSecondStream && Rows > kShortTile ? tile.second_stream : 0;
+    after[0] = gap ? gap : tile.ahead.step, after[1] = tile.ahead.step - gap;
+  }
+};
 
 template <class Panel, int Rows, int Panels, bool kPrefetches = true>
 OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
@@ -181,8 +191,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   const char* second =
       fetches_a ? reinterpret_cast<const char*>(tile.a + 2 * Rows * kChunkWords) : ahead + 64;
   const int64_t second_step = fetches_a ? Rows * sizeof(float) : ahead_step;
-  const int64_t gap = kHasSecondStream<Panel> && Rows > kShortTile ? tile.second_stream : 0;
-  const int64_t hops[] = {gap ? gap : ahead_step, ahead_step - gap};
+  const Hops<Rows> hops(tile);
   const auto step = [&](const float* a, int word, bool far) OW_INLINE_LAMBDA {
     const int part = word % Panel::kParts;
     add_products<Form>(
@@ -205,7 +214,7 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
       }
     }
     b += b_step;
-    ahead += hops[word / Panel::kParts % 2], second += second_step;
+    ahead += hops.after[word / Panel::kParts % 2], second += second_step;
   };
   // The parts of a row of integers are interleaved, so the last row needs them all.
   constexpr int kTogether = requires { Panel::kIntegers; } ? Panel::kParts : 1;
@@ -333,7 +342,7 @@ void dot_tile(const Tile& tile) {
 
 template <class Panel>
 inline constexpr Tiles kPanelTiles = []<int... Row>(std::integer_sequence<int, Row...>) {
-  return Tiles{kTileRows, {panel_tile<Panel, Row + 1>...}, nullptr, kHasSecondStream<Panel>};
+  return Tiles{kTileRows, {panel_tile<Panel, Row + 1>...}, nullptr, kHasSecondStream};
 }(std::make_integer_sequence<int, kTileRows>());
 
 template <class Form, class Stored>
