@@ -105,6 +105,7 @@ class Blocks {
   bool widens(const Pass& pass) const;
   Walk widened(const Pass& pass, const Walk& b, int64_t panels) const;
   int words_of(const Cut& cut) const;
+  bool streams() const;
   int64_t lone_distance(const Pass& pass) const;
   void multiply(const Pass& pass, const Source& source, Range columns) const;
 

@@ -6,12 +6,20 @@
 
 namespace ow::gemm {
 
+bool Blocks::streams() const { return tiles_->has_second_stream && this_cpu().prefers_streams; }
+
 // How far along its own panels a lone tile prefetches, or 0 if it should take the next ones.
 int64_t Blocks::lone_distance(const Pass& pass) const {
   if (route_ != Route::panels || pass.tiles > 1) return 0;
   if (tiles_->unit) return 8 << 10;
   // Memory sets the pace, and each panel is a stream already. More rows take fewer panels at once.
-  if (pass.rows.count <= kShortTile) return fetches_near_ ? 1024 * pass.rows.count : 768;
+  if (pass.rows.count <= kShortTile && fetches_near_) return 1024 * pass.rows.count;
+  if (pass.rows.count <= kShortTile) {
+    if (!streams()) return 768;
+    if (pass.rows.count == 1) return 320;  // with a longer lead, Zen 3 reads a tenth more slowly
+    // More than one multiply-add for each byte is enough work to hide the next panels' way.
+    return pass.rows.count > size_of(method_.kept.dtype) ? 0 : 768;
+  }
   // One that waits for memory should find its lines still in the first-level cache.
   const bool waits = pass.rows.count <= 12 || method_.depth_per_word > 1;
   return fetches_near_ && waits ? 12 << 10 : 0;
@@ -99,8 +107,7 @@ Blocks::Source Blocks::source(const Pass& pass) const {
   const int64_t steps = pass.depth.count / step_depth;
   Source whole = shared(tiles_, span, step_bytes, steps);
   // Short tiles read several panels at once, and many tiles hide a single stream's slower pace.
-  const bool waits = pass.height > kShortTile && pass.tiles <= 2;
-  if (waits && tiles_->has_second_stream && this_cpu().prefers_streams) {
+  if (pass.height > kShortTile && pass.tiles <= 2 && streams()) {
     whole.second_stream = steps / 2 * step_bytes;
     whole.ahead_tile_bytes /= 2;
   }
