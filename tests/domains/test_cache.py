@@ -25,6 +25,39 @@ def test_it_reads_the_new_heads_in_place(place):
     assert runs_on(STEP, place).keys() - {"If"} == {"append_heads", "attention"}
 
 
+HEADS = " ".join(
+    f"{n}p = MatMul(x, w{n}) {n}r = Reshape({n}p, heads) {n} = Transpose<perm = [0, 2, 1, 3]>({n}r)"
+    for n in "qkv"
+)
+LAYER = Snippet(
+    f"""{HEADS} keys = Concat<axis = 2>(past, k) values = Concat<axis = 2>(old, v)
+    kt = Transpose<perm = [0, 1, 3, 2]>(keys) s = MatMul(q, kt) w = Softmax(s)
+    y = MatMul(w, values)""",
+    STEP.feeds | {"old": -STEP.feeds["past"]},
+    STEP.constants | dict(zip(("wq", "wk", "wv"), random(3, 32, 32) / 9, strict=True)),
+    outputs=dict.fromkeys(("y", "keys", "values"), "float32"),
+    declared=STEP.declared | {"old": "b, 4, p, 8"},
+)
+
+
+@pytest.mark.parametrize("place", ["graph", "subgraph"])
+def test_the_projections_behind_a_cache_are_one_product(place):
+    counts = runs_on(LAYER, place)
+    assert (counts["gemm"], counts["append_heads"], counts["attention"]) == (1, 2, 1)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("MatMul(w, values)", "MatMul(w, keys)"),
+        ("w = Softmax(s)", "m = ReduceMax(values) t = Add(s, m) w = Softmax(t)"),
+        ("s = MatMul(q, kt)", "qq = Add(q, v) s = MatMul(qq, kt)"),
+    ],
+)
+def test_a_cache_that_is_read_in_other_ways_stays_right(edit):
+    assert runs_on(LAYER.but(edit))["append_heads"] == 2
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize(
     "past", [(2, 4, 0, 8), (1, 4, 0, 8), (0, 4, 0, 8), (2, 4, 1, 8), (2, 4, 1301, 8)]

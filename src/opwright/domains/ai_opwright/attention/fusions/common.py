@@ -17,7 +17,7 @@ MASKS = BIAS, KEEP, MASK = input_places("Attention", "Bias", "Keep", "Mask")
 def around_attention(
     name: str,
     trace: Callable[[ir.Node], Match | None],
-    rewrite: Callable[[Emitter, Match], ir.Value],
+    rewrite: Callable[[Emitter, Match], ir.Value | list[ir.Value]],
     shareable: Collection[str] = (),
 ) -> Fusion:
     """A fusion that is traced from one of our attention nodes."""

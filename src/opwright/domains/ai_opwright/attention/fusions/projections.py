@@ -24,13 +24,14 @@ from opwright.rewrite.patterns import traced
 
 _IN_RELATIVE_SCORES = {0: 0, 1: 3}
 """Where that node takes the queries and the keys."""
+_HEADS_INPUT = {"Rotate": 0, "AppendHeads": 1}
 
 
 class _Projection(NamedTuple):
     slot: int
     """Of the attention's input."""
-    rotation: ir.Node | None
-    """The Rotate that lies between."""
+    between: tuple[ir.Node, ...]
+    """A Rotate, an AppendHeads or both, from the product on. The first reads its heads."""
     layout: Layout
     columns: Columns
 
@@ -51,11 +52,20 @@ def _relative_scores(attention: ir.Node) -> ir.Node | None:
     return node if all(alike) else None
 
 
+def _is_own_cache(node: ir.Node, attention: ir.Node) -> bool:
+    is_near = node.op_type == "AppendHeads" and node.graph is attention.graph
+    return is_near and attention.inputs.count(node.outputs[0]) == 1
+
+
 def _projection(attention: ir.Node, index: int, relative: ir.Node | None) -> _Projection | None:
     value, layout = operand(attention, index), Layout.of(attribute_values(attention), "qkv"[index])
-    rotation = made_by(value, "Rotate", domain=DOMAIN) if is_private(value) else None
-    if rotation:
-        value, layout = operand(rotation), Layout.of(attribute_values(rotation), "x")
+    between: tuple[ir.Node, ...] = ()
+    for op_type in ("AppendHeads", "Rotate"):
+        node = made_by(value, op_type, domain=DOMAIN)
+        # A cache is an output, and is made anew along with the attention.
+        if node and (is_private(value) or _is_own_cache(node, attention)):
+            value, between = operand(node, _HEADS_INPUT[op_type]), (node, *between)
+            layout = Layout.of(attribute_values(node), "x")
     readers = [use for use in value.uses() if use != (relative, _IN_RELATIVE_SCORES.get(index))]
     if not layout.is_wide or layout.is_cut:
         return None
@@ -64,7 +74,7 @@ def _projection(attention: ir.Node, index: int, relative: ir.Node | None) -> _Pr
     columns = columns_of(value)
     if columns is None or columns.node.graph is not attention.graph or columns.width % layout.heads:
         return None
-    return _Projection(index, rotation, layout, columns)
+    return _Projection(index, between, layout, columns)
 
 
 def _trace(node: ir.Node) -> Match | None:
@@ -73,26 +83,32 @@ def _trace(node: ir.Node) -> Match | None:
     for found in filter(None, (_projection(node, index, relative) for index in range(3))):
         groups.setdefault(found.columns.shared, []).append(found)
     parts = max(groups.values(), key=len, default=[])
-    nodes = (n for part in parts for n in (part.rotation, part.columns.node) if n)
     if len(parts) < 2:
         return None
-    return traced([node, *filter(None, [relative]), *nodes], parts=parts, relative=relative)
+    nodes = [n for part in parts for n in (*part.between[::-1], part.columns.node)]
+    caches = (n.outputs[0] for n in nodes if n.op_type == "AppendHeads")
+    return traced(
+        [node, *filter(None, [relative]), *nodes], *caches, parts=parts, relative=relative
+    )
 
 
-def _rewrite(g: Emitter, match: Match) -> ir.Value:
+def _rewrite(g: Emitter, match: Match) -> list[ir.Value]:
     node, parts = match.nodes[0], match.bindings["parts"]
     first, joined = parts[0].columns.node, inputs_for(g, [part.columns for part in parts])
     [product] = g.node(first.op_type, *joined, domain=DOMAIN, **attribute_values(first))
     inputs, attributes, start = list(node.inputs), attribute_values(node), 0
-    for slot, rotation, layout, columns in parts:
+    caches = []
+    for slot, between, layout, columns in parts:
         moved = replace(layout, size=columns.width // layout.heads, start=start)
         start += columns.width
-        if rotation:
-            own = attribute_values(rotation) | moved.attributes("x")
-            inputs[slot] = g.Rotate(product, *rotation.inputs[1:], domain=DOMAIN, **own)
-            g.successors[g.nodes[-1]] = rotation
-        else:
-            inputs[slot] = product
+        inputs[slot] = product
+        for old in between:
+            own = attribute_values(old) | (moved.attributes("x") if old is between[0] else {})
+            given = with_inputs(old, {_HEADS_INPUT[old.op_type]: inputs[slot]})
+            [heads] = g.node(old.op_type, *given, domain=DOMAIN, **own)
+            inputs[slot], g.successors[g.nodes[-1]] = heads, old
+            caches += [heads] * (old.op_type == "AppendHeads")
+        if not between:
             attributes |= moved.attributes("qkv"[slot])
     if relative := match.bindings["relative"]:
         sides = {
@@ -103,7 +119,7 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
             *with_inputs(relative, sides), domain=DOMAIN, **attribute_values(relative) | layouts
         )
         g.successors[g.nodes[-1]] = relative
-    return g.Attention(*inputs, domain=DOMAIN, **attributes)
+    return [g.Attention(*inputs, domain=DOMAIN, **attributes), *caches]
 
 
 # It comes last, since the others leave fewer readers of the projections.
