@@ -107,7 +107,7 @@ Blocks::Source Blocks::source(const Pass& pass) const {
   const int64_t steps = pass.depth.count / step_depth;
   Source whole = shared(tiles_, span, step_bytes, steps);
   // Short tiles read several panels at once, and many tiles hide a single stream's slower pace.
-  if (pass.height > kShortTile && pass.tiles <= 2 && streams()) {
+  if (pass.height > kShortTile && pass.tiles <= 3 && streams()) {
     whole.second_stream = steps / 2 * step_bytes;
     whole.ahead_tile_bytes /= 2;
   }
