@@ -13,6 +13,10 @@ double multiply_add(int64_t rounds) {
 
 }  // namespace
 
+#ifdef OW_TARGET_AVX512
+double multiply_add_crossed(int64_t rounds) { return 1.5 * multiply_add<float>(rounds); }
+#endif
+
 constinit const PeakKernels peak_kernels{multiply_add<float>, multiply_add<double>,
                                          [](int64_t rounds) { return peak_of_codes(rounds); }};
 

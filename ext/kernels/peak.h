@@ -17,6 +17,11 @@ struct PeakKernels {
 
 OW_DECLARE_KERNELS(PeakKernels, peak_kernels)
 
+namespace avx512 {
+// With spare adders, two multiply-adds do the work of three.
+double multiply_add_crossed(int64_t rounds);
+}  // namespace avx512
+
 namespace avx512_bf16 {
 double multiply_add_pairs(int64_t rounds);
 // On AMX, where a product of float32 takes six of its pieces.

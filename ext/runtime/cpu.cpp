@@ -54,7 +54,8 @@ Cpu detect_cpu() {
   if (has_all(further.eax, kAvxVnni)) cpu.features.add(Feature::avx_vnni);
 #ifdef OW_EMULATE_AVX512
   cpu.isas.push_back(Isa::avx512);
-  cpu.features = {Feature::avx512_bf16, Feature::avx512_vnni, Feature::avx_vnni, Feature::amx};
+  cpu.features = {Feature::avx512_bf16, Feature::avx512_vnni, Feature::avx_vnni, Feature::amx,
+                  Feature::spare_adders};
   return cpu;
 #endif
   if (!(has_all(saved_state, kZmmState) || system::saves_avx512_on_first_use()) ||
@@ -64,6 +65,7 @@ Cpu detect_cpu() {
   cpu.isas.push_back(Isa::avx512);
   if (has_all(further.eax, kAvx512Bf16)) cpu.features.add(Feature::avx512_bf16);
   if (has_all(extended.ecx, kAvx512Vnni)) cpu.features.add(Feature::avx512_vnni);
+  if (amd_family() >= kZen5) cpu.features.add(Feature::spare_adders);
   if (kEmulatesAmx ||
       (has_all(extended.edx, kAmx) && has_all(saved_state, kMatrixState) && system::permits_amx()))
     cpu.features.add(Feature::amx);

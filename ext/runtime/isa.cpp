@@ -19,7 +19,8 @@ const FeatureFacts kFacts[] = {{"avx512_bf16", {Isa::avx512}},
                                {"avx512_vnni", {Isa::avx512}},
                                {"avx_vnni", {Isa::avx2, Isa::avx512}},
                                {"neon_dot", {Isa::neon}},
-                               {"amx", {Isa::avx512}, {Feature::avx512_bf16}}};
+                               {"amx", {Isa::avx512}, {Feature::avx512_bf16}},
+                               {"spare_adders", {Isa::avx512}}};
 
 Target less_the_unsupported(Target target) {
   for (Feature feature : kFeatures) {

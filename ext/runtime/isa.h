@@ -14,9 +14,11 @@ namespace ow {
 enum class Isa { scalar, neon, avx2, avx512 };
 
 // Further instructions, which a CPU has or lacks in any combination, and a few kernels can use.
-enum class Feature { avx512_bf16, avx512_vnni, avx_vnni, neon_dot, amx };
+// The last is no instruction, but vector adders that work beside the multipliers.
+enum class Feature { avx512_bf16, avx512_vnni, avx_vnni, neon_dot, amx, spare_adders };
 inline constexpr Feature kFeatures[] = {Feature::avx512_bf16, Feature::avx512_vnni,
-                                        Feature::avx_vnni, Feature::neon_dot, Feature::amx};
+                                        Feature::avx_vnni,    Feature::neon_dot,
+                                        Feature::amx,         Feature::spare_adders};
 
 class Features {
  public:

@@ -26,7 +26,11 @@ PeakLoop peak_loop_for(Target target, DType dtype, [[maybe_unused]] bool with_we
     OW_IF_NEON(if (has(Isa::neon, Feature::neon_dot)) return &neon_dot::multiply_add_codes;)
     return kernels.i8;
   }
-  return dtype == DType::f64 ? kernels.f64 : kernels.f32;
+  if (dtype == DType::f64) return kernels.f64;
+  OW_IF_AVX512(
+      if (with_weights &&
+          target.features.contains({Feature::spare_adders})) return &avx512::multiply_add_crossed;)
+  return kernels.f32;
 }
 
 }  // namespace ow

@@ -11,6 +11,7 @@
 #include "tests/activations.h"
 #include "tests/random.h"
 #include "tests/support.h"
+#include "tests/uneven_lines.h"
 
 using namespace ow;
 using namespace ow::test;
@@ -35,6 +36,8 @@ struct Case {
   bool absorb = false, residual = false, gated = false, trans_a = false, trans_b = false;
   std::string activation{};
   double alpha = 1, beta = 1;
+  Lines lines = Lines::alike;  // the others need A and B as they are, not transposed
+  const char* without = left_out_of(isa);
 
   bool pairs() const {
     return isa.features.contains({Feature::avx512_bf16}) && types.b != f16 &&
@@ -65,7 +68,7 @@ int64_t broadcast_index(int64_t index, const Shape& y, size_t rank, const Shape&
 
 void run(const Case& test, std::vector<Tensor> inputs, const Tensor& y, int threads) {
   Attributes attributes{{"isa", name_of(test.isa)},
-                        {"without", left_out_of(test.isa)},
+                        {"without", test.without},
                         {"precision", test.types.precision},
                         {"activation", test.activation},
                         {"gated", int64_t{test.gated}},
@@ -96,7 +99,8 @@ void check(const Case& test) {
       c(a.dtype, test.c.value_or(Shape()));
   const GuardedTensor y(a.dtype, test.y), threaded(a.dtype, test.y),
       r(a.dtype, test.residual ? test.y : Shape());
-  const auto as = fill(a, test.pairs()), bs = fill(b, test.pairs()), cs = fill(c), rs = fill(r);
+  auto as = fill(a, test.pairs()), bs = fill(b, test.pairs()), cs = fill(c), rs = fill(r);
+  if (test.lines != Lines::alike) vary_rows(a, as), vary_columns(b, bs, test.lines);
   if (test.beta == 0) std::memset(c.data, 0xff, c.bytes());
   std::memset(y.data, 0xff, y.bytes());
   const std::string usage =
@@ -249,6 +253,44 @@ void check_large(Target isa, Types types) {
   gemm(530, 128, 64);
 }
 
+// Large enough to be crossed, with every height of tile and every rest of the depth.
+void check_crossed(Target isa, Types types) {
+  for (int64_t m = 15; m <= 21; ++m)
+    check_gemm(isa, types, Layout::absorbed, m, pick({256, 257, 300}), 288 + generator() % 150);
+  for (int64_t k : {288, 289, 335, 336, 384, 400, 1024, 1030}) {
+    const int64_t m = pick({19, 30, 47}), n = pick({256, 270});
+    Case test{isa, types, "Gemm", {m, k}, {k, n}, {m, n}};
+    test.absorb = true, test.residual = coin();
+    test.lines = k == 400 ? Lines::with_holes : Lines::varied;
+    if (coin()) test.c = Shape{n};
+    check(test);
+  }
+  check_gemm(isa, types, Layout::absorbed, 270, 256, 384);
+}
+
+// Crossing rounds differently, which shows the rows that took it: the dense ones, and no others.
+void check_which_rows_cross(Target isa, Types types) {
+  const int64_t m = 66, n = 256, k = 384;
+  Case test{isa, types, "Gemm", {m, k}, {k, n}, {m, n}};
+  test.absorb = true;
+  const GuardedTensor a(f32, test.a), b(types.b, test.b), y(f32, test.y), plain(f32, test.y);
+  fill(a), fill(b);
+  // Each tile gets another number of them.
+  const auto is_dense = [](int64_t row) { return row % 10 > row / 10 * 3 / 2; };
+  for (int64_t i = 0; i < m * k; ++i) {
+    if (!is_dense(i / k) && i % k % 29 > 1) set(a, i, 0);
+  }
+  set(a, 5, INFINITY), set(a, 10 * k + 7, NAN);
+  run(test, {a, b, {}, {}}, y, 1);
+  test.without = "amx,spare_adders";
+  run(test, {a, b, {}, {}}, plain, 1);
+  for (int64_t row = 0; row < m; ++row) {
+    const float *own = y.as<float>() + row * n, *other = plain.as<float>() + row * n;
+    OW_CHECK(std::equal(own, own + n, other, same) != is_dense(row), "%s, row %d",
+             test.text().c_str(), int(row));
+  }
+}
+
 // The general bound is too wide to show that a product of pieces is missing. Here each sum has one
 // term, so it must be as near as one rounding and the three products that are left out.
 void check_single_terms(Target isa, double a_size, double b_size) {
@@ -341,6 +383,12 @@ int main() {
         for (int64_t k : {3, 65}) check_non_finite(isa, types, layout, k);
       }
       for (int i = 0; i < (distinct ? 80 : 10); ++i) check_matmul(isa, types);
+      if (distinct && isa.features.contains({Feature::spare_adders}) &&
+          !isa.features.contains({Feature::avx512_bf16})) {
+        check_crossed(isa, types);
+        check_non_finite(isa, types, Layout::absorbed, 300, 20, 260);
+        if (types.a == f32) check_which_rows_cross(isa, types);
+      }
       if (!isa.features.contains({Feature::amx})) continue;
       check_large(isa, types);
       check_non_finite(isa, types, Layout::absorbed, 65, 100, 130);

@@ -144,6 +144,36 @@ void check_aligned(Path path, int stretch, double noise) {
            name_of(path.isa), path.without, stretch, noise, wrong);
 }
 
+// A crossed code is added to a weight, in one byte. Here each k's weights reach ends of their own,
+// and the codes lie at the last value that fits beside them, or spill by a little or a lot.
+void check_windows(Path path, int64_t m, int64_t k, int middle, unsigned apart) {
+  const int64_t n = pick({256, 275});
+  const GuardedTensor a(u8, {m, k}), b(i8, {k, n}), y(i32, {m, n});
+  std::vector<int> low(k), high(k);
+  for (int64_t at = 0; at < k; ++at) {
+    low[at] = generator() % 50 ? -40 - int(generator() % 30) : -128;
+    high[at] = generator() % 50 ? 40 + generator() % 30 : 127;
+    for (int64_t column = 0; column < n; ++column)
+      b.as<int8_t>()[at * n + column] = pick({low[at], high[at], int(generator() % 81) - 40});
+  }
+  for (int64_t i = 0; i < m * k; ++i) {
+    const int64_t at = i % k, partner = std::min(k - 1, at % 192 < 64 ? at + 64 : at - 64);
+    const int edge = coin() ? -128 - low[partner] : 127 - high[partner];
+    const int away = generator() % apart ? 0 : pick({edge, edge - 1, edge + 1, -255, 255});
+    a.as<uint8_t>()[i] = std::clamp(middle + away, 0, 255);
+  }
+  run("MatMulInteger", path, {}, {a, b, {}, {}}, {y}, /*constant=*/true);
+  long wrong = 0;
+  for (int64_t i = 0; i < m * n; ++i) {
+    int64_t sum = 0;
+    for (int64_t at = 0; at < k; ++at)
+      sum += a.as<uint8_t>()[i / n * k + at] * b.as<int8_t>()[at * n + i % n];
+    wrong += y.as<int32_t>()[i] != sum;
+  }
+  OW_CHECK(wrong == 0, "%s x %s about %d: %ld wrong", a.shape.text().c_str(),
+           b.shape.text().c_str(), middle, wrong);
+}
+
 void check_scaled(Path path, int64_t m, int64_t n, int64_t k) {
   const Weights b{k, n};
   const GuardedTensor a(f32, {m, k}), scale(f32, {pick<int64_t>({1, n})}), c(f32, {n}),
@@ -230,7 +260,14 @@ int main() {
       for (const auto& [stretch, noise] : {std::pair{16, 14}, {32, 10}, {64, 4}, {128, 0}}) {
         if (*without) check_aligned(path, stretch, noise);
       }
+      const bool crosses = !*without && !is_new && isa.features.contains({Feature::spare_adders});
+      for (int i = 0; crosses && i < 60; ++i) {
+        check_windows(path, 3 + i % 19, i % 20 ? pick({192, 383, 384, 450}) : 4200,
+                      pick({0, 9, 128, 128, 250, 255}), pick({1, 30, 100, 1000}));
+      }
       for (auto check : {check_sums, check_scaled}) {
+        for (int i = 0; crosses && i < 60; ++i)
+          check(path, 2 + i % 21, pick({256, 261}), 192 + generator() % 250);
         for (int64_t m = 0; m <= 34; ++m) check(path, m, pick({32, 37, 160}), pick({8, 67}));
         for (int64_t n = 0; n <= 35; ++n) check(path, pick({1, 2, 7}), n, pick({5, 64}));
         for (int64_t k = 0; k <= 70; ++k) check(path, pick({1, 3, 5}), pick({16, 33}), k);

@@ -143,7 +143,7 @@ void check_features() {
   for (Target target : usable_targets()) {
     OW_CHECK(cpu_features().contains(target.features), "%s", name_of(target));
     const Target bare =
-        resolve_target(name_of(target), "avx512_bf16,avx512_vnni,avx_vnni,neon_dot");
+        resolve_target(name_of(target), "avx512_bf16,avx512_vnni,avx_vnni,neon_dot,spare_adders");
     OW_CHECK(bare.isa == target.isa && Features{}.contains(bare.features), "%s", name_of(target));
     OW_CHECK(name_of(bare) == std::string(name_of(target.isa)), "%s", name_of(target));
   }

@@ -42,7 +42,7 @@ def test_types_that_no_kernel_takes_together_are_refused_at_load(a, b):
 
 
 def test_any_cpu_feature_can_be_switched_off():
-    features = ["avx512_bf16", "avx512_vnni", "avx_vnni", "neon_dot", "amx"]
+    features = ["avx512_bf16", "avx512_vnni", "avx_vnni", "neon_dot", "amx", "spare_adders"]
     assert set(ow.cpu_info().features) <= set(features)
     session = ow.Session(product("Gemm", "gelu"), precision="bf16", disable=features)
     [exact] = ow.Session(product("Gemm", "gelu")).run(None, FEEDS)

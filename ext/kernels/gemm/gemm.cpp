@@ -5,6 +5,9 @@
 #ifdef OW_HAS_SMALL_CODES
 #include "kernels/gemm/runs.h"
 #endif
+#ifdef OW_TARGET_AVX512
+#include "kernels/gemm/crossed_floats.h"
+#endif
 
 namespace ow::gemm::OW_ISA {
 namespace {
@@ -68,9 +71,21 @@ constexpr Method kSmall = integer_method<SmallCodes>({});
 constexpr const Method *kSmallIntegers = &kSmall, *kIntegersInRuns = &kRunMethod;
 #else
 constexpr const Method *kSmallIntegers = nullptr, *kIntegersInRuns = nullptr;
+constexpr decltype(GemmKernels::has_small_pairs) has_small_pairs = nullptr;
 #endif
 
 }  // namespace
+
+#ifdef OW_TARGET_AVX512
+constexpr Method kCrossed[] = {
+    crossing<float, PlainPanel<float>>(widening<float, float>()),
+    crossing<float, PlainPanel<Float16>>(widening<float, Float16>()),
+    crossing<float, SplitPairsPanel>(widening<float, BFloat16>()),
+    crossing<Float16, PlainPanel<Float16>>(widening<Float16, Float16>()),
+};
+static_assert(kCrossed[0].blocking.panel_depth <= kMostCopiedDepth);
+constinit const MethodTable crossed_methods{kCrossed, sizeof kCrossed / sizeof(Method)};
+#endif
 
 constinit const GemmKernels gemm_kernels{kPanelColumns,
                                          kCacheBytes,
@@ -79,6 +94,7 @@ constinit const GemmKernels gemm_kernels{kPanelColumns,
                                          {kMethods, sizeof kMethods / sizeof(Method)},
                                          &kIntegers,
                                          kSmallIntegers,
+                                         has_small_pairs,
                                          kIntegersInRuns};
 
 }  // namespace ow::gemm::OW_ISA

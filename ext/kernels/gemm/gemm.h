@@ -51,26 +51,33 @@ struct RowFacts {
   int32_t sum;  // of its codes, each less the zero
 };
 
-// Without an 8-bit dot product, x86 is fastest if sums stay in 16 bits for a run of the depth. Runs
-// come in these many lengths, each twice the last. See runs.h.
-inline constexpr int kRunLengths = 4, kShortestRun = 16;
-inline constexpr int kLongestRun = kShortestRun << (kRunLengths - 1);
-
-// What a method with runs knows of the weights that one pass reads.
-struct RunFacts {
-  // For each length and each pair of codes, the greatest sum of squares that the pair's lane of
-  // its run may have. They are padded to a whole number of the longest runs.
-  uint16_t* limits[kRunLengths];
-  float usual_limits[kRunLengths];
-  int32_t* column_sums;  // padded to whole panels
-  bool small;            // as for GemmKernels::small_integers
+// The constant weights that one pass reads.
+struct PassWeights {
+  Operand given;  // with contiguous rows; only for integers
+  const char* panels;
+  int64_t panel_bytes;
+  int64_t columns;
+  int depth;
 };
 
-struct Runs {
-  // From the contiguous rows of B. The arrays are there, and zero.
-  void (*study)(const Operand& b, int64_t columns, int depth, RunFacts& facts);
-  // In place of Method::pack_rows. It needs twice the room, and a chunk more for each row.
-  void (*pack_rows)(const Operand& a, int rows, int depth, const RunFacts& facts, float* packed);
+// For a method that must know its weights. Only it knows the layout of its findings.
+struct Study {
+  int least_columns, least_depth;                // that repay its work on A
+  int64_t (*bytes)(int64_t columns, int depth);  // of one pass's findings, which start as zeros
+  bool (*examine)(const PassWeights& weights, char* findings);  // says whether they suit it
+
+  int (*row_room)(int words);  // for a packed row of A with that many
+  // It has one of these: in place of Method::pack_rows, or after it.
+  void (*pack_rows)(const Operand& a, int rows, int depth, const char* findings,
+                    float* packed) = nullptr;
+  void (*revise_rows)(int rows, int depth, const char* findings, float* packed) = nullptr;
+};
+
+// Room for one panel of a pass as float32, which the first tile that wants it fills.
+inline constexpr int kMostCopiedDepth = 1024;
+struct PanelCopy {
+  float* words;
+  const char* of = nullptr;
 };
 
 struct Epilogue;
@@ -121,7 +128,10 @@ struct Tile {
   const float* scales = nullptr;  // null for a result of integers
   bool rows_alike = false;
 
-  const int32_t* pass_sums = nullptr;  // RunFacts::column_sums, for a method with runs
+  // For a method with a Study.
+  const char* findings = nullptr;
+  int64_t first_column = 0;
+  PanelCopy* copy = nullptr;
 
   // Otherwise a tall tile's `ahead` stops at the second-level cache, and leaves the first to A.
   bool fetches_near = false;
@@ -153,6 +163,7 @@ struct Tiles {
   void (*of_rows[kMostTileRows])(const Tile&);  // from one row up
   const MatrixUnit* unit = nullptr;
   bool has_second_stream = false;  // if they are taller than kShortTile
+  bool copies = false;             // a panel, and so takes one at a time
 };
 
 struct PanelFormat {
@@ -193,7 +204,8 @@ struct Method {
   int pieces = 1;
   decltype(Cut::run) cut = nullptr;
 
-  const Runs* runs = nullptr;
+  const Study* study = nullptr;
+  int depth_step = 1;        // to which its kept panels are padded
   bool keeps_codes = false;  // pack_rows only moves them
 };
 
@@ -246,6 +258,7 @@ struct GemmKernels {
   const Method* integers;
   // Faster, for weights of which each pair along the depth sums to at most 128 either way. Or null.
   const Method* small_integers;
+  bool (*has_small_pairs)(const Operand& b, int64_t columns, int64_t depth);
   // Faster still on most data, once it has studied the weights. Or null.
   const Method* integers_in_runs;
 };
@@ -257,10 +270,15 @@ namespace avx_vnni {
 extern const Method integers;
 }
 namespace avx512_vnni {
-extern const Method integers;
+extern const Method integers, crossed_integers;
 }
 namespace neon_dot {
 extern const Method integers;
+}
+
+// For CPUs with spare adders: see crossed.h.
+namespace avx512 {
+extern const MethodTable crossed_methods;
 }
 
 // The rest of these is avx512's.

@@ -8,7 +8,46 @@
 
 namespace ow::gemm::OW_ISA {
 
-inline void study_weights(const Operand& b, int64_t columns, int depth, RunFacts& facts) {
+// Runs come in these many lengths, each twice the last.
+inline constexpr int kRunLengths = 4, kShortestRun = 16;
+inline constexpr int kLongestRun = kShortestRun << (kRunLengths - 1);
+
+// What is known of a pass's weights. The arrays follow it.
+struct RunFacts {
+  // For each length and each pair of codes, the greatest sum of squares that the pair's lane of
+  // its run may have. They are padded to a whole number of the longest runs.
+  uint16_t* limits[kRunLengths];
+  float usual_limits[kRunLengths];
+  int32_t* column_sums;  // padded to whole panels
+  bool small;            // as for GemmKernels::small_integers
+
+  static int pairs(int depth) { return (depth + kLongestRun - 1) / kLongestRun * kLongestRun / 2; }
+  static int64_t bytes(int64_t columns, int depth) {
+    return sizeof(RunFacts) + kRunLengths * pairs(depth) * sizeof(uint16_t) +
+           (columns + kPanelColumns) * sizeof(int32_t);
+  }
+};
+
+inline bool has_small_pairs(const Operand& b, int64_t columns, int64_t depth) {
+  bool large = false;
+  for (int64_t k = 1; k < depth && !large; k += 2) {
+    const int8_t* second = static_cast<const int8_t*>(b.data) + k * b.depth_stride;
+    const int8_t* first = second - b.depth_stride;
+    for (int64_t i = 0; i < columns; ++i) large |= __builtin_abs(first[i] + second[i]) > 128;
+  }
+  return !large;
+}
+
+inline bool study_runs(const PassWeights& weights, char* findings) {
+  const Operand& b = weights.given;
+  const int64_t columns = weights.columns;
+  const int depth = weights.depth;
+  RunFacts& facts = *reinterpret_cast<RunFacts*>(findings);
+  uint16_t* next = reinterpret_cast<uint16_t*>(&facts + 1);
+  for (uint16_t*& limits : facts.limits) limits = next, next += RunFacts::pairs(depth);
+  facts.column_sums = reinterpret_cast<int32_t*>(next);
+  facts.small = has_small_pairs(b, columns, depth);
+
   constexpr int kBlock = 64, kGroups = kLongestRun / kShortestRun;
   constexpr int32_t kGreatestSquare = INT16_MAX * INT16_MAX;
   for (int first = 0; first < depth; first += kLongestRun) {
@@ -47,6 +86,7 @@ inline void study_weights(const Operand& b, int64_t columns, int depth, RunFacts
       }
     }
   }
+  return true;
 }
 
 }  // namespace ow::gemm::OW_ISA

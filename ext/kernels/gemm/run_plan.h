@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/gemm/integers.h"
+#include "kernels/gemm/run_limits.h"
 
 namespace ow::gemm::OW_ISA {
 
@@ -234,7 +235,8 @@ inline void pack_split_codes(const Operand& a, int rows, int depth, const RunRoo
 }
 
 // In the longest runs that few codes would spill from, or else without runs.
-inline void plan_rows(const Operand& a, int rows, int depth, const RunFacts& facts, float* packed) {
+inline void plan_rows(const Operand& a, int rows, int depth, const char* findings, float* packed) {
+  const RunFacts& facts = *reinterpret_cast<const RunFacts*>(findings);
   constexpr float kMargin = 1.4f;               // of a usual limit over a usual sum of squares
   constexpr float kGreatestVariance = 46 * 46;  // beyond which too many pairs would saturate
   constexpr decltype(&pack_runs<0>) kPackers[kRunLengths] = {pack_runs<0>, pack_runs<1>,

@@ -1,7 +1,6 @@
 // The row of the table whose integer sums stay in 16 bits for a run of the depth.
 #pragma once
 
-#include "kernels/gemm/run_limits.h"
 #include "kernels/gemm/run_plan.h"
 
 namespace ow::gemm::OW_ISA {
@@ -37,7 +36,8 @@ template <int Rows>
 OW_INLINE void start_totals(const Tile& tile, const RunRoom& room, int64_t first, int panels,
                             float* totals) {
   const RunPlan& plan = *room.plan;
-  const int32_t* pass_sums = tile.pass_sums + first * kPanelColumns;
+  const int32_t* pass_sums = reinterpret_cast<const RunFacts*>(tile.findings)->column_sums +
+                             tile.first_column + first * kPanelColumns;
   OW_NOT_UNROLLED
   for (int at = 0; at < panels * kPanelColumns; at += kLanes) {
     const Ints column_sums = Ints::load(pass_sums + at);
@@ -145,12 +145,18 @@ inline constexpr Tiles kRunTiles = []<int... Row>(std::integer_sequence<int, Row
   return Tiles{kTileRows, {run_tile<Row + 1>...}, nullptr, kHasSecondStream};
 }(std::make_integer_sequence<int, kTileRows>());
 
-inline constexpr Runs kRuns{study_weights, plan_rows};
+inline constexpr Study kRuns{.least_columns = 128,
+                             .least_depth = 128,
+                             .bytes = RunFacts::bytes,
+                             .examine = study_runs,
+                             .row_room = [](int words) { return 2 * words + kChunkWords; },
+                             .pack_rows = plan_rows};
 
 inline constexpr Method kRunMethod = [] {
   Method method = integer_method<SmallCodes>({}, &kRunTiles);
   method.kept.pack = method.transient.pack = pack_weights<ShortSums, kWeightOffset>;
-  method.pack_rows = nullptr, method.runs = &kRuns, method.keeps_codes = false;
+  method.depth_step = kShortestRun;
+  method.pack_rows = nullptr, method.study = &kRuns, method.keeps_codes = false;
   return method;
 }();
 

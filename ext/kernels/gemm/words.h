@@ -35,6 +35,7 @@ struct Singles {
     return load_up_to(p, lines);
   }
   OW_INLINE static Words add(Words a, Words b) { return a + b; }
+  OW_INLINE static Words cross(Words a, Words b) { return pinned(a + b); }
   OW_INLINE static Words multiply_add(auto a, Words b, Words sum) { return accumulate(a, b, sum); }
 };
 

@@ -23,6 +23,7 @@ constexpr Rooms kRoomsOfPieces{
 static_assert(kRoomsOfPieces.rows + kRoomsOfPieces.strip + kRoomsOfPieces.sums <= kScratchBytes);
 
 static_assert(kMostTileRows * 4 * kMostCodeWords <= kRooms.strip);
+static_assert(kMostCopiedDepth * 4 * kWidestPanel <= kRooms.strip);
 
 const Rooms& rooms_for(Route route) { return route == Route::pieces ? kRoomsOfPieces : kRooms; }
 
@@ -141,6 +142,10 @@ bool suits_pieces(const Product& product) {
          product.columns >= 128 && product.depth >= 64;
 }
 
+bool suits_crossing(const Product& product) {
+  return product.a.depth_stride == 1 && product.rows >= 15;
+}
+
 Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& product)
     : kernels_(kernels),
       method_(method),
@@ -155,7 +160,7 @@ Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& 
                : even_pass(product.depth, deepest_pass(route_, method, product),
                            route_ == Route::in_place ? 4 : kChunkWords * method.depth_per_word);
   row_words_ = method.pieces * round_up(depth_ / method.depth_per_word, kChunkWords);
-  row_room_ = method.runs ? 2 * row_words_ + kChunkWords : row_words_;
+  row_room_ = method.study ? method.study->row_room(row_words_) : row_words_;
   if (route_ == Route::pieces) column_step_ = strip_ = kernels.panel_columns;
   one_pass_ = depth_ >= product.depth;
 }
@@ -238,8 +243,9 @@ bool Blocks::writes_y(const Epilogue& e) const {
   return adds_bias(e) && (bare || tiles_->unit);
 }
 
-const RunFacts& Blocks::run_facts(const Pass& pass) const {
-  return pass.product.panels.passes[pass.depth.first / depth_];
+const char* Blocks::findings(const Pass& pass) const {
+  const Panels& panels = pass.product.panels;
+  return panels.findings + pass.depth.first / depth_ * panels.findings_bytes;
 }
 
 // A walk over one tile's rows of A that lasts as long as that tile. It has no step if
@@ -260,9 +266,11 @@ Walk Blocks::walk_over_rows(const Pass& pass, const Source& source, const Tile& 
 const char* Blocks::pack_rows(const Pass& pass, int64_t row, int height) const {
   const Operand a = from(pass.product.a, pass.rows.first + row, pass.depth.first);
   float* const packed = pass.packed_rows + row * row_room_;
+  const Study* study = method_.study;
   const auto pack = [&](const Operand& given) {
-    if (!method_.runs) return method_.pack_rows(given, height, pass.depth.count, packed);
-    method_.runs->pack_rows(given, height, pass.depth.count, run_facts(pass), packed);
+    if (!study || !study->pack_rows)
+      return method_.pack_rows(given, height, pass.depth.count, packed);
+    study->pack_rows(given, height, pass.depth.count, findings(pass), packed);
   };
   const LateCoder* coder = pass.product.coder;
   if (coder && method_.keeps_codes) {
@@ -273,6 +281,8 @@ const char* Blocks::pack_rows(const Pass& pass, int64_t row, int height) const {
   } else {
     pack(a);
   }
+  if (study && study->revise_rows)
+    study->revise_rows(height, pass.depth.count, findings(pass), packed);
   return static_cast<const char*>(from(a, height, 0).data);
 }
 
@@ -289,7 +299,6 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
                                 (pass.product.panels.followed ? source.lead : 0);
   float* out = to_y ? static_cast<float*>(epilogue.y) : sums;
   const float* bias = biased ? static_cast<const float*>(epilogue.c) : nullptr;
-  const int32_t* pass_sums = method_.runs ? run_facts(pass).column_sums + columns.first : nullptr;
 
   Tile tile;
   tile.depth = pass.depth.count;
@@ -300,6 +309,8 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
   if (const int64_t distance = lone_distance(pass); 16 * distance < source.b.panel_bytes)
     tile.head_bytes = distance;
   tile.adds_residual = to_y && epilogue.residual;
+  PanelCopy copy{reinterpret_cast<float*>(pass.packed_strip)};
+  if (method_.study) tile.findings = findings(pass), tile.copy = &copy;
   MatrixWork work;
   const int cuts = source.cut.run ? words_of(source.cut) : 0;
   const int cuts_per_tile = cuts ? divide_up(cuts, pass.tiles) : 0;
@@ -326,7 +337,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     tile.b = from_panel(source.b, panel);
     if (source.widens) tile.b = widened(pass, tile.b, span);
     tile.bias = bias ? bias + column : nullptr;
-    if (pass_sums) tile.pass_sums = pass_sums + column;
+    tile.first_column = columns.first + column;
     if (fetches_ends && pass.tiles > 1) prefetch_column_facts(epilogue, column, tile.columns);
     const int64_t beyond = left - span;
     const char* ahead = source.ahead.first +

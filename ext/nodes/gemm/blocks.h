@@ -11,8 +11,9 @@ namespace ow::gemm {
 struct Panels {
   const char* data = nullptr;
   int64_t panel_bytes = 0;
-  bool followed = false;             // by other weights, which are likely the next to be read
-  const RunFacts* passes = nullptr;  // for a method with runs
+  bool followed = false;           // by other weights, which are likely the next to be read
+  const char* findings = nullptr;  // for a method with a Study
+  int64_t findings_bytes = 0;      // of each pass
 };
 
 // Turns a few rows of a float32 A into codes, just before a tile needs them.
@@ -64,6 +65,9 @@ bool suits_dots(int64_t columns, int64_t depth);
 // Whether each row and column is used often enough to pay for cutting it into pieces.
 bool suits_pieces(const Product& product);
 
+// Whether there are rows enough to pay for a copy of each panel, which crossed floats need.
+bool suits_crossing(const Product& product);
+
 enum class Route {
   panels,    // B is packed already
   pieces,    // and is cut into pieces strip by strip
@@ -95,7 +99,7 @@ class Blocks {
   bool repacks() const { return route_ == Route::repack || route_ == Route::pieces; }
   bool adds_bias(const Epilogue& epilogue) const;
   bool writes_y(const Epilogue& epilogue) const;
-  const RunFacts& run_facts(const Pass& pass) const;
+  const char* findings(const Pass& pass) const;
   Walk walk_over_rows(const Pass& pass, const Source& source, const Tile& tile) const;
   const char* pack_rows(const Pass& pass, int64_t row, int height) const;
   void sweep(const Pass& pass) const;

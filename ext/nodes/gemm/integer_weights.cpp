@@ -1,26 +1,10 @@
 #include "nodes/gemm/integer_weights.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "nodes/gemm/methods.h"
 
 namespace ow::gemm {
-namespace {
-
-// With fewer, planning the runs of A takes longer than they save.
-constexpr int64_t kLeastRunColumns = 128, kLeastRunDepth = 128;
-
-bool has_small_pairs(const int8_t* weights, int64_t depth, int64_t columns) {
-  bool large = false;
-  for (int64_t k = 1; k < depth && !large; k += 2) {
-    const int8_t *second = weights + k * columns, *first = second - columns;
-    for (int64_t i = 0; i < columns; ++i) large |= std::abs(first[i] + second[i]) > 128;
-  }
-  return !large;
-}
-
-}  // namespace
 
 IntegerWeights::IntegerWeights(Target target, const Tensor& b, bool lasting)
     : shape_(b.shape), method_(&integer_method_for(target)), sums_(padded_columns(b.shape[1])) {
@@ -34,40 +18,33 @@ IntegerWeights::IntegerWeights(Target target, const Tensor& b, bool lasting)
     for (int64_t i = 0; i < columns; ++i) sums[i] += to[i] = from[i] ^ flip;
   }
   const GemmKernels& kernels = gemm_kernels_for(target.isa);
-  if (method_ == kernels.integers && kernels.small_integers) {
-    if (lasting && columns >= kLeastRunColumns && depth >= kLeastRunDepth) {
-      method_ = kernels.integers_in_runs;
-      study(weights.data());
-    } else if (has_small_pairs(weights.data(), depth, columns)) {
-      method_ = kernels.small_integers;
-    }
+  const Operand given{weights.data(), DType::i8, 1, columns};
+  const Method* plain = method_;
+  const Method* studious = lasting ? studious_integer_method_for(target) : nullptr;
+  if (studious && Findings::may_pay(*studious, columns, depth)) {
+    method_ = studious;
+  } else if (method_ == kernels.integers && kernels.small_integers &&
+             kernels.has_small_pairs(given, columns, depth)) {
+    method_ = kernels.small_integers;
   }
-  const int64_t step = method_->runs ? kShortestRun : 1;
+  const int64_t step = method_->depth_step;
   panel_bytes_ = panel_bytes(kernels, method_->kept, divide_up(depth, step) * step);
   own_ = Buffer(std::max<int64_t>(1, divide_up(columns, kernels.panel_columns) * panel_bytes_),
                 lasting);
   *static_cast<char*>(own_.data()) = 0;
-  method_->kept.pack({weights.data(), DType::i8, 1, columns}, columns, depth,
-                     static_cast<char*>(own_.data()), panel_bytes_);
+  method_->kept.pack(given, columns, depth, static_cast<char*>(own_.data()), panel_bytes_);
+  if (method_->study) {
+    findings_ = Findings::of(kernels, *method_, given, panels(), columns, depth);
+    if (!findings_) method_ = plain;  // a method that turns weights down packs them as that does
+  }
   if (lasting) packed_ = share_equal(std::move(own_));
 }
 
-void IntegerWeights::study(const int8_t* weights) {
-  const int64_t depth = shape_[0], columns = shape_[1], step = pass_depth(*method_, depth);
-  const int64_t pairs = divide_up(step, kLongestRun) * kLongestRun / 2;
-  passes_.resize(divide_up(depth, step));
-  limits_.resize(passes_.size() * kRunLengths * pairs);
-  pass_sums_.resize(passes_.size() * padded_columns(columns));
-  for (int64_t pass = 0; pass < std::ssize(passes_); ++pass) {
-    RunFacts& facts = passes_[pass];
-    const int8_t* first = weights + pass * step * columns;
-    const int own_depth = std::min(step, depth - pass * step);
-    for (int length = 0; length < kRunLengths; ++length)
-      facts.limits[length] = &limits_[(pass * kRunLengths + length) * pairs];
-    facts.column_sums = &pass_sums_[pass * padded_columns(columns)];
-    facts.small = has_small_pairs(first, own_depth, columns);
-    method_->runs->study({first, DType::i8, 1, columns}, columns, own_depth, facts);
-  }
+Panels IntegerWeights::panels() const {
+  Panels panels{static_cast<const char*>(packed_ ? packed_->data() : own_.data()), panel_bytes_,
+                packed_ && is_followed(*packed_)};
+  if (findings_) findings_->add_to(panels);
+  return panels;
 }
 
 }  // namespace ow::gemm

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "nodes/gemm/blocks.h"
+#include "nodes/gemm/findings.h"
 #include "runtime/buffer.h"
 #include "runtime/shared_buffer.h"
 #include "runtime/tensor.h"
@@ -23,26 +23,17 @@ class IntegerWeights {
   IntegerWeights(Target target, const Tensor& b, bool lasting = false);
 
   const Method& method() const { return *method_; }
-  Panels panels() const {
-    return {static_cast<const char*>(packed_ ? packed_->data() : own_.data()), panel_bytes_,
-            packed_ && is_followed(*packed_), passes_.data()};
-  }
+  Panels panels() const;
   const int32_t* column_sums() const { return sums_.data(); }
 
  private:
-  void study(const int8_t* weights);
-
   Shape shape_;
   const Method* method_;
   int64_t panel_bytes_;
   Buffer own_;
   std::shared_ptr<const Buffer> packed_;
   std::vector<int32_t> sums_;
-
-  // For a method with runs. The first points into the others.
-  std::vector<RunFacts> passes_;
-  std::vector<uint16_t> limits_;
-  std::vector<int32_t> pass_sums_;
+  std::optional<Findings> findings_;
 };
 
 }  // namespace ow::gemm

@@ -10,7 +10,7 @@ Methods::Methods(Target target, bool may_round) {
   const auto offer = [&](const MethodTable& table) {
     for (const Method* method = table.rows; method != table.rows + table.count; ++method) {
       if (target.features.contains(method->needs) && (may_round || !method->rounds)) {
-        (method->pieces > 1 ? in_pieces_ : usable_).push_back(method);
+        (method->pieces > 1 ? in_pieces_ : method->study ? crossed_ : usable_).push_back(method);
       }
     }
   };
@@ -19,6 +19,7 @@ Methods::Methods(Target target, bool may_round) {
   offer(avx512_bf16::paired_methods);
   offer(avx512_bf16::piece_methods);
 #endif
+  OW_IF_AVX512(offer(avx512::crossed_methods);)
   offer(gemm_kernels_for(target.isa).methods);
 }
 
@@ -29,8 +30,8 @@ const Method& Methods::find(DType a, DType b) const {
   throw TypeError(std::string("no kernel multiplies ") + long_name(a) + " by " + long_name(b));
 }
 
-const Method* Methods::in_pieces(const Method& plain) const {
-  for (const Method* method : in_pieces_) {
+const Method* Methods::twin(const std::vector<const Method*>& among, const Method& plain) {
+  for (const Method* method : among) {
     if (method->a == plain.a && method->b == plain.b && !plain.rounds) return method;
   }
   return nullptr;
@@ -52,6 +53,16 @@ const Method& vector_integer_method_for(Target target) {
     if (isa == target.isa && target.features.contains(method->needs)) return *method;
   }
   return *gemm_kernels_for(target.isa).integers;
+}
+
+const Method* studious_integer_method_for(Target target) {
+  const Method* plain = &integer_method_for(target);
+#ifdef OW_BUILT_AVX512
+  const Method& crossed = avx512_vnni::crossed_integers;
+  if (plain == &avx512_vnni::integers && target.features.contains(crossed.needs)) return &crossed;
+#endif
+  const GemmKernels& kernels = gemm_kernels_for(target.isa);
+  return plain == kernels.integers ? kernels.integers_in_runs : nullptr;
 }
 
 }  // namespace ow::gemm

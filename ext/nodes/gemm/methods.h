@@ -16,15 +16,21 @@ class Methods {
   const Method& find(DType a, DType b) const;
 
   // One that reads the same kept panels, and is faster on a large product. Or null.
-  const Method* in_pieces(const Method& plain) const;
+  const Method* in_pieces(const Method& plain) const { return twin(in_pieces_, plain); }
+  // The same, once it has studied the weights.
+  const Method* crossed(const Method& plain) const { return twin(crossed_, plain); }
 
  private:
-  std::vector<const Method*> usable_, in_pieces_;  // best first
+  static const Method* twin(const std::vector<const Method*>& among, const Method& plain);
+
+  std::vector<const Method*> usable_, in_pieces_, crossed_;  // best first
 };
 
 // For uint8 codes, or those less 128 if its `a` is int8, and int8 weights.
 const Method& integer_method_for(Target target);
 // The same, without a matrix unit.
 const Method& vector_integer_method_for(Target target);
+// One that may be faster than the first, once it has studied the weights. Or null.
+const Method* studious_integer_method_for(Target target);
 
 }  // namespace ow::gemm

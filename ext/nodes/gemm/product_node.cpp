@@ -133,6 +133,11 @@ std::vector<size_t> ProductNode::absorb(Inputs constants) {
     format.pack(from(b, at, 0), std::min(strip, columns - at), depth,
                 static_cast<char*>(buffer.data()) + at / width * bytes, bytes);
   }
+  const Method* crossed = methods_.crossed(methods_.find(DType::f32, format.dtype));
+  if (crossed && Findings::may_pay(*crossed, columns, depth)) {
+    findings_ = Findings::of(kernels_, *crossed, b,
+                             {static_cast<const char*>(buffer.data()), bytes}, columns, depth);
+  }
   weights_ = {shape, halved ? constant.dtype : format.dtype, format.dtype,
               share_equal(std::move(buffer)), bytes};
   return {1};
@@ -228,7 +233,9 @@ void ProductNode::run(const Call& call) const {
     multiply(kernels_, *pieces, product, batch, tuning, call.parallel);
     if (!overflowed) return;
   }
-  multiply(kernels_, plain, product, batch, tuning, call.parallel);
+  const Method* crossed = findings_ && suits_crossing(product) ? methods_.crossed(plain) : nullptr;
+  if (crossed) findings_->add_to(product.panels);
+  multiply(kernels_, crossed ? *crossed : plain, product, batch, tuning, call.parallel);
 }
 
 }  // namespace ow::gemm

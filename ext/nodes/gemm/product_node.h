@@ -1,6 +1,7 @@
 // What the float products share: types, precision, tuning and constant weights.
 #pragma once
 
+#include "nodes/gemm/findings.h"
 #include "nodes/gemm/methods.h"
 #include "nodes/gemm/tasks.h"
 #include "runtime/buffer.h"
@@ -67,6 +68,7 @@ class ProductNode : public Node {
   Formula formula_;
   Tuning tuning_[3];
   std::optional<Weights> weights_;
+  std::optional<Findings> findings_;  // if they suit crossing
 };
 
 }  // namespace ow::gemm

@@ -86,6 +86,7 @@ Blocks::Source Blocks::source(const Pass& pass) const {
                   .ahead_tile_bytes = step * steps,
                   .lead = span};
   };
+  if (tiles_->copies) return shared(tiles_, 1, step_bytes, pass.depth.count / step_depth);
   if (widens(pass)) {
     const int64_t wide_bytes = width * sizeof(float) * depth_;
     const int64_t room = pass.tiles < 8 ? 16 << 10 : kernels_.cache_bytes / 8;

@@ -25,7 +25,7 @@ def fma_peak(
 ) -> float:
     """One thread's floating-point operations per second, with the instructions for that type.
 
-    ``with_weights`` is for our matrix products, which AMX speeds up in float32 too.
+    ``with_weights`` is for our matrix products, which AMX and spare adders speed up in float32.
     ``without`` lists features to leave unused, as in ``"amx,avx512_vnni"``.
     """
     loop = partial(_core.multiply_add, isa, dtype, _ROUNDS, with_weights, without)

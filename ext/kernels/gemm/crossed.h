@@ -1,0 +1,90 @@
+// The inner loop that makes a CPU's spare adders do a third of the multiplying.
+//
+// Winograd (1968): a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1. The last two terms belong to
+// a row or a column alone. Two additions and a multiply-add then do the work of two multiply-adds.
+// Of each three chunks of the depth, the first two are crossed like that and the third is plain,
+// which gives the adders and the multipliers the same amount to do.
+#pragma once
+
+#include "kernels/gemm/tiles.h"
+
+namespace ow::gemm::OW_ISA {
+
+inline constexpr int kCrossedRows = 10;
+inline constexpr int kTripleWords = 3 * kChunkWords;
+static_assert(kChunkWords == kLanes);
+
+// One word of each of the three chunks, which a(chunk) and b(chunk, vector) give.
+template <class Form, int Rows, class B>
+OW_INLINE void add_crossed(Words (&sums)[Rows][kPanelVectors], const float* a, const B& b) {
+  const auto of_a = [&](int chunk, int row)
+                        OW_INLINE_LAMBDA { return splat(a[(chunk * Rows + row) * kChunkWords]); };
+  Words held[3][kPanelVectors];
+  each_sum(held,
+           [&](Words& word, int chunk, int at) OW_INLINE_LAMBDA { word = b(chunk, at / kLanes); });
+  OW_UNROLLED
+  for (int r = 0; r < Rows; ++r) {
+    Words first = of_a(0, r), second = of_a(1, r);
+    OW_UNROLLED
+    for (int v = 0; v < kPanelVectors; ++v) {
+      Words left = Form::cross(first, held[1][v]), right = Form::cross(second, held[0][v]);
+      sums[r][v] = Form::multiply_add(left, right, sums[r][v]);
+    }
+    Words third = of_a(2, r);
+    OW_UNROLLED
+    for (int v = 0; v < kPanelVectors; ++v)
+      sums[r][v] = Form::multiply_add(third, held[2][v], sums[r][v]);
+  }
+}
+
+// A tile's `ahead`, three steps at a time.
+class CrossedFetcher {
+ public:
+  // A step of it is for that many words.
+  OW_INLINE CrossedFetcher(const Tile& tile, int64_t panel, int words)
+      : place_(tile.ahead.first + panel * tile.ahead.panel_bytes), step_(tile.ahead.step / words) {}
+
+  OW_INLINE bool is_slow() const { return 3 * step_ <= 64; }
+
+  template <bool kSlow>
+  OW_INLINE void step() {
+    OW_UNROLLED
+    for (int i = 0; i < (kSlow ? 1 : 3); ++i) __builtin_prefetch(place_ + i * step_);
+    place_ += 3 * step_;
+  }
+  OW_INLINE void word() { __builtin_prefetch(place_), place_ += step_; }
+
+ private:
+  const char* place_;
+  int64_t step_;
+};
+
+// The same on three whole chunks. b(word, chunk, vector) gives B.
+template <class Form, int Rows, class B>
+OW_INLINE void add_triple(Words (&sums)[Rows][kPanelVectors], const float* a,
+                          CrossedFetcher& fetcher, const B& b) {
+  const auto all = [&]<bool kSlow>() OW_INLINE_LAMBDA {
+    OW_NOT_UNROLLED
+    for (int64_t word = 0; word < kChunkWords; ++word) {
+      add_crossed<Form>(sums, a + word,
+                        [&](int chunk, int v) OW_INLINE_LAMBDA { return b(word, chunk, v); });
+      fetcher.step<kSlow>();
+    }
+  };
+  fetcher.is_slow() ? all.template operator()<true>() : all.template operator()<false>();
+}
+
+// One word, plainly.
+template <class Form, int Rows, class B>
+OW_INLINE void add_word(Words (&sums)[Rows][kPanelVectors], const float* a, int row_step,
+                        const B& b) {
+  add_products<Form>(sums, [&](int r) OW_INLINE_LAMBDA { return splat(a[r * row_step]); }, b);
+}
+
+// Lane r is the sum of the lanes of parts[r]. Spoils them.
+template <class Form>
+OW_INLINE Words sum_each(Words (&parts)[kLanes]) {
+  return fold_each(parts, [](Words x, Words y) OW_INLINE_LAMBDA { return Form::add(x, y); });
+}
+
+}  // namespace ow::gemm::OW_ISA
