@@ -262,12 +262,12 @@ int main() {
       }
       const bool crosses = !*without && !is_new && isa.features.contains({Feature::spare_adders});
       for (int i = 0; crosses && i < 60; ++i) {
-        check_windows(path, 3 + i % 19, i % 20 ? pick({192, 383, 384, 450}) : 4200,
+        check_windows(path, 14 + i % 19, i % 20 ? pick({192, 383, 384, 450}) : 4200,
                       pick({0, 9, 128, 128, 250, 255}), pick({1, 30, 100, 1000}));
       }
       for (auto check : {check_sums, check_scaled}) {
         for (int i = 0; crosses && i < 60; ++i)
-          check(path, 2 + i % 21, pick({256, 261}), 192 + generator() % 250);
+          check(path, 14 + i % 21, pick({256, 261}), 192 + generator() % 250);
         for (int64_t m = 0; m <= 34; ++m) check(path, m, pick({32, 37, 160}), pick({8, 67}));
         for (int64_t n = 0; n <= 35; ++n) check(path, pick({1, 2, 7}), n, pick({5, 64}));
         for (int64_t k = 0; k <= 70; ++k) check(path, pick({1, 3, 5}), pick({16, 33}), k);

@@ -129,7 +129,8 @@ inline constexpr Tiles kCrossedTiles = []<int... Row>(std::integer_sequence<int,
 }(std::make_integer_sequence<int, kCrossedRows>());
 
 template <class Stored, class Panel>
-inline constexpr Study kCrossedFloats{.least_columns = 256,
+inline constexpr Study kCrossedFloats{.least_rows = kLeastCrossedRows,
+                                      .least_columns = 256,
                                       .least_depth = 6 * kTripleWords,
                                       .bytes = CrossedWeights::bytes,
                                       .examine = study_floats<Panel>,

@@ -86,6 +86,7 @@ inline constexpr Tiles kCrossedCodeTiles = []<int... Row>(std::integer_sequence<
 }(std::make_integer_sequence<int, kCrossedRows>());
 
 inline constexpr Study kCrossedCodes{
+    .least_rows = kLeastCrossedRows,
     .least_columns = 256,
     .least_depth = kTripleCodes,
     .bytes = CodeWindows::bytes,

@@ -62,7 +62,8 @@ struct PassWeights {
 
 // For a method that must know its weights. Only it knows the layout of its findings.
 struct Study {
-  int least_columns, least_depth;                // that repay its work on A
+  int least_rows = 0;              // with fewer, the plain method reads the same panels faster
+  int least_columns, least_depth;  // that repay its work on A
   int64_t (*bytes)(int64_t columns, int depth);  // of one pass's findings, which start as zeros
   bool (*examine)(const PassWeights& weights, char* findings);  // says whether they suit it
 

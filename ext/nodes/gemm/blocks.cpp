@@ -142,10 +142,6 @@ bool suits_pieces(const Product& product) {
          product.columns >= 128 && product.depth >= 64;
 }
 
-bool suits_crossing(const Product& product) {
-  return product.a.depth_stride == 1 && product.rows >= 15;
-}
-
 Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& product)
     : kernels_(kernels),
       method_(method),

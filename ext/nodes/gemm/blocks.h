@@ -65,9 +65,6 @@ bool suits_dots(int64_t columns, int64_t depth);
 // Whether each row and column is used often enough to pay for cutting it into pieces.
 bool suits_pieces(const Product& product);
 
-// Whether there are rows enough to pay for a copy of each panel, which crossed floats need.
-bool suits_crossing(const Product& product);
-
 enum class Route {
   panels,    // B is packed already
   pieces,    // and is cut into pieces strip by strip

@@ -7,7 +7,10 @@
 namespace ow::gemm {
 
 IntegerWeights::IntegerWeights(Target target, const Tensor& b, bool lasting)
-    : shape_(b.shape), method_(&integer_method_for(target)), sums_(padded_columns(b.shape[1])) {
+    : shape_(b.shape),
+      plain_(&integer_method_for(target)),
+      method_(plain_),
+      sums_(padded_columns(b.shape[1])) {
   const int64_t depth = shape_[0], columns = shape_[1];
   std::vector<int8_t> weights(depth * columns);
   const uint8_t flip = b.dtype == DType::u8 ? 128 : 0;
@@ -19,7 +22,6 @@ IntegerWeights::IntegerWeights(Target target, const Tensor& b, bool lasting)
   }
   const GemmKernels& kernels = gemm_kernels_for(target.isa);
   const Operand given{weights.data(), DType::i8, 1, columns};
-  const Method* plain = method_;
   const Method* studious = lasting ? studious_integer_method_for(target) : nullptr;
   if (studious && Findings::may_pay(*studious, columns, depth)) {
     method_ = studious;
@@ -35,9 +37,13 @@ IntegerWeights::IntegerWeights(Target target, const Tensor& b, bool lasting)
   method_->kept.pack(given, columns, depth, static_cast<char*>(own_.data()), panel_bytes_);
   if (method_->study) {
     findings_ = Findings::of(kernels, *method_, given, panels(), columns, depth);
-    if (!findings_) method_ = plain;  // a method that turns weights down packs them as that does
+    if (!findings_) method_ = plain_;  // a method that turns weights down packs them as that does
   }
   if (lasting) packed_ = share_equal(std::move(own_));
+}
+
+const Method& IntegerWeights::method_for(int64_t rows) const {
+  return method_->study && rows < method_->study->least_rows ? *plain_ : *method_;
 }
 
 Panels IntegerWeights::panels() const {

@@ -22,13 +22,13 @@ class IntegerWeights {
   // Those that are `lasting` share their memory with equal ones.
   IntegerWeights(Target target, const Tensor& b, bool lasting = false);
 
-  const Method& method() const { return *method_; }
+  const Method& method_for(int64_t rows) const;
   Panels panels() const;
   const int32_t* column_sums() const { return sums_.data(); }
 
  private:
   Shape shape_;
-  const Method* method_;
+  const Method *plain_, *method_;
   int64_t panel_bytes_;
   Buffer own_;
   std::shared_ptr<const Buffer> packed_;

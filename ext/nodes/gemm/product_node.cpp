@@ -233,9 +233,11 @@ void ProductNode::run(const Call& call) const {
     multiply(kernels_, *pieces, product, batch, tuning, call.parallel);
     if (!overflowed) return;
   }
-  const Method* crossed = findings_ && suits_crossing(product) ? methods_.crossed(plain) : nullptr;
-  if (crossed) findings_->add_to(product.panels);
-  multiply(kernels_, crossed ? *crossed : plain, product, batch, tuning, call.parallel);
+  const Method* crossed = findings_ ? methods_.crossed(plain) : nullptr;
+  const bool crosses =
+      crossed && product.a.depth_stride == 1 && product.rows >= crossed->study->least_rows;
+  if (crosses) findings_->add_to(product.panels);
+  multiply(kernels_, crosses ? *crossed : plain, product, batch, tuning, call.parallel);
 }
 
 }  // namespace ow::gemm

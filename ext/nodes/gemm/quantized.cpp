@@ -154,6 +154,7 @@ class IntegerProduct final : public Node {
                                  .gated = gated_,
                                  .integers = by}};
     const GemmKernels& kernels = gemm_kernels_for(target_.isa);
+    const Method& method = weights.method_for(rows.count);
     const Tensor& a = inputs[kA];
     const std::optional<Scaling> shared = shared_scaling(inputs, call.parallel);
     const Scaling* scaling = shared ? &*shared : nullptr;
@@ -161,12 +162,12 @@ class IntegerProduct final : public Node {
     const TileCoder late(coder_, a.as<float>(), scaling, rows);
     if (a.dtype != DType::f32) {
       coder_.copy(a.data, a.dtype, *scaling, rows, call.parallel);
-    } else if (packs_rows_once(kernels, weights.method(), product, tuning_, call.parallel)) {
+    } else if (packs_rows_once(kernels, method, product, tuning_, call.parallel)) {
       product.a = {a.data, a.dtype, rows.depth, 1}, product.coder = &late;
     } else {
       coder_.quantise(a.as<float>(), scaling, rows, call.parallel);
     }
-    multiply(kernels, weights.method(), product, {}, tuning_, call.parallel);
+    multiply(kernels, method, product, {}, tuning_, call.parallel);
   }
 
  private:
