@@ -16,20 +16,14 @@ template <class Stored>
 constexpr PanelFormat kWidened{DType::f32, 1, pack_panels<Singles, Stored>,
                                &kPanelTiles<PlainPanel<float>>};
 
-template <class Panel>
-void widen_panel(const char* row, int depth, float* wide) {
-  for (int k = 0; k < depth; k += Panel::kParts, row += Panel::kRowBytes) {
-    OW_UNROLLED
-    for (int part = 0; part < Panel::kParts; ++part, wide += kPanelColumns) {
-      OW_UNROLLED
-      for (int v = 0; v < kPanelVectors; ++v) Panel::load(row, v, part).store(wide + v * kLanes);
-    }
-  }
-}
-
 // Tall tiles share each widened vector between so many rows that a copy saves little.
 template <class Panel>
-constexpr decltype(PanelFormat::widen) kWiden = kTileRows > 6 ? nullptr : widen_panel<Panel>;
+constexpr const Tiles* kWiden = [] {
+  if constexpr (kTileRows <= 6)
+    return &kWideningTiles<Panel>;
+  else
+    return nullptr;
+}();
 
 template <class Stored>
 constexpr PanelFormat kKept = kWidened<Stored>;

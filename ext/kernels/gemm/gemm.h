@@ -74,7 +74,7 @@ struct Study {
   void (*revise_rows)(int rows, int depth, const char* findings, float* packed) = nullptr;
 };
 
-// Room for one panel of a pass as float32, which the first tile that wants it fills.
+// Room for some panels of a pass as float32, which the first tile that wants them fills.
 inline constexpr int kMostCopiedDepth = 1024;
 struct PanelCopy {
   float* words;
@@ -132,6 +132,7 @@ struct Tile {
   // For a method with a Study.
   const char* findings = nullptr;
   int64_t first_column = 0;
+
   PanelCopy* copy = nullptr;
 
   // Otherwise a tall tile's `ahead` stops at the second-level cache, and leaves the first to A.
@@ -172,8 +173,9 @@ struct PanelFormat {
   int depth_per_row;  // as many as a word of A holds
   PackPanels pack;
   const Tiles* tiles;
-  // Copies one panel into the method's `transient` format, whose tiles are faster. May be null.
-  void (*widen)(const char* panel, int depth, float* wide) = nullptr;
+  // These also leave what they read in Tile::copy, in the method's `transient` format, whose tiles
+  // are faster. They are more than half as tall as any. May be null.
+  const Tiles* widening = nullptr;
 };
 
 inline constexpr int kMostRepackDepth = 256, kMostPiecesDepth = 512, kMostCodeWords = 1024;

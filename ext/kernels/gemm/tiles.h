@@ -31,6 +31,12 @@ struct SplitPairsPanel {
   }
 };
 
+// Its tile stores what it has widened. Between the multiply-adds, that costs little.
+template <class Panel>
+struct Copied : Panel {
+  static constexpr bool kCopied = true;
+};
+
 // sums[r][c] += a(r) * b(c). The shorter side stays in registers while the longer streams by.
 template <class Form, int Rows, int Columns, class A, class B>
 OW_INLINE void add_products(Words (&sums)[Rows][Columns], const A& a, const B& b) {
@@ -192,13 +198,20 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
       fetches_a ? reinterpret_cast<const char*>(tile.a + 2 * Rows * kChunkWords) : ahead + 64;
   const int64_t second_step = fetches_a ? Rows * sizeof(float) : ahead_step;
   const Hops<Rows> hops(tile);
+  constexpr bool kCopies = requires { Panel::kCopied; };
+  const int64_t copy_words = tile.depth * kPanelColumns;
+  float* copy = kCopies ? tile.copy->words + panel * copy_words : nullptr;
   const auto step = [&](const float* a, int word, bool far) OW_INLINE_LAMBDA {
     const int part = word % Panel::kParts;
     add_products<Form>(
         sums, [&](int r) OW_INLINE_LAMBDA { return splat(a[r * kChunkWords]); },
         [&](int v) OW_INLINE_LAMBDA {
-          return Panel::load(b + v / kPanelVectors * panel_bytes, v % kPanelVectors, part);
+          const int p = v / kPanelVectors, own = v % kPanelVectors;
+          const Words weights = Panel::load(b + p * panel_bytes, own, part);
+          if constexpr (kCopies) weights.store(copy + p * copy_words + own * kLanes);
+          return weights;
         });
+    if constexpr (kCopies) copy += kPanelColumns;
     if (part < Panel::kParts - 1) return;
     OW_UNROLLED
     for (int p = 0; kPrefetches && p < Panels; ++p) {
@@ -344,6 +357,13 @@ template <class Panel>
 inline constexpr Tiles kPanelTiles = []<int... Row>(std::integer_sequence<int, Row...>) {
   return Tiles{kTileRows, {panel_tile<Panel, Row + 1>...}, nullptr, kHasSecondStream};
 }(std::make_integer_sequence<int, kTileRows>());
+
+template <class Panel>
+inline constexpr Tiles kWideningTiles = []<int... Row>(std::integer_sequence<int, Row...>) {
+  Tiles tiles{kTileRows, {}};
+  ((tiles.of_rows[kTileRows - Row - 1] = panel_tile<Copied<Panel>, kTileRows - Row>), ...);
+  return tiles;
+}(std::make_integer_sequence<int, kTileRows - kTileRows / 2>());
 
 template <class Form, class Stored>
 inline constexpr Tiles kDotTiles = []<int... Row>(std::integer_sequence<int, Row...>) {

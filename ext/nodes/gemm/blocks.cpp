@@ -306,7 +306,8 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     tile.head_bytes = distance;
   tile.adds_residual = to_y && epilogue.residual;
   PanelCopy copy{reinterpret_cast<float*>(pass.packed_strip)};
-  if (method_.study) tile.findings = findings(pass), tile.copy = &copy;
+  tile.copy = &copy;
+  if (method_.study) tile.findings = findings(pass);
   MatrixWork work;
   const int cuts = source.cut.run ? words_of(source.cut) : 0;
   const int cuts_per_tile = cuts ? divide_up(cuts, pass.tiles) : 0;
@@ -331,7 +332,6 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     span = std::min(span, panels - panel);
     tile.columns = std::min(span * source.width, columns.count - column);
     tile.b = from_panel(source.b, panel);
-    if (source.widens) tile.b = widened(pass, tile.b, span);
     tile.bias = bias ? bias + column : nullptr;
     tile.first_column = columns.first + column;
     if (fetches_ends && pass.tiles > 1) prefetch_column_facts(epilogue, column, tile.columns);
@@ -368,7 +368,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
         work.resumes = work.defers;
         work.defers = !finishes && (t + 1 < pass.tiles || column + tile.columns < columns.count);
       }
-      source.tiles->of_rows[height - 1](tile);
+      source.widens&& t == 0 ? widen(tile, height) : source.tiles->of_rows[height - 1](tile);
       if (finishes) {
         finish(epilogue, tile.out - column, pass.sums_stride, height, columns.count);
         move_by(epilogue, height, 0);

@@ -104,7 +104,7 @@ class Blocks {
   Source repacked(const Pass& pass, Range columns) const;
   Source in_pieces(const Pass& pass, Range columns) const;
   bool widens(const Pass& pass) const;
-  Walk widened(const Pass& pass, const Walk& b, int64_t panels) const;
+  void widen(Tile& tile, int height) const;
   int words_of(const Cut& cut) const;
   bool streams() const;
   int64_t lone_distance(const Pass& pass) const;

@@ -36,7 +36,7 @@ struct Blocks::Source {
   int64_t ahead_tile_bytes;   // from one tile's share of the prefetching to the next's
   int lead = 0;               // panels by which the prefetching runs further ahead, while B lasts
   Cut cut{};                  // of the next panel, which the tiles share
-  bool widens = false;        // each span is copied as float32 before the tiles read it
+  bool widens = false;        // the first tile copies each span as float32 for the others
   int64_t second_stream = 0;  // as in Tile
 
   // The first tile prefetches that many bytes beyond all that it reads.

@@ -27,20 +27,16 @@ int64_t Blocks::lone_distance(const Pass& pass) const {
 
 // Whether half weights should be widened once for all the tiles, and not by each of them.
 bool Blocks::widens(const Pass& pass) const {
-  // A copy takes half of a tile's time. A tile loses a third to float16, an eighth to bfloat16.
-  const int fewest_tiles = method_.kept.dtype == DType::f16 ? 2 : 5;
-  return pass.tiles >= fewest_tiles && route_ == Route::panels && method_.kept.widen &&
+  return pass.tiles > 1 && route_ == Route::panels && method_.kept.widening &&
          !this_cpu().has_spare_pipes;
 }
 
-Walk Blocks::widened(const Pass& pass, const Walk& b, int64_t panels) const {
+// Runs the first tile, and turns the others to its copy.
+void Blocks::widen(Tile& tile, int height) const {
+  tile.ahead.step *= method_.kept.depth_per_row;
+  method_.kept.widening->of_rows[height - 1](tile);
   const int64_t row_bytes = kernels_.panel_columns * sizeof(float);
-  const Walk wide{pass.packed_strip, row_bytes, depth_ * row_bytes};
-  for (int64_t panel = 0; panel < panels; ++panel) {
-    method_.kept.widen(b.first + panel * b.panel_bytes, pass.depth.count,
-                       reinterpret_cast<float*>(pass.packed_strip + panel * wide.panel_bytes));
-  }
-  return wide;
+  tile.b = {reinterpret_cast<const char*>(tile.copy->words), row_bytes, tile.depth * row_bytes};
 }
 
 Blocks::Source Blocks::source(const Pass& pass) const {
