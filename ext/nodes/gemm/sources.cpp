@@ -85,8 +85,7 @@ Blocks::Source Blocks::source(const Pass& pass) const {
   if (tiles_->copies) return shared(tiles_, 1, step_bytes, pass.depth.count / step_depth);
   if (widens(pass)) {
     const int64_t wide_bytes = width * sizeof(float) * depth_;
-    const int64_t room = pass.tiles < 8 ? 16 << 10 : kernels_.cache_bytes / 8;
-    const int span = std::clamp<int64_t>(room / wide_bytes, 1, kStripPanels);
+    const int span = std::clamp<int64_t>(kernels_.cache_bytes / 8 / wide_bytes, 1, kStripPanels);
     Source wide = shared(method_.transient.tiles, span, row_bytes, pass.depth.count);
     wide.widens = true;
     return wide;
