@@ -253,7 +253,8 @@ void check_large(Target isa, Types types) {
   gemm(530, 128, 64);
 }
 
-// Large enough to be crossed, with every height of tile and every rest of the depth.
+// Large enough to be crossed, in tiles of several heights, and with and without a rest of the
+// depth.
 void check_crossed(Target isa, Types types) {
   for (int64_t m = 15; m <= 21; ++m)
     check_gemm(isa, types, Layout::absorbed, m, pick({256, 257, 300}), 288 + generator() % 150);

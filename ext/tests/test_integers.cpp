@@ -108,12 +108,27 @@ void check_sums(Path path, int64_t m, int64_t n, int64_t k) {
            a.shape.text().c_str(), b.codes.shape.text().c_str(), wrong);
 }
 
+// Of uint8 codes times constant int8 weights, with no zero points.
+long wrong_sums(Path path, const Tensor& a, const Tensor& b) {
+  const int64_t m = a.shape[0], k = a.shape[1], n = b.shape[1];
+  const GuardedTensor y(i32, {m, n});
+  run("MatMulInteger", path, {}, {a, b, {}, {}}, {y}, /*constant=*/true);
+  long wrong = 0;
+  for (int64_t i = 0; i < m * n; ++i) {
+    int64_t sum = 0;
+    for (int64_t at = 0; at < k; ++at)
+      sum += a.as<uint8_t>()[i / n * k + at] * b.as<int8_t>()[at * n + i % n];
+    wrong += y.as<int32_t>()[i] != sum;
+  }
+  return wrong;
+}
+
 // A sum of 16 bits overflows first where the codes are a multiple of a column's weights. Each row
 // is such a multiple for one stretch, in every other pair, whose sum lies about the end of 16 bits.
 // The noise in the rest of the row decides how long the runs are.
 void check_aligned(Path path, int stretch, double noise) {
   constexpr int64_t m = 48, k = 1024, n = 128;
-  const GuardedTensor a(u8, {m, k}), b(i8, {k, n}), y(i32, {m, n});
+  const GuardedTensor a(u8, {m, k}), b(i8, {k, n});
   const auto is_strong = [](int64_t at) { return at / 2 % 2 == at / 128 % 2; };
   const auto weight = [&](int64_t at) -> int8_t& { return b.as<int8_t>()[at * n + at / 128 * 18]; };
   for (int64_t i = 0; i < k * n; ++i) b.as<int8_t>()[i] = generator() % 7 - 3;
@@ -132,14 +147,7 @@ void check_aligned(Path path, int stretch, double noise) {
       a.as<uint8_t>()[row * k + at] = std::clamp<int>(std::lround(code) + 128, 0, 255);
     }
   }
-  run("MatMulInteger", path, {}, {a, b, {}, {}}, {y}, /*constant=*/true);
-  long wrong = 0;
-  for (int64_t i = 0; i < m * n; ++i) {
-    int64_t sum = 0;
-    for (int64_t at = 0; at < k; ++at)
-      sum += a.as<uint8_t>()[i / n * k + at] * b.as<int8_t>()[at * n + i % n];
-    wrong += y.as<int32_t>()[i] != sum;
-  }
+  const long wrong = wrong_sums(path, a, b);
   OW_CHECK(wrong == 0, "%s without '%s', a stretch of %d in noise of %g: %ld wrong",
            name_of(path.isa), path.without, stretch, noise, wrong);
 }
@@ -148,7 +156,7 @@ void check_aligned(Path path, int stretch, double noise) {
 // and the codes lie at the last value that fits beside them, or spill by a little or a lot.
 void check_windows(Path path, int64_t m, int64_t k, int middle, unsigned apart) {
   const int64_t n = pick({256, 275});
-  const GuardedTensor a(u8, {m, k}), b(i8, {k, n}), y(i32, {m, n});
+  const GuardedTensor a(u8, {m, k}), b(i8, {k, n});
   std::vector<int> low(k), high(k);
   for (int64_t at = 0; at < k; ++at) {
     low[at] = generator() % 50 ? -40 - int(generator() % 30) : -128;
@@ -162,14 +170,7 @@ void check_windows(Path path, int64_t m, int64_t k, int middle, unsigned apart) 
     const int away = generator() % apart ? 0 : pick({edge, edge - 1, edge + 1, -255, 255});
     a.as<uint8_t>()[i] = std::clamp(middle + away, 0, 255);
   }
-  run("MatMulInteger", path, {}, {a, b, {}, {}}, {y}, /*constant=*/true);
-  long wrong = 0;
-  for (int64_t i = 0; i < m * n; ++i) {
-    int64_t sum = 0;
-    for (int64_t at = 0; at < k; ++at)
-      sum += a.as<uint8_t>()[i / n * k + at] * b.as<int8_t>()[at * n + i % n];
-    wrong += y.as<int32_t>()[i] != sum;
-  }
+  const long wrong = wrong_sums(path, a, b);
   OW_CHECK(wrong == 0, "%s x %s about %d: %ld wrong", a.shape.text().c_str(),
            b.shape.text().c_str(), middle, wrong);
 }

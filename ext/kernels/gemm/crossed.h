@@ -16,7 +16,19 @@ inline constexpr int kLeastCrossedRows = kTileRows + 1;
 inline constexpr int kTripleWords = 3 * kChunkWords;
 static_assert(kChunkWords == kLanes);
 
-// One word of each of the three chunks, which a(chunk) and b(chunk, vector) give.
+// A pass's findings are a Head, and then a Head::Panel for each panel.
+template <class Head>
+int64_t findings_bytes(int64_t columns, int) {
+  const int64_t panels = (columns + kPanelColumns - 1) / kPanelColumns;
+  return sizeof(Head) + panels * sizeof(typename Head::Panel);
+}
+template <class Head>
+OW_INLINE const typename Head::Panel& found_in(const Tile& tile, int64_t panel) {
+  const auto* panels = reinterpret_cast<const typename Head::Panel*>(tile.findings + sizeof(Head));
+  return panels[tile.first_column / kPanelColumns + panel];
+}
+
+// One word of each of the three chunks. b(chunk, vector) gives B.
 template <class Form, int Rows, class B>
 OW_INLINE void add_crossed(Words (&sums)[Rows][kPanelVectors], const float* a, const B& b) {
   const auto of_a = [&](int chunk, int row)

@@ -27,7 +27,7 @@ void copy_panel(const char* panel, const Crossing& crossing, const CrossedWeight
 template <int Rows>
 void multiply_crossed(const Tile& tile, int64_t panel, const CrossedRow* plan, int words_ahead) {
   const Crossing crossing(tile.depth);
-  const CrossedWeights::Panel& found = CrossedWeights::panel_of(tile, panel);
+  const CrossedWeights::Panel& found = found_in<CrossedWeights>(tile, panel);
   alignas(64) float totals[Rows * kPanelColumns];
   const auto total = [&](int r, int at)
                          OW_INLINE_LAMBDA { return totals + r * kPanelColumns + at; };
@@ -110,7 +110,7 @@ template <class Panel>
   for (int64_t panel = 0; panel * kPanelColumns < tile.columns; ++panel) {
     const char* weights = tile.b.first + panel * tile.b.panel_bytes;
     if (std::exchange(tile.copy->of, weights) != weights) {
-      copy_panel<Panel>(weights, Crossing(tile.depth), CrossedWeights::panel_of(tile, panel),
+      copy_panel<Panel>(weights, Crossing(tile.depth), found_in<CrossedWeights>(tile, panel),
                         tile.copy->words);
     }
     if (plan[rows - 1].crossed) {
@@ -132,7 +132,7 @@ template <class Stored, class Panel>
 inline constexpr Study kCrossedFloats{.least_rows = kLeastCrossedRows,
                                       .least_columns = 256,
                                       .least_depth = 6 * kTripleWords,
-                                      .bytes = CrossedWeights::bytes,
+                                      .bytes = findings_bytes<CrossedWeights>,
                                       .examine = study_floats<Panel>,
                                       .row_room = [](int words) { return words + kChunkWords; },
                                       .pack_rows = pack_crossed_rows<Stored>};

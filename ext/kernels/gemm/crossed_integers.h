@@ -15,7 +15,7 @@ struct CrossedCodes : Codes {
 template <int Rows>
 OW_INLINE void start_crossed(const Tile& tile, int64_t panel, const CodePlan& plan,
                              Words (&sums)[Rows][kPanelVectors]) {
-  const CodeWindows::Panel& found = CodeWindows::panel_of(tile, panel);
+  const CodeWindows::Panel& found = found_in<CodeWindows>(tile, panel);
   const bool one_zero = tile.rows && tile.rows_alike;
   Words shared[kPanelVectors];
   OW_UNROLLED
@@ -89,7 +89,7 @@ inline constexpr Study kCrossedCodes{
     .least_rows = kLeastCrossedRows,
     .least_columns = 256,
     .least_depth = kTripleCodes,
-    .bytes = CodeWindows::bytes,
+    .bytes = findings_bytes<CodeWindows>,
     .examine = study_codes,
     .row_room = CodePlan::row_room,
     .revise_rows = [](int rows, int depth, const char* findings, float* packed) {

@@ -74,14 +74,6 @@ struct alignas(64) CrossedWeights {
   };
 
   WorstColumn worst;
-
-  static int64_t bytes(int64_t columns, int) {
-    return sizeof(CrossedWeights) + (columns + kPanelColumns - 1) / kPanelColumns * sizeof(Panel);
-  }
-  OW_INLINE static const Panel& panel_of(const Tile& tile, int64_t panel) {
-    return reinterpret_cast<const Panel*>(
-        tile.findings + sizeof(CrossedWeights))[tile.first_column / kPanelColumns + panel];
-  }
 };
 
 template <class Panel>

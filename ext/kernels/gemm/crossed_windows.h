@@ -28,14 +28,6 @@ struct CodeWindows {
   // How far each crossed code may lie from the mean, by chunk.
   static constexpr int kMostChunks = kMostCodeWords / kTripleWords * 2;
   Bytes below[kMostChunks], above[kMostChunks];
-
-  static int64_t bytes(int64_t columns, int) {
-    return sizeof(CodeWindows) + (columns + kPanelColumns - 1) / kPanelColumns * sizeof(Panel);
-  }
-  OW_INLINE static const Panel& panel_of(const Tile& tile, int64_t panel) {
-    return reinterpret_cast<const Panel*>(
-        tile.findings + sizeof(CodeWindows))[tile.first_column / kPanelColumns + panel];
-  }
 };
 
 // Weights suit if they have seven bits, or one scale for all, so that few reach its ends.

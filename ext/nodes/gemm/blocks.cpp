@@ -368,7 +368,11 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
         work.resumes = work.defers;
         work.defers = !finishes && (t + 1 < pass.tiles || column + tile.columns < columns.count);
       }
-      source.widens&& t == 0 ? widen(tile, height) : source.tiles->of_rows[height - 1](tile);
+      if (source.widens && t == 0) {
+        widen(tile, height);
+      } else {
+        source.tiles->of_rows[height - 1](tile);
+      }
       if (finishes) {
         finish(epilogue, tile.out - column, pass.sums_stride, height, columns.count);
         move_by(epilogue, height, 0);
