@@ -2,30 +2,26 @@
 #pragma once
 
 #include "kernels/gemm/crossed_rows.h"
+#include "kernels/gemm/crossed_study.h"
 
 namespace ow::gemm::OW_ISA {
 
-// Scaled, and in the order in which tiles read it.
+// Scaled, and as float32.
 template <class Panel>
-void copy_panel(const char* panel, const Crossing& crossing, const CrossedWeights::Panel& found,
-                float* copy) {
+void copy_panel(const char* panel, int depth, const CrossedWeights::Panel& found, float* copy) {
   const Words up[] = {found.up[0], found.up[1]};
-  const auto put = [&](const char* first, int k) OW_INLINE_LAMBDA {
+  _Pragma("GCC unroll 4") for (int k = 0; k < depth; ++k) {
     OW_UNROLLED
     for (int v = 0; v < kPanelVectors; ++v, copy += kLanes)
-      (weights_at<Panel>(first, k, v) * up[v]).store(copy);
-  };
-  for (int k = crossing.crossed(); k < crossing.depth; ++k) put(panel, k);
-  for (int k = 0; k < crossing.crossed(); k += kTripleWords) {
-    OW_UNROLLED
-    for (int i = 0; i < kTripleWords; ++i)
-      put(panel + k / Panel::kParts * Panel::kRowBytes, i % 3 * kChunkWords + i / 3);
+      (weights_at<Panel>(panel, k, v) * up[v]).store(copy);
   }
 }
 
-// Of a tile's first rows, and the copy of that panel. A step of `ahead` is for that many words.
+// Of a tile's first rows, and that panel's scaled weights. A step of `ahead` is for that many
+// words.
 template <int Rows>
-void multiply_crossed(const Tile& tile, int64_t panel, const CrossedRow* plan, int words_ahead) {
+void multiply_crossed(const Tile& tile, int64_t panel, const float* b, const CrossedRow* plan,
+                      int words_ahead) {
   const Crossing crossing(tile.depth);
   const CrossedWeights::Panel& found = found_in<CrossedWeights>(tile, panel);
   alignas(64) float totals[Rows * kPanelColumns];
@@ -37,18 +33,18 @@ void multiply_crossed(const Tile& tile, int64_t panel, const CrossedRow* plan, i
     sum = Words::zero();
   });
 
-  const float* b = tile.copy->words;
   OW_NOT_UNROLLED
-  for (int k = crossing.crossed(); k < crossing.depth; ++k, b += kPanelColumns) {
-    add_word<Singles>(sums, tile.a + word_offset(k, Rows), kChunkWords,
-                      [&](int v) OW_INLINE_LAMBDA { return Words::load(b + v * kLanes); });
+  for (int k = crossing.crossed(); k < crossing.depth; ++k) {
+    add_word<Singles>(
+        sums, tile.a + word_offset(k, Rows), kChunkWords,
+        [&](int v) OW_INLINE_LAMBDA { return Words::load(b + k * kPanelColumns + v * kLanes); });
   }
-  CrossedFetcher fetcher(tile, panel, words_ahead);
+  CrossedFetcher<Rows> fetcher(tile, panel, words_ahead);
   const float* a = tile.a;
   for (int triple = 0;; a += Rows * kTripleWords, b += kTripleWords * kPanelColumns) {
     fetch_rows<Rows, kPanelVectors>(tile, panel, triple);
     add_triple<Singles>(sums, a, fetcher, [&](int64_t word, int chunk, int v) OW_INLINE_LAMBDA {
-      return Words::load(b + (3 * word + chunk) * kPanelColumns + v * kLanes);
+      return Words::load(b + (word + chunk * kChunkWords) * kPanelColumns + v * kLanes);
     });
     if (++triple == crossing.triples) break;
     if (triple % kBlockTriples) continue;
@@ -74,8 +70,8 @@ inline constexpr auto kCrossedKernels = []<int... Row>(std::integer_sequence<int
 }(std::make_integer_sequence<int, kCrossedRows>());
 
 // Each kind of row as a tile of its own, whose sums then go to their places.
-inline void multiply_mixed(const Tile& tile, int64_t panel, int rows, const Tiles& plain,
-                           int words_ahead) {
+inline void multiply_mixed(const Tile& tile, int64_t panel, const float* b, int rows,
+                           const Tiles& plain, int words_ahead) {
   const CrossedRow* const plan = CrossedRow::after(tile.a, rows, tile.depth);
   int crossed = 0;
   while (plan[crossed].crossed) ++crossed;
@@ -86,7 +82,7 @@ inline void multiply_mixed(const Tile& tile, int64_t panel, int rows, const Tile
   part.bias = part.earlier = nullptr, part.adds_residual = false;
   part.results = part.residual = {};
   part.out = sums, part.out_stride = kPanelColumns;
-  kCrossedKernels.of_rows[crossed - 1](part, 0, plan, words_ahead);
+  kCrossedKernels.of_rows[crossed - 1](part, 0, b, plan, words_ahead);
   part.a += crossed * CrossedRow::words(tile.depth), part.out += crossed * kPanelColumns;
   plain.of_rows[rows - crossed - 1](part);
 
@@ -109,14 +105,14 @@ template <class Panel>
   if (!plan[0].crossed) return plain.of_rows[rows - 1](tile);
   for (int64_t panel = 0; panel * kPanelColumns < tile.columns; ++panel) {
     const char* weights = tile.b.first + panel * tile.b.panel_bytes;
-    if (std::exchange(tile.copy->of, weights) != weights) {
-      copy_panel<Panel>(weights, Crossing(tile.depth), found_in<CrossedWeights>(tile, panel),
-                        tile.copy->words);
-    }
+    const CrossedWeights::Panel& found = found_in<CrossedWeights>(tile, panel);
+    if (found.needs_copy && std::exchange(tile.copy->of, weights) != weights)
+      copy_panel<Panel>(weights, tile.depth, found, tile.copy->words);
+    const float* b = found.needs_copy ? tile.copy->words : reinterpret_cast<const float*>(weights);
     if (plan[rows - 1].crossed) {
-      kCrossedKernels.of_rows[rows - 1](tile, panel, plan, Panel::kParts);
+      kCrossedKernels.of_rows[rows - 1](tile, panel, b, plan, Panel::kParts);
     } else {
-      multiply_mixed(tile, panel, rows, plain, Panel::kParts);
+      multiply_mixed(tile, panel, b, rows, plain, Panel::kParts);
     }
   }
 }
@@ -129,8 +125,7 @@ inline constexpr Tiles kCrossedTiles = []<int... Row>(std::integer_sequence<int,
 }(std::make_integer_sequence<int, kCrossedRows>());
 
 template <class Stored, class Panel>
-inline constexpr Study kCrossedFloats{.least_rows = kLeastCrossedRows,
-                                      .least_columns = 256,
+inline constexpr Study kCrossedFloats{.least_columns = 256,
                                       .least_depth = 6 * kTripleWords,
                                       .bytes = findings_bytes<CrossedWeights>,
                                       .examine = study_floats<Panel>,

@@ -44,7 +44,7 @@ OW_INLINE void cross_codes(const Tile& tile, int64_t panel, CodePlan& plan) {
   };
   const int64_t words = (tile.depth + Codes::kDepth - 1u) / Codes::kDepth;
   const int64_t crossed = tile.depth / unsigned{kTripleCodes} * kTripleWords;
-  CrossedFetcher fetcher(tile, panel, 1);
+  CrossedFetcher<Rows> fetcher(tile, panel, 1);
   for (int64_t first = 0, part = 0; first < crossed; first += kTripleWords) {
     for (int i = 0; i < 3; ++i) fetch_rows<Rows, kPanelVectors>(tile, panel, part++);
     add_triple<CrossedCodes>(sums, tile.a + first * Rows, fetcher,
@@ -86,7 +86,6 @@ inline constexpr Tiles kCrossedCodeTiles = []<int... Row>(std::integer_sequence<
 }(std::make_integer_sequence<int, kCrossedRows>());
 
 inline constexpr Study kCrossedCodes{
-    .least_rows = kLeastCrossedRows,
     .least_columns = 256,
     .least_depth = kTripleCodes,
     .bytes = findings_bytes<CodeWindows>,

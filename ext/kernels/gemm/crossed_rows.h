@@ -76,7 +76,8 @@ void pack_crossed_rows(const Operand& a, int rows, int depth, const char* findin
   const RowSums sums = sum_rows<Stored>(a, rows, crossing);
   const Words one = Words::broadcast(1), mean = sums.sizes / Words::broadcast(depth);
   const Mask<float> moderate = is_moderate(mean);
-  const Words down = select(moderate, nearest_power_of_two(mean), one), up = one / down;
+  const CrossedWeights& weights = *reinterpret_cast<const CrossedWeights*>(findings);
+  const Words down = select(moderate, excess_over(weights.size, mean), one), up = one / down;
   const Words cap = mean * up * Words::broadcast(kRowCap);
   float ups[kLanes], downs[kLanes], caps[kLanes], products[kLanes];
   up.store(ups), down.store(downs), cap.store(caps), (sums.products * up * up).store(products);
@@ -87,10 +88,9 @@ void pack_crossed_rows(const Operand& a, int rows, int depth, const char* findin
   };
   Words capped[kLanes] = {};
   for (int r = 0; r < rows; ++r) capped[r] = pack(r, ups[r], rows, packed + r * kChunkWords);
-  const WorstColumn& worst = reinterpret_cast<const CrossedWeights*>(findings)->worst;
-  const unsigned proven =
-      (moderate & worst.admits(crossing, sums.own * up * up, cap, sum_each<Singles>(capped)))
-          .bits();
+  const unsigned proven = (moderate & weights.worst.admits(crossing, sums.own * up * up, cap,
+                                                           sum_each<Singles>(capped)))
+                              .bits();
 
   const int crossed = __builtin_popcount(proven), plain = rows - crossed;
   CrossedRow* const plan = CrossedRow::after(packed, rows, depth);

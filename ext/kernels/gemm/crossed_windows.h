@@ -31,7 +31,7 @@ struct CodeWindows {
 };
 
 // Weights suit if they have seven bits, or one scale for all, so that few reach its ends.
-inline bool study_codes(const PassWeights& weights, char* findings) {
+inline int study_codes(const PassWeights& weights, char* findings) {
   constexpr int kLeastMeanWindow = 96;
   CodeWindows& windows = *reinterpret_cast<CodeWindows*>(findings);
   auto* found = reinterpret_cast<CodeWindows::Panel*>(findings + sizeof(CodeWindows));
@@ -52,7 +52,7 @@ inline bool study_codes(const PassWeights& weights, char* findings) {
       width += UINT8_MAX - (high - low);
     }
   }
-  if (width < kLeastMeanWindow * chunks * kChunkCodes) return false;
+  if (width < kLeastMeanWindow * chunks * kChunkCodes) return kUnsuited;
 
   for (int64_t panel = 0; panel * kPanelColumns < weights.columns; ++panel) {
     for (int v = 0; v < kPanelVectors; ++v) {
@@ -73,7 +73,7 @@ inline bool study_codes(const PassWeights& weights, char* findings) {
       Ints::of(bits_of(sums)).store(found[panel].sums + v * kLanes);
     }
   }
-  return true;
+  return kLeastCrossedRows;
 }
 
 // It follows a tile's codes, and its spills follow it. Each of those is a word for every row, after

@@ -60,12 +60,14 @@ struct PassWeights {
   int depth;
 };
 
+inline constexpr int kUnsuited = -1;
+
 // For a method that must know its weights. Only it knows the layout of its findings.
 struct Study {
-  int least_rows = 0;              // with fewer, the plain method reads the same panels faster
-  int least_columns, least_depth;  // that repay its work on A
+  int least_columns, least_depth;                // that repay its work on A
   int64_t (*bytes)(int64_t columns, int depth);  // of one pass's findings, which start as zeros
-  bool (*examine)(const PassWeights& weights, char* findings);  // says whether they suit it
+  // Returns the fewest rows for which it beats the plain method on these weights, or kUnsuited.
+  int (*examine)(const PassWeights& weights, char* findings);
 
   int (*row_room)(int words);  // for a packed row of A with that many
   // It has one of these: in place of Method::pack_rows, or after it.

@@ -38,7 +38,7 @@ inline bool has_small_pairs(const Operand& b, int64_t columns, int64_t depth) {
   return !large;
 }
 
-inline bool study_runs(const PassWeights& weights, char* findings) {
+inline int study_runs(const PassWeights& weights, char* findings) {
   const Operand& b = weights.given;
   const int64_t columns = weights.columns;
   const int depth = weights.depth;
@@ -86,7 +86,7 @@ inline bool study_runs(const PassWeights& weights, char* findings) {
       }
     }
   }
-  return true;
+  return 0;
 }
 
 }  // namespace ow::gemm::OW_ISA

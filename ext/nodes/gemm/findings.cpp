@@ -26,7 +26,9 @@ std::optional<Findings> Findings::of(const GemmKernels& kernels, const Method& m
     const PassWeights weights{from(given, 0, k), panels.data + panel_bytes(kernels, method.kept, k),
                               panels.panel_bytes, columns,
                               static_cast<int>(std::min(step, depth - k))};
-    if (!method.study->examine(weights, own)) return {};
+    const int least_rows = method.study->examine(weights, own);
+    if (least_rows == kUnsuited) return {};
+    findings.least_rows_ = std::max(findings.least_rows_, least_rows);
   }
   return findings;
 }

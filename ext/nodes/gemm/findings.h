@@ -18,6 +18,8 @@ class Findings {
                                     const Operand& given, const Panels& panels, int64_t columns,
                                     int64_t depth);
 
+  bool pay_for(int64_t rows) const { return rows >= least_rows_; }
+
   void add_to(Panels& panels) const {
     panels.findings = static_cast<const char*>(buffer_.data());
     panels.findings_bytes = pass_bytes_;
@@ -28,6 +30,7 @@ class Findings {
 
   Buffer buffer_;
   int64_t pass_bytes_;
+  int least_rows_ = 0;
 };
 
 }  // namespace ow::gemm
