@@ -37,10 +37,12 @@ OW_INLINE void add_crossed(Words (&sums)[Rows][kPanelVectors], const float* a, c
   each_sum(held,
            [&](Words& word, int chunk, int at) OW_INLINE_LAMBDA { word = b(chunk, at / kLanes); });
   // A sum's plain term comes some rows after its crossed one. Waiting for it would cost 5%.
-  constexpr int kLag = 2;
+  // Integers may be summed in any order, so the first rows take the last ones' plain terms.
+  constexpr bool kWraps = Form::kDepth > 1;
+  constexpr int kLag = kWraps ? Rows / 2 : 2;
   OW_UNROLLED
-  for (int r = 0; r < Rows + kLag; ++r) {
-    const int late = r - kLag;
+  for (int r = 0; r < Rows + (kWraps ? 0 : kLag); ++r) {
+    const int late = kWraps ? (r + kLag) % Rows : r - kLag;
     Words first, second, third;
     if (r < Rows) first = of_a(0, r), second = of_a(1, r);
     if (late >= 0) third = of_a(2, late);

@@ -93,7 +93,7 @@ Blocks::Source Blocks::source(const Pass& pass) const {
   const bool stays_near = fetches_near_ && pass.tiles <= 3;
   const int64_t span_bytes = route_ == Route::dots ? 4 << 10
                              : tiles_->unit        ? 256 << 10
-                             : stays_near          ? 48 << 10
+                             : stays_near          ? 12 << 10
                                                    : kernels_.cache_bytes / 8;
   const int fewest = route_ == Route::panels && pass.height <= kShortTile ? 2 : 1;
   // A matrix unit finishes one panel while it multiplies the next, so it likes a long run of them.

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 namespace ow {
 namespace {
 
 constexpr int64_t kTaskElements = 1 << 15;
+constexpr int64_t kNearElements = 6 << 10;  // that stay in the first-level cache
 
 int32_t zero_point(float below, float scale) {
   const float zero = below / scale;
@@ -51,16 +51,21 @@ Extremes RowCoder::extremes_of(const float* x, int64_t count, const Parallel& pa
 void RowCoder::quantise(const float* x, const Scaling* scaling, const CodedRows& rows) const {
   const int64_t depth = rows.depth, stride = rows.in_chunks ? kCodeRoom : rows.stride();
   const int64_t chunk_stride = rows.in_chunks ? rows.count * kCodeRoom : kCodeRoom;
-  // A scaling is a long chain of scalar steps, so the next row's starts before it is needed.
-  const auto scaling_at = [&](int64_t row) {
-    return scaling ? *scaling : scaling_of_row(kernels_.of_row(x + row * depth, depth));
-  };
-  Scaling next = scaling_at(0);
-  for (int64_t row = 0; row < rows.count; ++row) {
-    const Scaling own = std::exchange(next, row + 1 < rows.count ? scaling_at(row + 1) : next);
-    const uint32_t sum = kernels_.quantise(x + row * depth, depth, own.scale, own.zero,
-                                           rows.codes + row * stride, chunk_stride);
-    rows.facts[row] = facts_of(own, sum, depth);
+  // A scaling is a long chain of scalar steps, so those of some rows are worked out side by side.
+  constexpr int64_t kMostAtOnce = 16;
+  const int64_t at_once = std::clamp<int64_t>(kNearElements / (depth + 1), 1, kMostAtOnce);
+  for (int64_t first = 0; first < rows.count; first += at_once) {
+    const int64_t count = std::min(at_once, rows.count - first);
+    Extremes extremes[kMostAtOnce];
+    Scaling own[kMostAtOnce];
+    for (int64_t i = 0; !scaling && i < count; ++i)
+      extremes[i] = kernels_.of_row(x + (first + i) * depth, depth);
+    for (int64_t i = 0; i < count; ++i) own[i] = scaling ? *scaling : scaling_of_row(extremes[i]);
+    for (int64_t i = 0, row = first; i < count; ++i, ++row) {
+      const uint32_t sum = kernels_.quantise(x + row * depth, depth, own[i].scale, own[i].zero,
+                                             rows.codes + row * stride, chunk_stride);
+      rows.facts[row] = facts_of(own[i], sum, depth);
+    }
   }
 }
 
