@@ -28,6 +28,13 @@ OW_INLINE const typename Head::Panel& found_in(const Tile& tile, int64_t panel) 
   return panels[tile.first_column / kPanelColumns + panel];
 }
 
+// A model's other weights have pushed them out of the cache.
+template <class Head>
+OW_INLINE void fetch_next_findings(const Tile& tile, int64_t panel) {
+  constexpr int kBytes = sizeof(typename Head::Panel);
+  read_ahead<kBytes>(&found_in<Head>(tile, panel), kBytes);
+}
+
 // One word of each of the three chunks. b(chunk, vector) gives B.
 template <class Form, int Rows, class B>
 OW_INLINE void add_crossed(Words (&sums)[Rows][kPanelVectors], const float* a, const B& b) {

@@ -106,6 +106,7 @@ template <class Panel>
   for (int64_t panel = 0; panel * kPanelColumns < tile.columns; ++panel) {
     const char* weights = tile.b.first + panel * tile.b.panel_bytes;
     const CrossedWeights::Panel& found = found_in<CrossedWeights>(tile, panel);
+    fetch_next_findings<CrossedWeights>(tile, panel);
     if (found.needs_copy && std::exchange(tile.copy->of, weights) != weights)
       copy_panel<Panel>(weights, tile.depth, found, tile.copy->words);
     const float* b = found.needs_copy ? tile.copy->words : reinterpret_cast<const float*>(weights);

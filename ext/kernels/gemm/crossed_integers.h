@@ -38,6 +38,7 @@ OW_INLINE void cross_codes(const Tile& tile, int64_t panel, CodePlan& plan) {
   using Panel = CodePanel<Codes>;
   Words sums[Rows][kPanelVectors];
   start_crossed(tile, panel, plan, sums);
+  fetch_next_findings<CodeWindows>(tile, panel);
   const char* const b = tile.b.first + panel * tile.b.panel_bytes;
   const auto weights = [&](int64_t word, int v) OW_INLINE_LAMBDA {
     return Panel::load(b + word * Panel::kRowBytes, v, 0);
