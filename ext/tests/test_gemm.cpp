@@ -256,13 +256,14 @@ void check_large(Target isa, Types types) {
 // Large enough to be crossed, in tiles of several heights, and with and without a rest of the
 // depth.
 void check_crossed(Target isa, Types types) {
-  for (int64_t m = 15; m <= 21; ++m)
+  const int64_t fewest = types.b == f32 ? 15 : 24;
+  for (int64_t m = fewest; m < fewest + 7; ++m)
     check_gemm(isa, types, Layout::absorbed, m, pick({256, 257, 300}), 288 + generator() % 150);
   for (int64_t k : {288, 289, 335, 336, 384, 400, 1024, 1030}) {
-    const int64_t m = pick({19, 30, 47}), n = pick({256, 270});
+    const int64_t m = pick({24, 30, 47}), n = pick({256, 270});
     Case test{isa, types, "Gemm", {m, k}, {k, n}, {m, n}};
     test.absorb = true, test.residual = coin();
-    test.lines = k == 400 ? Lines::with_holes : Lines::varied;
+    test.lines = k == 400 ? Lines::with_holes : k % 32 ? Lines::varied : Lines::mostly_alike;
     if (coin()) test.c = Shape{n};
     check(test);
   }
@@ -289,6 +290,26 @@ void check_which_rows_cross(Target isa, Types types) {
     const float *own = y.as<float>() + row * n, *other = plain.as<float>() + row * n;
     OW_CHECK(std::equal(own, own + n, other, same) != is_dense(row), "%s, row %d",
              test.text().c_str(), int(row));
+  }
+}
+
+// Weights that must be scaled or widened first need more rows. Every few columns, one is large.
+void check_fewest_rows_to_cross(Target isa, DType weights, double size, int64_t odd_every,
+                                int64_t fewest) {
+  const int64_t n = 256, k = 384;
+  const GuardedTensor b(weights, {k, n});
+  fill(b, false, size);
+  for (int64_t i = 0; i < k * n; i += odd_every) set(b, i, 50 * get(b, i));
+  for (const int64_t m : {fewest - 1, fewest}) {
+    Case test{isa, {f32, weights}, "Gemm", {m, k}, {k, n}, {m, n}};
+    test.absorb = true;
+    const GuardedTensor a(f32, test.a), y(f32, test.y), plain(f32, test.y);
+    fill(a);
+    run(test, {a, b, {}, {}}, y, 1);
+    test.without = "amx,spare_adders";
+    run(test, {a, b, {}, {}}, plain, 1);
+    const bool crossed = std::memcmp(y.data, plain.data, y.bytes()) != 0;
+    OW_CHECK(crossed == (m == fewest), "%s near %g", test.text().c_str(), size);
   }
 }
 
@@ -387,8 +408,14 @@ int main() {
       if (distinct && isa.features.contains({Feature::spare_adders}) &&
           !isa.features.contains({Feature::avx512_bf16})) {
         check_crossed(isa, types);
-        check_non_finite(isa, types, Layout::absorbed, 300, 20, 260);
+        check_non_finite(isa, types, Layout::absorbed, 300, 26, 260);
         if (types.a == f32) check_which_rows_cross(isa, types);
+        if (types.a == f32 && types.b != f32) check_fewest_rows_to_cross(isa, types.b, 1, 256, 24);
+        if (types.a == f32 && types.b == f32) {
+          for (double size : {1e-5, 1.0, 1e5}) check_fewest_rows_to_cross(isa, f32, size, 256, 15);
+          check_fewest_rows_to_cross(isa, f32, 1, 32, 24);
+          check_fewest_rows_to_cross(isa, f32, 1e-9, 256, 24);
+        }
       }
       if (!isa.features.contains({Feature::amx})) continue;
       check_large(isa, types);

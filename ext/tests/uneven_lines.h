@@ -5,7 +5,7 @@
 
 namespace ow::test {
 
-enum class Lines { alike, varied, with_holes };
+enum class Lines { alike, mostly_alike, varied, with_holes };
 
 inline double any_scale(DType dtype) {
   const int most = dtype == DType::f16 ? 3 : pick({3, 30, 45});
@@ -35,8 +35,11 @@ inline void vary_rows(const Tensor& a, std::vector<double>& values) {
 // A hole is where some rows have all their weight.
 inline void vary_columns(const Tensor& b, std::vector<double>& values, Lines lines) {
   const int64_t columns = b.shape[1];
+  const auto own_scale = [&] { return std::clamp(any_scale(b.dtype), 0x1p-30, 0x1p30); };
+  const double common = own_scale();
   for (int64_t column = 0; column < columns; ++column) {
-    const double scale = column % 23 == 5 ? 0 : std::clamp(any_scale(b.dtype), 0x1p-30, 0x1p30);
+    const bool is_usual = lines == Lines::mostly_alike && column != 70;
+    const double scale = column % 23 == 5 ? 0 : is_usual ? common * (1 + column % 6) : own_scale();
     for (int64_t k = 0, at = column; at < b.shape.elements(); ++k, at += columns) {
       const bool is_hole = k < 32 ? column % 7 == 0 : lines == Lines::with_holes && column == 8;
       set(b, at, is_hole ? 0 : values[at] * scale);
