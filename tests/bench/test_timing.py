@@ -1,4 +1,5 @@
 import gc
+from functools import partial
 
 import pytest
 
@@ -44,6 +45,24 @@ def test_short_calls_are_batched(costing):
 def test_warm_up_is_not_timed(costing):
     result = measure({"a": costing("a", 9, 9, 9, 0.1)}, repeat=4, warmup=3)
     assert max(result.timings["a"].samples) == pytest.approx(0.1)
+
+
+def test_a_sample_does_not_depend_on_who_ran_before(monkeypatch):
+    now, log = [0.0], []
+    monkeypatch.setattr(timing, "perf_counter", lambda: now[0])
+
+    def slow_until_cached(name):
+        now[0] += 3e-4 if log[-6:] == [name] * 6 else 6e-4
+        log.append(name)
+
+    result = measure({name: partial(slow_until_cached, name) for name in "ab"}, repeat=5)
+    for name in "ab":
+        assert result.timings[name].samples == pytest.approx([3e-4] * 5)
+
+
+def test_a_faster_candidate_gets_no_more_calls_to_refill_the_caches(costing):
+    measure({"a": costing("a", 0.001), "b": costing("b", 0.004)}, repeat=1)
+    assert costing.log[-7:] == list("baaabbb")
 
 
 @pytest.mark.parametrize(("seconds", "samples"), [(0.001, 41), (0.0625, 16), (5, 5)])

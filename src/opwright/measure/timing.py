@@ -20,6 +20,7 @@ WARMUP = 2
 MOST_SAMPLES, FEWEST_SAMPLES = 41, 5
 _SAMPLE_SECONDS = 5e-4  # long enough that reading the clock does not count
 _CACHE_MATTERS_SECONDS = 1e-2
+_MOST_REFILLS = 8  # a last-level cache gives up its old lines only over several calls
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,9 @@ def measure(
     if repeat is None:
         affordable = int(seconds / sum(taken for _, taken in batches.values()))
         repeat = min(most, max(FEWEST_SAMPLES, affordable))
+    slowest = max(taken / count for count, taken in batches.values())
+    refills = min(_MOST_REFILLS, max(1, int(_CACHE_MATTERS_SECONDS / slowest)))
+    samplers = {name: partial(_sample, calls[name], *batches[name], refills) for name in names}
 
     samples: dict[str, list[float]] = {name: [] for name in names}
     order = []
@@ -108,7 +112,7 @@ def measure(
             first = index % len(names)
             order.append((*names[first:], *names[:first]))
             for name in order[-1]:
-                samples[name].append(patience.sample(partial(_sample, calls[name], *batches[name])))
+                samples[name].append(patience.sample(samplers[name]))
     finally:
         if collecting:
             gc.enable()
@@ -116,9 +120,9 @@ def measure(
     return Measurement(timings, tuple(order), patience.disturbed)
 
 
-def _sample(call: Call, count: int, expected: float) -> float:
+def _sample(call: Call, count: int, expected: float, refills: int) -> float:
     if expected < _CACHE_MATTERS_SECONDS:
-        call()  # the last candidate left its own data in the caches
+        _time(call, refills)  # the last candidate left its own data in the caches
     return _time(call, count) / count
 
 
