@@ -50,7 +50,8 @@ Cpu detect_cpu() {
   cpu.isas.push_back(Isa::avx2);
   cpu.streams_unaided = amd_family() == kZen3Or4;
   cpu.fetches_near = amd_family() >= kZen5;
-  cpu.has_spare_pipes = cpu.prefers_streams = amd_family() >= kZen3Or4;
+  cpu.has_spare_pipes = amd_family() >= kZen3Or4;
+  cpu.prefers_streams = amd_family() == kZen3Or4;
   if (has_all(further.eax, kAvxVnni)) cpu.features.add(Feature::avx_vnni);
 #ifdef OW_EMULATE_AVX512
   cpu.isas.push_back(Isa::avx512);
