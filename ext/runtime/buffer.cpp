@@ -14,7 +14,7 @@
 namespace ow {
 namespace {
 
-constexpr size_t kMostCached = 32;
+constexpr size_t kMostCached = 256;  // a decoder returns two for each layer
 
 struct Cache {
   std::mutex mutex;

@@ -135,6 +135,15 @@ def test_memory_is_flat_over_many_runs_and_sessions(plan):
     assert resident() - before < 4 * MIB
 
 
+def test_the_output_cache_holds_all_of_a_deep_decoders_outputs():
+    x = np.zeros((37, 1024), "float32")
+    results = [ow.bias_gelu(x, x[0]) for _ in range(160)]
+    results.clear()
+    before = _core.buffer_cache_bytes()
+    results += [ow.bias_gelu(x, x[0]) for _ in range(160)]
+    assert before - _core.buffer_cache_bytes() >= 160 * x.nbytes
+
+
 def test_the_output_cache_is_reused_and_capped():
     x = np.zeros((1024, 4096), "float32")
     first = ow.bias_gelu(x, x[0]).ctypes.data
