@@ -91,6 +91,14 @@ def test_other_forms_stay_with_onnxruntime(snippet, reason):
     assert_close(session.run(None, snippet.feeds), expected)
 
 
+@pytest.mark.skipif("avx512_bf16" not in ow.cpu_info().isas, reason="needs bfloat16 hardware")
+@pytest.mark.parametrize("place", PLACES)
+def test_bf16_does_not_round_the_image(place):
+    session = ow.Session(PATCHES.model(place), precision="bf16")
+    assert_close(session.run(None, PATCHES.feeds), [truth(PATCHES).astype("float32")])
+    assert any("rounding an image" in row.reason for row in session.explain().rows)
+
+
 def test_the_number_of_patches_may_be_read_later():
     later = "t = Transpose <perm = [0, 2, 1]> (r) p = Softmax(t) n = Shape(p) y = Identity(t)"
     snippet = PATCHES.but(("y = Transpose <perm = [0, 2, 1]> (r)", later + " z = Neg(n)"))

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from opwright.domains.ai_opwright.sliding_product.filters import stored_filters
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import made_by, operand, shape_of
+from opwright.registry.values import made_by, mark_pixels, operand, shape_of
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match, Refusal
 from opwright.rewrite.patterns import Search, permutation, swaps_last_two, traced
@@ -79,6 +79,7 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
         ir.Shape([weights.size // filters, filters]),
     )
     patches = _patches(g, operand(conv), tuple(window))
+    mark_pixels(patches)
     bias = filter(None, conv.inputs[2:])
     return g.MatMul(patches, g.Constant(value=by_column), *bias, domain=DOMAIN)
 
