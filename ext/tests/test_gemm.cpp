@@ -256,7 +256,7 @@ void check_large(Target isa, Types types) {
 // Large enough to be crossed, in tiles of several heights, and with and without a rest of the
 // depth.
 void check_crossed(Target isa, Types types) {
-  const int64_t fewest = types.b == f32 ? 15 : 24;
+  const int64_t fewest = types.b == f32 ? 20 : 24;
   for (int64_t m = fewest; m < fewest + 7; ++m)
     check_gemm(isa, types, Layout::absorbed, m, pick({256, 257, 300}), 288 + generator() % 150);
   for (int64_t k : {288, 289, 335, 336, 384, 400, 1024, 1030}) {
@@ -412,7 +412,7 @@ int main() {
         if (types.a == f32) check_which_rows_cross(isa, types);
         if (types.a == f32 && types.b != f32) check_fewest_rows_to_cross(isa, types.b, 1, 256, 24);
         if (types.a == f32 && types.b == f32) {
-          for (double size : {1e-5, 1.0, 1e5}) check_fewest_rows_to_cross(isa, f32, size, 256, 15);
+          for (double size : {1e-5, 1.0, 1e5}) check_fewest_rows_to_cross(isa, f32, size, 256, 20);
           check_fewest_rows_to_cross(isa, f32, 1, 32, 24);
           check_fewest_rows_to_cross(isa, f32, 1e-9, 256, 24);
         }

@@ -11,8 +11,6 @@
 namespace ow::gemm::OW_ISA {
 
 inline constexpr int kCrossedRows = 10;
-// Fewer make one plain tile, which waits for memory as much as for the multipliers.
-inline constexpr int kLeastCrossedRows = kTileRows + 1;
 inline constexpr int kTripleWords = 3 * kChunkWords;
 static_assert(kChunkWords == kLanes);
 

@@ -7,6 +7,8 @@
 
 namespace ow::gemm::OW_ISA {
 
+// With fewer, a model waits for its weights too much to gain, and loses a tenth on a shared core.
+inline constexpr int kLeastRows = 20;
 // With fewer rows, copying most panels costs more than crossing saves.
 inline constexpr int kLeastRowsForCopies = 24;
 
@@ -156,7 +158,7 @@ int study_floats(const PassWeights& weights, char* findings) {
     }
   }
   if (!admits_normal_row(all, crossing)) return kUnsuited;
-  return 4 * copies > panels ? kLeastRowsForCopies : kLeastCrossedRows;
+  return 4 * copies > panels ? kLeastRowsForCopies : kLeastRows;
 }
 
 }  // namespace ow::gemm::OW_ISA

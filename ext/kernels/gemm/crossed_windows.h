@@ -73,7 +73,8 @@ inline int study_codes(const PassWeights& weights, char* findings) {
       Ints::of(bits_of(sums)).store(found[panel].sums + v * kLanes);
     }
   }
-  return kLeastCrossedRows;
+  // Fewer rows make one plain tile, which waits for memory as much as for the multipliers.
+  return kTileRows + 1;
 }
 
 // It follows a tile's codes, and its spills follow it. Each of those is a word for every row, after
