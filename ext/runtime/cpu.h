@@ -18,7 +18,7 @@ struct Cpu {
   // from Zen 3 on. Elsewhere they share pipes or register ports.
   bool has_spare_pipes = false;
   // Whether one core reads and copies memory faster in several streams than in one, as it does by a
-  // fifth on Zen 3.
+  // fifth on Zen 3. Zen 5 copies at half the speed that way.
   bool prefers_streams = false;
 };
 
