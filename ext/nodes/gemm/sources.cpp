@@ -90,7 +90,8 @@ Blocks::Source Blocks::source(const Pass& pass) const {
     wide.widens = true;
     return wide;
   }
-  const bool stays_near = fetches_near_ && pass.tiles <= 3;
+  // Integers gain 5% if their panels stay in the first-level cache. Floats lose 2% to the calls.
+  const bool stays_near = fetches_near_ && pass.tiles <= 3 && method_.accumulator != DType::f32;
   const int64_t span_bytes = route_ == Route::dots ? 4 << 10
                              : tiles_->unit        ? 256 << 10
                              : stays_near          ? 12 << 10
