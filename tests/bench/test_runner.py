@@ -105,9 +105,14 @@ def test_only_the_cancelling_cases_are_excused_from_the_tolerances():
 
 @pytest.mark.parametrize(
     ("speedups", "stands"),
-    [([0.95], 0.95), ([0.8, 1.1, 0.97], 0.97), ([0.8, 1.1, 0.85], 0.85), ([0.5, 0.7, 0.6], 0.6)],
+    [
+        ([0.95], 0.95),
+        ([0.8, 1.1, 0.97, 0.87, 1.0, 0.81, 0.99], 0.97),
+        ([0.8, 1.1, 0.85, 0.7, 1.0, 0.81, 0.99], 0.85),
+        ([0.5, 0.7, 0.6, 0.5, 0.7, 0.6, 0.6], 0.6),
+    ],
 )
-def test_a_slow_case_is_judged_by_the_middle_of_three_set_ups(monkeypatch, speedups, stands):
+def test_a_slow_case_is_judged_by_the_middle_of_seven_set_ups(monkeypatch, speedups, stands):
     chosen = "cdist", "256x128x64-sqeuclidean", "float32"
     [row], waiting = run(*chosen).rows, list(speedups)
 
@@ -121,7 +126,7 @@ def test_a_slow_case_is_judged_by_the_middle_of_three_set_ups(monkeypatch, speed
     assert any("p90" in failure for failure in report.failures()) == (stands < 0.9)
     repeated = len(speedups) > 1
     assert report.rows[0].faults == ("wrong once",) * repeated
-    assert any("middle of three" in note for note in report.rows[0].notes) == repeated
+    assert any("middle of 7" in note for note in report.rows[0].notes) == repeated
 
 
 def test_a_kernel_that_did_not_run_is_a_fault(monkeypatch):

@@ -26,6 +26,7 @@ from opwright.registry.cases import Case
 
 _SECONDS_PER_CASE = 0.5
 _DISTURBED = "the wait ran out, so some samples were taken on a shared core"
+_SET_UPS = 7  # the middle of three still fails between two sessions that run the same kernel
 _MOST_SAMPLES = 301  # so that 30 lie beyond the p90, and a few interruptions do not decide it
 
 
@@ -68,19 +69,20 @@ def run_case(op_type: str, case: Case, domain: str | None = None, **settings: An
 
 
 def _confirmed(attempt: Callable[[], Row], settings: Settings) -> Row:
-    """A case that seems too slow is set up twice more, and the middle one of the three stands.
+    """A case that seems too slow is set up several times more, and the middle one stands.
 
     Where a set-up's buffers happen to lie can move all of its samples by a tenth.
     """
     first = attempt()
     if settings.repeat is not None or not speed_failures(first):
         return first
-    rows = sorted((first, attempt(), attempt()), key=_lesser_speedup)
+    rows = sorted((first, *(attempt() for _ in range(_SET_UPS - 1))), key=_lesser_speedup)
+    middle = rows[_SET_UPS // 2]
     speeds = ", ".join(times(_lesser_speedup(row)) for row in rows)
     return replace(
-        rows[1],
+        middle,
         faults=tuple({fault: None for row in rows for fault in row.faults}),
-        notes=(*rows[1].notes, f"the middle of three set-ups, with median or p90 at {speeds}"),
+        notes=(*middle.notes, f"the middle of {_SET_UPS} set-ups, with median or p90 at {speeds}"),
     )
 
 
