@@ -127,9 +127,12 @@ void check_layout(Isa isa, DType dtype, int64_t rows, int64_t width) {
   const std::string prefix = std::string("bias_gelu.") + short_name(dtype);
   run("BiasGelu", isa, {z, zeros}, expected);
   run("BiasGelu", isa, {x, bias}, y);
-  run("BiasGelu", isa, {x, bias}, cut,
-      {{prefix + ".parallel_threshold", int64_t{0}}, {prefix + ".block_size", int64_t{64}}}, 3);
-  int64_t wrong = std::memcmp(y.data, cut.data, y.bytes()) != 0;
+  int64_t wrong = 0;
+  for (int64_t block : {64, 1024}) {
+    run("BiasGelu", isa, {x, bias}, cut,
+        {{prefix + ".parallel_threshold", int64_t{0}}, {prefix + ".block_size", block}}, 3);
+    wrong += std::memcmp(y.data, cut.data, y.bytes()) != 0;
+  }
   for (int64_t i = 0; i < count; ++i) wrong += get(y, i) != rounded(dtype, get(expected, i));
   OW_CHECK(wrong == 0, "%s %s %s", name_of(isa), short_name(dtype), x.shape.text().c_str());
 }
@@ -152,14 +155,15 @@ int main(int argc, char** argv) {
   for (Isa isa : tested_isas()) {
     check_float64(isa, 20'000);
     for (DType dtype : {DType::f16, DType::bf16}) {
-      for (int64_t width : {1, 100, 192, 4096, 4160}) check_half(isa, dtype, width);
+      for (int64_t width : {1, 100, 192, 8192, 8256}) check_half(isa, dtype, width);
     }
     for (DType dtype : kTypes) {
       for (int64_t width = 0; width <= 131; width += width < 67 ? 1 : 4) {
         for (int64_t rows : {1, 7}) check_layout(isa, dtype, rows, width);
       }
       check_layout(isa, dtype, 0, 5);
-      check_layout(isa, dtype, 100, 3);
+      // So many rows that the bias comes round to the start of a step again, several times.
+      for (int64_t width : {3, 24, 63, 100}) check_layout(isa, dtype, 203, width);
     }
   }
   check_refusal({}, {1}, "X is a scalar");

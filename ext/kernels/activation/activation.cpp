@@ -23,7 +23,7 @@ OW_INLINE Vec<Wide<Stored>> load_part(const Stored* p, int part) {
   }
 }
 
-constexpr int kMostWidened = 4096;  // elements of a bias, which then take 16 KB of the stack
+constexpr int kMostWidened = 8192;  // elements of a bias, which then take 32 KB of the stack
 // A tensor that goes on beyond this comes from memory. In the cache, prefetches would cost a tenth.
 constexpr size_t kCachedBytes = 4 << 20;
 
@@ -59,13 +59,17 @@ void activate(const void* input, const void* bias_data, void* output, int64_t wi
 
   const bool is_far = kLanes > 1 && begin * sizeof(Stored) >= kCachedBytes;
   const int64_t advance = kStep % width;
-  const auto next = [&]() OW_INLINE_LAMBDA {
+  const auto next_bias = [&]() OW_INLINE_LAMBDA {
     const Stored* b = bias_at(column);
+    column += advance;
+    if (column >= width) column -= width;
+    return b;
+  };
+  const auto next = [&]() OW_INLINE_LAMBDA {
+    const Stored* b = next_bias();
     if (is_far) read_ahead<kStep * sizeof(Stored)>(x);
     auto z = OW_EACH(load_part(x, i) + load_part(b, i));
     x += kStep;
-    column += advance;
-    if (column >= width) column -= width;
     return z;
   };
   const auto put = [&](const Group<T, N>& result) OW_INLINE_LAMBDA {
@@ -81,13 +85,17 @@ void activate(const void* input, const void* bias_data, void* output, int64_t wi
     }
     y += kStep;
   };
-  // GELU fills the vector pipes, so a half bias that meets several rows is widened once.
+  // GELU fills the vector pipes, so a half bias is widened once, for the steps until it repeats.
   constexpr bool kMayWiden = Half<Stored> && kActivation == Activation::gelu;
-  if (kMayWiden && !crosses && width <= kMostWidened && count > 2 * width) {
+  const int64_t period = width >> __builtin_ctzll(width | kStep);  // over their common divisor
+  if (kMayWiden && period <= kMostWidened / kStep && count > 2 * period * kStep) {
     Group<T, N> wide[kMostWidened / kStep];
-    Group<T, N>*const last = wide + width / kStep - 1, *at = wide + column / kStep;
-    for (int step = 0; step < width / kStep; ++step)
-      wide[step] = OW_EACH(load_part(bias + step * kStep, i));
+    Group<T, N>*const last = wide + period - 1, *at = wide;
+    const int64_t first_column = column;
+    for (int step = 0; step < period; ++step) {
+      const Stored* b = next_bias();
+      wide[step] = OW_EACH(load_part(b, i));
+    }
     const auto next_widened = [&]() OW_INLINE_LAMBDA {
       auto z = OW_EACH(load_part(x, i) + (*at)[i]);
       x += kStep;
@@ -95,7 +103,7 @@ void activate(const void* input, const void* bias_data, void* output, int64_t wi
       return z;
     };
     activate_each<kActivation, kInPairs<Stored>>(count / kStep, slope, next_widened, put);
-    column = (at - wide) * kStep;
+    column = (first_column + (at - wide) * kStep) % width;
   } else {
     activate_each<kActivation, kInPairs<Stored>>(count / kStep, slope, next, put);
   }
