@@ -165,3 +165,27 @@ def test_a_size_that_depends_on_the_data_is_reported():
     model = parse("g (float[n] x) => (int64[] y) { y = NonZero(x) }")
     assert ow.peak_memory(model, {"n": 3}).unknown == ("y",)
     onnx.checker.check_model(ow.infer_shapes(model))
+
+
+@pytest.mark.parametrize(
+    ("resizing", "expected"),
+    [
+        (
+            "s = Shape<end = 2>(x) t = Concat<axis = 0>(s, new) y = Resize(x, , , t)",
+            ["n", "c", 6, 2],
+        ),
+        ("y = Resize<axes = [-1, 2]>(x, , , new)", ["n", "c", 2, 6]),
+        ('y = Resize<axes = [2, 3], keep_aspect_ratio_policy = "not_larger">(x, , , new)', None),
+    ],
+)
+def test_a_resize_has_the_sizes_that_it_is_told(resizing, expected):
+    dims = assert_inferred(resizing, [2, 3, 4, 4], new=[6, 2])
+    assert expected is None or list(dims) == expected
+
+
+def test_repeat_interleave_as_the_older_exporter_writes_it():
+    body = """c = Shape<start = 1>(x) each = Expand(repeats, c) most = ReduceMax<keepdims = 0>(each)
+        steps = Range(zero, most, one) column = Unsqueeze(each, last) under = Less(steps, column)
+        found = NonZero(under) places = Gather(found, zero) y = Gather<axis = 1>(x, places)"""
+    given = {"repeats": [2, 0, 3], "zero": 0, "one": 1, "last": [-1]}
+    assert list(assert_inferred(body, [2, 3], ["n", 3], **given)) == ["n", 5]

@@ -186,6 +186,12 @@ def _count(site: Site, result: Fact) -> Array:
     return np.array(None if None in sizes else math.prod(sizes), object)
 
 
+def _largest(site: Site, result: Fact) -> Any:
+    if result.dtype not in _INDICES or result.static_shape not in ((), (1,)):
+        raise Unknown
+    return _fixed(site, 0).max()
+
+
 _ARITHMETIC: dict[str, tuple[Callable[..., Any], Callable[..., Any] | None]] = {
     "Abs": (np.abs, lambda site, a: a if at_least(a, 0) else None),
     "Add": (operator.add, lambda site, a, b: a + b),
@@ -218,7 +224,9 @@ _RULES: dict[str, Callable[[Site, Fact], Any]] = {
     "Expand": lambda site, result: np.broadcast_to(site.contents(0), result.static_shape or ()),
     "Gather": lambda site, _: site.contents(0).take(_fixed(site, 1), site.attribute("axis", 0)),
     "Mod": _modulo,
+    "NonZero": lambda site, result: _fixed(site, 0).nonzero(),
     "Range": _range,
+    "ReduceMax": _largest,
     "ReduceProd": _count,
     "Shape": _shape,
     "Size": lambda site, result: np.array(math.prod(site.shape(0)), object),

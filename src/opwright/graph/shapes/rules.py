@@ -130,6 +130,23 @@ def _pad(site: Site) -> Sizes:
     return tuple(sizes)
 
 
+def _resize(site: Site) -> Sizes:
+    """Where it is told the sizes, and not the scales."""
+    sizes = list(site.shape(0))
+    if not site.given(3) or site.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise Unknown
+    for axis, size in zip(site.attribute("axes", range(len(sizes))), _listed(site, 3), strict=True):
+        sizes[axis] = size
+    return tuple(sizes)
+
+
+def _non_zero(site: Site) -> Sizes:
+    array = site.fact(0).fixed
+    if array is None or not array.ndim:  # ONNX Runtime and the standard disagree about a scalar
+        raise Unknown
+    return array.ndim, len(array.nonzero()[0])
+
+
 def _windows(site: Site, channels: Size, kernel: Iterable[Size]) -> Sizes:
     batch, _, *spatial = site.shape(0)
     rank, mode = len(spatial), site.attribute("auto_pad", "NOTSET")
@@ -183,9 +200,11 @@ RULES: dict[str, Callable[[Site], Sizes]] = {
     "Flatten": _flatten,
     "MatMul": _matmul,
     "MatMulInteger": _matmul,
+    "NonZero": _non_zero,
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
+    "Resize": _resize,
     "Slice": _slice,
     "Tile": _tile,
 }
