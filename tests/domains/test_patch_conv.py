@@ -8,6 +8,11 @@ from support.lowering import families, needs_vectors
 from support.models import stock_session
 
 import opwright as ow
+from opwright.graph.load import load
+from opwright.graph.lower import lower
+from opwright.registry.selection import make_options
+from opwright.registry.values import all_nodes
+from opwright.rewrite.patterns import holds_patches
 
 pytestmark = needs_vectors
 PATCHES = Snippet(
@@ -93,10 +98,19 @@ def test_other_forms_stay_with_onnxruntime(snippet, reason):
 
 @pytest.mark.skipif("avx512_bf16" not in ow.cpu_info().isas, reason="needs bfloat16 hardware")
 @pytest.mark.parametrize("place", PLACES)
-def test_bf16_does_not_round_the_image(place):
-    session = ow.Session(PATCHES.model(place), precision="bf16")
+@pytest.mark.parametrize("prepare", [lambda model: model, ow.optimize], ids=["plain", "optimised"])
+def test_bf16_does_not_round_the_image(place, prepare):
+    session = ow.Session(prepare(PATCHES.model(place)), precision="bf16")
     assert_close(session.run(None, PATCHES.feeds), [truth(PATCHES).astype("float32")])
     assert any("rounding an image" in row.reason for row in session.explain().rows)
+
+
+@pytest.mark.parametrize("batch", [1, 2, "n"])
+@pytest.mark.parametrize("place", PLACES)
+def test_the_patches_are_still_known_for_what_they_are_in_a_saved_model(place, batch):
+    saved = ow.optimize(PATCHES.but(declared={"x": f"{batch}, 3, 12, 15"}).model(place))
+    nodes = all_nodes(lower(load(saved), make_options()).model.graph)
+    assert {holds_patches(n.inputs[0]) for n in nodes if n.domain == "ai.opwright"} == {True}
 
 
 def test_the_number_of_patches_may_be_read_later():

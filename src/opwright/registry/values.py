@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from opwright.registry.shape_rule import Dim, TensorInfo, as_shown
 
-_EXACT, _PIXELS = "opwright.exact", "opwright.pixels"
+_EXACT = "opwright.exact"
 _GRAPH_KINDS = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
@@ -144,12 +144,3 @@ def mark_exact(node: ir.Node) -> None:
 def is_kept_exact(node: ir.Node) -> bool:
     """Whether the user has kept it, or a node that it stands for, out of ``precision=``."""
     return _EXACT in node.meta
-
-
-def mark_pixels(value: ir.Value) -> None:
-    value.meta[_PIXELS] = True
-
-
-def holds_pixels(value: ir.Value | None) -> bool:
-    """Whether it is an image's own numbers, cut into patches."""
-    return value is not None and _PIXELS in value.meta

@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import Pattern
 
-from opwright.registry.values import operand, rank_of
+from opwright.registry.values import made_by, operand, rank_of
 from opwright.rewrite.private import graph_pattern
 
 PatternFunction: TypeAlias = Callable[..., Any]
+BY_PATCH = [0, 2, 4, 1, 3, 5]
+"""Turns an image whose height and width are each cut in two axes into its patches."""
 MATMULS = (("", "MatMul", ""), ("com.microsoft", "FusedMatMul", ""))
 """As identifiers. ONNX Runtime's optimiser puts a scale and Transposes into the second."""
 
@@ -176,6 +178,13 @@ def operand_pairs(node: ir.Node | None) -> list[tuple[ir.Value, ir.Value]]:
 def permutation(transpose: ir.Node) -> list[int]:
     reversal = range(rank_of(operand(transpose)) or 0)[::-1]
     return list(transpose.attributes.get_ints("perm", reversal))
+
+
+def holds_patches(value: ir.Value | None) -> bool:
+    """Is it an image's own numbers, with a row for each patch?"""
+    rows = made_by(value, "Reshape")
+    turn = made_by(operand(rows), "Transpose") if rows else None
+    return turn is not None and permutation(turn) == BY_PATCH
 
 
 def swaps_last_two(transpose: ir.Node | None, *, rank: int | None = None) -> bool:

@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from opwright.domains.ai_opwright.sliding_product.filters import stored_filters
 from opwright.registry.backends import DOMAIN
-from opwright.registry.values import made_by, mark_pixels, operand, shape_of
+from opwright.registry.values import made_by, operand, shape_of
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match, Refusal
-from opwright.rewrite.patterns import Search, permutation, swaps_last_two, traced
+from opwright.rewrite.patterns import BY_PATCH, Search, permutation, swaps_last_two, traced
 
 
 def _trace(node: ir.Node) -> Match | None:
@@ -57,7 +57,7 @@ def _patches(g: Emitter, x: ir.Value, window: tuple[int, ...]) -> ir.Value:
     if any(not isinstance(e, int) or e % step for e, step in zip(extents, window, strict=True)):
         x = g.Slice(x, sizes(0, 0), sizes(*map(times, counts, window)), sizes(2, 3))
     cut = g.Reshape(x, sizes(0, 0, down, window[0], across, window[1]))
-    ordered = g.Transpose(cut, perm=[0, 2, 4, 1, 3, 5])
+    ordered = g.Transpose(cut, perm=BY_PATCH)
     return g.Reshape(ordered, sizes(0, times(down, across), times(channels, window[0] * window[1])))
 
 
@@ -79,7 +79,6 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
         ir.Shape([weights.size // filters, filters]),
     )
     patches = _patches(g, operand(conv), tuple(window))
-    mark_pixels(patches)
     bias = filter(None, conv.inputs[2:])
     return g.MatMul(patches, g.Constant(value=by_column), *bias, domain=DOMAIN)
 

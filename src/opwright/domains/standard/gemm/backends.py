@@ -7,8 +7,9 @@ import onnx_ir as ir
 
 from opwright.registry.backends import Backend, NativeBackend, OnnxRuntimeBackend
 from opwright.registry.options import Options
-from opwright.registry.values import dtype_name, holds_pixels, is_kept_exact, shape_of
+from opwright.registry.values import dtype_name, is_kept_exact, shape_of
 from opwright.rewrite.constants import constant_tensor, is_fixed
+from opwright.rewrite.patterns import holds_patches
 
 _WEIGHTS = 1
 _FEW_ROWS = 64
@@ -32,7 +33,7 @@ class _ProductBackend(NativeBackend):
             return _IN_PIECES if self._may_use_pieces(node, options) else None
         elif rounded == exact:
             return f"precision='bf16' is not used: on {exact.split('.')[-1]} it would be no faster"
-        elif holds_pixels(node.inputs[0]):
+        elif holds_patches(node.inputs[0]):
             return "precision='bf16' is not used: rounding an image costs much and saves little"
         else:
             remark = "precision='bf16' rounds its operands to bfloat16"
