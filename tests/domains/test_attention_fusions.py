@@ -62,6 +62,7 @@ SELECTED = WHERE.but(
 CAPPED = CORE.but(
     ("u = Add(t,", "h = Tanh(t) c = Mul(h, most) u = Add(c,"), constants={"most": floats(3)}
 )
+SCALED_LAST = CORE.but(("t = Div(s, root) u = Add(t, mask)", "t = Add(s, mask) u = Div(t, root)"))
 FUSED = {
     "capped": CAPPED,
     "capped, with the sign turned": CAPPED.but(constants={"most": floats(-0.5)}),
@@ -151,6 +152,14 @@ def test_each_spelling_becomes_one_node(name, place):
 @pytest.mark.parametrize(
     "snippet",
     [
+        SCALED_LAST,
+        SCALED_LAST.but(feeds={"mask": floats(np.where(KEEP, 0, LOWEST))}),
+        SCALED_LAST.but(("Div(t, root)", "Mul(root, t)"), constants={"root": floats(-0.3)}),
+        SCALED_LAST.but(
+            ("t = Add(s, mask)", "a = Add(s, bias) b = Where(keep, a, zero) t = Sub(b, mask)"),
+            feeds={"bias": random(4, 5, 7), "keep": KEEP},
+        ),
+        CAPPED.but(("c = Mul(h, most) u = Add(c, mask)", "c = Add(h, mask) u = Mul(c, most)")),
         CLAMPED,
         CLAMPED.but(("a = Add(t, mask)", "b = Add(t, mask) a = Add(b, mask)")),
         MERGED,
@@ -187,10 +196,7 @@ def test_with_nodes_left_beside_it(snippet):
         (CORE.but(feeds={n: CORE.feeds[n][:1] for n in "qkv"}), "widens the scores"),
         (CORE.but(feeds={"mask": random(3, 2, 1, 1, 7)}), "widens the scores"),
         (CORE.but(constants={"root": random(7)}), "differ from key to key"),
-        (
-            CORE.but(("t = Div(s, root) u = Add(t, mask)", "t = Add(s, mask) u = Div(t, root)")),
-            "scaled after",
-        ),
+        (SCALED_LAST.but(constants={"root": floats([[[2]], [[3]], [[4]], [[5]]])}), "scaled after"),
         (WHERE.but(constants={"lowest": random(7)}), "not a fixed scalar"),
         (CORE.but(("w = Softmax(u)", "h = Tanh(u) w = Softmax(h)")), "a Tanh after a mask"),
         (WHERE.but(("w = Softmax(u)", "h = Tanh(u) w = Softmax(h)")), "a Tanh after a mask"),
@@ -228,15 +234,41 @@ WINDOWS = CORE.but(
 )
 
 
+@pytest.mark.parametrize(
+    "adding", ["a = Add(r,", "b = Add(r, mask) a = Add(b,", "b = Add(more, r) a = Add(b,"]
+)
 @pytest.mark.parametrize("batch", ["6", "n"])
-def test_a_mask_for_each_window_of_an_image(batch):
+def test_a_mask_for_each_window_of_an_image(batch, adding):
     declared = {"q": f"{batch}, 4, 5, 8", "k": f"{batch}, 4, 7, 8", "v": f"{batch}, 4, 7, 3"}
-    counts = runs_on(WINDOWS.but(declared=declared))
+    counts = runs_on(
+        WINDOWS.but(
+            ("a = Add(r,", adding), feeds={"more": random(1, 3, 4, 1, 7)}, declared=declared
+        )
+    )
     assert counts["attention"] == 1 and not counts.keys() & {"MatMul", "Softmax", "Reshape"}
 
 
 def test_a_mask_for_each_image_is_not_taken_for_one():
     assert_left(WINDOWS.but(feeds={"mask": random(2, 1, 1, 5, 7)}), "the scores are reshaped")
+
+
+def test_a_size_that_a_mask_gives_the_scores_is_not_read_from_them():
+    # As in GPT-Neo, whose triangle may be cut too short for all that the graph shows.
+    layer = """{y}s = Shape<start = 2, end = 3>({x}) {y}a = Sub(keys, {y}s)
+        {y}m = Slice(triangle, {y}a, keys, two) {y}p = MatMul({x}, kt)
+        {y}u = Where({y}m, {y}p, lowest) {y}w = Softmax({y}u) {y}o = MatMul({y}w, v)
+        {y}t = Transpose<perm = [0, 2, 1, 3]>({y}o) {y}r = Reshape({y}t, merged)
+        {y}n = Relu({y}r) {y}h = Reshape({y}n, cut) {y} = Transpose<perm = [0, 2, 1, 3]>({y}h)
+    """
+    snippet = Snippet(
+        "keys = Shape<start = 2, end = 3>(k) kt = Transpose<perm = [0, 1, 3, 2]>(k) "
+        + "".join(layer.format(x=x, y=y) for x, y in ("qa", "ab", "by")),
+        {name: CORE.feeds[name] for name in "qk"} | {"v": random(2, 4, 7, 8) / 3},
+        {"triangle": np.tri(9, 7, dtype=bool)[None, None], "two": ints(2), "lowest": floats(LOWEST)}
+        | {"merged": ints(0, 0, 32), "cut": ints(0, 0, 4, 8)},
+        declared={"q": "b, 4, n, 8", "k": "b, 4, m, 8", "v": "b, 4, m, 8"},
+    )
+    assert runs_on(snippet)["attention"] == 3
 
 
 def projected(nodes, **constants):

@@ -1,6 +1,7 @@
 """Operators that an exporter writes in a roundabout way, which would hide them from fusions."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -94,21 +95,30 @@ def _unbound_first(g: Emitter, node: ir.Node, inference: Inference) -> ir.Value 
 
 def _mask_by_window(g: Emitter, node: ir.Node, inference: Inference) -> ir.Value | None:
     """Swin parts its scores' first axis into images and windows, to add each window's mask."""
-    addition = made_by(node.inputs[0], "Add") if is_private(operand(node)) else None
-    if not only_reader(node.outputs[0], "Softmax"):
+    five, after = (inference.fact(v).shape or () for v in (operand(node), node.outputs[0]))
+    if len(five) != 5 or five[2:] != after[1:] or not only_reader(node.outputs[0], "Softmax"):
         return None
-    for parted, mask in operand_pairs(addition):
-        view = made_by(parted, "Reshape") if is_private(parted) else None
-        values = (view.inputs[0] if view else None, parted, mask, operand(node), node.outputs[0])
-        before, five, own, summed, after = (inference.fact(v).shape or () for v in values)
-        if not view or (len(before), len(five), len(own)) != (4, 5, 5) or own[:2] != (1, five[1]):
-            continue
-        if before[1:] == five[2:] == after[1:] and summed == five:
-            scores, windows = operand(view), g.with_axes("Squeeze", mask, [0])
-            images = g.Div(g.dim(scores, 0), g.dim(mask, 1))
-            repeats = g.Concat(images, g.constant([1, 1, 1], "int64"), axis=0)
-            return g.Add(scores, g.Tile(windows, repeats))
-    return None
+
+    def is_mask(value: ir.Value) -> bool:
+        own = inference.fact(value).shape or ()
+        return len(own) == 5 and own[:2] == (1, five[1])
+
+    parted = operand(node)
+    masks: list[ir.Value] = []
+    while is_private(parted) and (addition := made_by(parted, "Add")):  # Swin V2 adds it twice
+        if not (pairs := [pair for pair in operand_pairs(addition) if is_mask(pair[1])]):
+            return None
+        parted, mask = pairs[0]
+        masks.insert(0, mask)
+    view = made_by(parted, "Reshape") if masks and is_private(parted) else None
+    if not view or inference.fact(parted).shape != five:
+        return None
+    if (inference.fact(scores := operand(view)).shape or ())[1:] != five[2:]:
+        return None
+    images = g.Div(g.dim(scores, 0), g.dim(masks[0], 1))
+    repeats = g.Concat(images, g.constant([1, 1, 1], "int64"), axis=0)
+    tiled = {m: g.Tile(g.with_axes("Squeeze", m, [0]), repeats) for m in dict.fromkeys(masks)}
+    return reduce(g.Add, map(tiled.__getitem__, masks), scores)
 
 
 _RULES = {

@@ -15,6 +15,7 @@ from opwright.graph.shapes import Inference
 from opwright.graph.shapes.facts import Fact
 from opwright.graph.shapes.sizes import Size, Sizes, Symbolic
 from opwright.registry.values import made_by
+from opwright.rewrite.constants import constant_tensor
 
 _Holders = dict[Size, tuple[ir.Value, int]]
 """The tensor to read each size from, and its axis."""
@@ -29,19 +30,17 @@ _REPEATABLE = frozenset(
 def read_sizes_at_source(model: ir.Model, inference: Inference) -> None:
     holders: _Holders = {}
 
-    # A convolution fuses with all that follows it up to a Transpose, which then holds its sizes.
-    moving: set[Size] = set()
+    # A size that arises inside a fusion moves on, up to the operator with which that ends.
+    moving: dict[Size, str] = {}
 
     def remember(value: ir.Value) -> None:
-        flattening = made_by(value, "Reshape")
-        convolved = made_by(flattening.inputs[0] if flattening else value, "Conv")
         for axis, size in enumerate(inference.fact(value).shape or ()):
-            if size not in holders and convolved:
-                moving.add(size)
+            if size not in holders and (end := _end_of_fusion(value)):
+                moving[size] = end
             if size not in holders or size in moving:
                 holders[size] = value, axis
-            if made_by(value, "Transpose"):
-                moving.discard(size)
+            if size in moving and made_by(value, moving[size]):
+                del moving[size]
 
     for value in model.graph.inputs:
         remember(value)
@@ -56,6 +55,21 @@ def read_sizes_at_source(model: ir.Model, inference: Inference) -> None:
                 continue
         for value in node.outputs:
             remember(value)
+
+
+def _end_of_fusion(value: ir.Value) -> str | None:
+    flattening = made_by(value, "Reshape")
+    if made_by(flattening.inputs[0] if flattening else value, "Conv"):
+        return "Transpose"
+    return "Reshape" if _is_scores(value) else None
+
+
+def _is_scores(value: ir.Value | None, steps: int = 4) -> bool:
+    """A product of computed tensors, perhaps with masks, which may broadcast it to a new size."""
+    if product := made_by(value, "MatMul"):
+        return not any(map(constant_tensor, product.inputs))
+    masking = made_by(value, "Add", "Div", "Mul", "Reshape", "Sub", "Where") if steps else None
+    return masking is not None and any(_is_scores(v, steps - 1) for v in masking.inputs)
 
 
 def _as_multiple(size: Symbolic, holders: _Holders) -> tuple[int, Size]:

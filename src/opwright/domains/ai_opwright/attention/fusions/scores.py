@@ -37,9 +37,11 @@ class Scores:
 
     def scale_by(self, g: Emitter, node: ir.Node, factor: ir.Value) -> None:
         shape, found = shape_of(factor), scaling(node)
-        if self.masks or self.biases or (self.keep and not found):
-            raise Refusal("the scores are scaled after they are masked")
+        if (self.masks or self.keep) and not found:
+            raise Refusal("the scores are scaled after they are masked, by no one fixed number")
         if found:
+            for addends in filter(None, (self.biases, self.masks)):
+                addends[:] = g.node(node.op_type, reduce(g.Add, addends), factor)
             self.scale *= found[1]
             self.softcap *= abs(found[1])  # c·tanh(s) is |c|·tanh(c·s / |c|)
             if self.keep:
