@@ -115,6 +115,11 @@ def test_a_table_of_open_size_may_hold_one_number_or_all(size):
     assert runs_on(snippet)["rotary"] == 1
 
 
+def test_halves_that_turn_the_other_way():
+    snippet = ALONE.but(("Neg(yb)", "Neg(ya)"), ("(yn, ya)", "(yb, yn)"))
+    assert runs_on(snippet) == {"rotary": 1}
+
+
 def test_float16_is_fused_and_float64_is_left():
     assert "rotary" in runs_on(ALONE.as_type("float16"))
     assert "rotary" not in runs_on(ALONE.as_type("float64"))
@@ -125,6 +130,8 @@ def test_float16_is_fused_and_float64_is_left():
     [
         [("Concat<axis = -1>(yn, ya)", "Concat<axis = -1>(ya, yn)")],
         [("Neg(yb)", "Neg(ya)"), ("(yn, ya)", "(yn, yb)")],
+        [("(yn, ya)", "(yb, ya)")],
+        [("(yn, ya)", "(yn, yn)")],
         [("Slice(x, half, end, last)", "Slice(x, nought, half, last)")],
         [("Slice(x, half, end, last)", "Slice(cos, half, end, last)"), ("(yn, ya)", "(yn, yb)")],
         [("Slice(x, half, end, last)", "Slice(x, end, three, last, last)")],

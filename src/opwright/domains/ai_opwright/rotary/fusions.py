@@ -20,6 +20,7 @@ class _Turning(NamedTuple):
     source: ir.Value
     nodes: list[ir.Node]
     neighbours: bool = False
+    backwards: bool = False
 
 
 def _joined(value: ir.Value, rank: int) -> ir.Node | None:
@@ -30,17 +31,20 @@ def _joined(value: ir.Value, rank: int) -> ir.Node | None:
 
 
 def _turned_halves(turned: ir.Value) -> _Turning | None:
-    """concat(-x[half:], x[:half])"""
+    """concat(-x[half:], x[:half]), or backwards, concat(x[half:], -x[:half])"""
     join = _joined(turned, 4)
-    if not join or not (negation := made_by(join.inputs[0], "Neg")):
+    parts = [*filter(None, join.inputs)] if join else []
+    backwards = bool(parts) and not made_by(parts[0], "Neg")
+    if not join or not (negation := made_by(parts[backwards], "Neg")):
         return None
-    first, second = run_of_columns(operand(join, 1)), run_of_columns(operand(negation))
+    parts[backwards] = operand(negation)
+    second, first = map(run_of_columns, parts)
     if not first or not second or first.source is not second.source:
         return None
     half, size = first.width, dim_of(first.source, -1)
     if (first.start, second.start, second.width, size) != (0, half, half, 2 * half):
         return None
-    return _Turning(first.source, [join, negation, first.node, second.node])
+    return _Turning(first.source, [join, negation, first.node, second.node], backwards=backwards)
 
 
 def _every_other(value: ir.Value, start: int) -> ir.Node | None:
@@ -90,7 +94,9 @@ def _trace(last: ir.Node) -> Match | None:
                     source, layout, passed = where_heads_lie(x)
                     nodes = [last, straight, crossed, *turning.nodes, *passed]
                     own = layout.attributes("x") | ({"neighbours": 1} if turning.neighbours else {})
-                    return traced(nodes, x=source, attributes=own, cos=cos, sin=sin, heads=x)
+                    return traced(
+                        nodes, x=source, attributes=own, cos=cos, sin=sin, turning=turning
+                    )
     return None
 
 
@@ -103,8 +109,10 @@ def _whole(g: Emitter, table: ir.Value, heads: ir.Value) -> ir.Value:
 
 
 def _rewrite(g: Emitter, match: Match) -> ir.Value:
-    tables = (_whole(g, match[name], match["heads"]) for name in ("cos", "sin"))
-    return g.Rotate(match["x"], *tables, domain=DOMAIN, **match.bindings["attributes"])
+    turning = match.bindings["turning"]
+    cos, sin = (_whole(g, match[name], turning.source) for name in ("cos", "sin"))
+    sin = g.Neg(sin) if turning.backwards else sin
+    return g.Rotate(match["x"], cos, sin, domain=DOMAIN, **match.bindings["attributes"])
 
 
 def _trace_part(last: ir.Node) -> Match | None:
