@@ -138,6 +138,8 @@ FUSED = {
         RMS.but(("s = Sqrt(e) n = Div", "s = Pow(e, h) n = Mul"), constants={"h": floats(-0.5)}),
         "rms_norm",
     ),
+    "no epsilon": (RMS.but(("e = Add(v, eps) s = Sqrt(e)", "s = Sqrt(v)")), "rms_norm"),
+    "an epsilon of 0": (RMS.but(constants={"eps": floats(0)}), "rms_norm"),
     "square": (RMS.but(("Pow(x, two)", "Mul(x, x)"), ("v, eps", "eps, v")), "rms_norm"),
     "layer": (LAYER, "layer_norm"),
     "centred twice": (LAYER.but(("n = Div(d", "c = Sub(x, m) n = Div(c")), "layer_norm"),

@@ -97,7 +97,7 @@ def _rewrite(g: Emitter, match: Match) -> ir.Value:
     for value in (value for node in match.nodes for value in node.inputs):
         if value is not None and value.dtype == x.dtype and scalar(value) is not None:
             fixed_scalar(value, rank)
-    epsilon = fixed_scalar(match["epsilon"], rank)
+    epsilon = fixed_scalar(added, rank) if (added := match.get("epsilon")) else 0.0
     if float(np.float32(epsilon)) != epsilon:
         raise Refusal("its epsilon has more digits than an attribute holds")
     op_type = "LayerNormalization" if match.bindings["centred"] else "RMSNormalization"

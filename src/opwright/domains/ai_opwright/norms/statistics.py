@@ -25,7 +25,8 @@ class Root(NamedTuple):
     """sqrt(spread + epsilon), or one over that."""
 
     spread: Spread
-    epsilon: ir.Value
+    epsilon: ir.Value | None
+    """PyTorch's exporter drops one of 1e-8 or less."""
     nodes: list[ir.Node]
     """The spread's too."""
 
@@ -81,7 +82,8 @@ def _under(nodes: list[ir.Node]) -> Root | None:
     for value, epsilon in operand_pairs(shift):
         if shift and (spread := _spread(value)):
             return Root(spread, epsilon, [*nodes, shift, *spread.nodes])
-    return None
+    bare = _spread(operand(nodes[-1]))
+    return Root(bare, None, [*nodes, *bare.nodes]) if bare else None
 
 
 def root_of(value: ir.Value) -> Root | None:
