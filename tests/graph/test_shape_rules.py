@@ -189,3 +189,9 @@ def test_repeat_interleave_as_the_older_exporter_writes_it():
         found = NonZero(under) places = Gather(found, zero) y = Gather<axis = 1>(x, places)"""
     given = {"repeats": [2, 0, 3], "zero": 0, "one": 1, "last": [-1]}
     assert list(assert_inferred(body, [2, 3], ["n", 3], **given)) == ["n", 5]
+
+
+def test_a_concat_has_the_plainest_of_the_sizes_that_must_agree():
+    body = "rest = Slice(x, one, end) moved = Pad(rest, pads) y = Concat<axis = 1>(moved, x)"
+    given = {"one": [1], "end": [2**63 - 1], "pads": [0, 0, 1, 0]}
+    assert list(assert_inferred(body, [4, 3], ["n", 3], **given)) == ["n", 6]

@@ -5,7 +5,15 @@ from functools import reduce
 from itertools import zip_longest
 
 from opwright.graph.shapes.facts import Site, Unknown
-from opwright.graph.shapes.sizes import Size, Sizes, Symbols, at_least, exact_quotient, product
+from opwright.graph.shapes.sizes import (
+    Size,
+    Sizes,
+    Symbols,
+    at_least,
+    exact_quotient,
+    newest_symbol,
+    product,
+)
 
 ENDLESS = 2**31 - 1  # as the end of a Slice, ONNX Runtime takes this for "to the end" too
 
@@ -54,7 +62,7 @@ def _flatten(site: Site) -> Sizes:
 
 def _concat(site: Site) -> Sizes:
     columns = list(zip(*map(site.shape, range(len(site.facts))), strict=True))
-    sizes = [next((s for s in column if isinstance(s, int)), column[0]) for column in columns]
+    sizes = [min(column, key=newest_symbol) for column in columns]  # they must all be equal
     axis = site.attribute("axis")
     sizes[axis] = sum(columns[axis])
     return tuple(sizes)

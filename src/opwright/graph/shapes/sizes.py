@@ -69,6 +69,11 @@ def is_unwieldy(size: Size) -> bool:
     return len(terms) > _MOST_TERMS or max(map(len, terms)) > _HIGHEST_DEGREE
 
 
+def newest_symbol(size: Size) -> int:
+    """Its number, or -1 for a plain number. The inputs' own symbols are the oldest."""
+    return max((symbol for monomial in _terms(size) for symbol in monomial), default=-1)
+
+
 def product(sizes: Iterable[Size]) -> Size:
     result: Size = 1
     for size in sizes:
