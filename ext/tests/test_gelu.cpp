@@ -155,13 +155,14 @@ int main(int argc, char** argv) {
   for (Isa isa : tested_isas()) {
     check_float64(isa, 20'000);
     for (DType dtype : {DType::f16, DType::bf16}) {
-      for (int64_t width : {1, 100, 192, 8192, 8256}) check_half(isa, dtype, width);
+      for (int64_t width : {1, 100, 192, 4096, 4160, 8192, 8256}) check_half(isa, dtype, width);
     }
     for (DType dtype : kTypes) {
       for (int64_t width = 0; width <= 131; width += width < 67 ? 1 : 4) {
         for (int64_t rows : {1, 7}) check_layout(isa, dtype, rows, width);
       }
       check_layout(isa, dtype, 0, 5);
+      check_layout(isa, dtype, 100, 3);
       // So many rows that the bias comes round to the start of a step again, several times.
       for (int64_t width : {3, 24, 63, 100}) check_layout(isa, dtype, 203, width);
     }
