@@ -91,8 +91,7 @@ void activate(const void* input, const void* bias_data, void* output, int64_t wi
   if (kMayWiden && period <= kMostWidened / kStep && count > 2 * period * kStep) {
     Group<T, N> wide[kMostWidened / kStep];
     Group<T, N>*const last = wide + period - 1, *at = wide;
-    const int64_t first_column = column;
-    for (int step = 0; step < period; ++step) {
+    for (int step = 0; step < period; ++step) {  // which brings `column` back to where it was
       const Stored* b = next_bias();
       wide[step] = OW_EACH(load_part(b, i));
     }
@@ -103,7 +102,7 @@ void activate(const void* input, const void* bias_data, void* output, int64_t wi
       return z;
     };
     activate_each<kActivation, kInPairs<Stored>>(count / kStep, slope, next_widened, put);
-    column = (first_column + (at - wide) * kStep) % width;
+    column = (column + (at - wide) * kStep) % width;
   } else {
     activate_each<kActivation, kInPairs<Stored>>(count / kStep, slope, next, put);
   }

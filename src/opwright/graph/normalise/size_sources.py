@@ -68,7 +68,7 @@ def _is_scores(value: ir.Value | None, steps: int = 4) -> bool:
     """A product of computed tensors, perhaps with masks, which may broadcast it to a new size."""
     if product := made_by(value, "MatMul"):
         return not any(map(constant_tensor, product.inputs))
-    masking = made_by(value, "Add", "Div", "Mul", "Reshape", "Sub", "Where") if steps else None
+    masking = made_by(value, "Add", "Div", "Mul", "Sub", "Where") if steps else None
     return masking is not None and any(_is_scores(v, steps - 1) for v in masking.inputs)
 
 

@@ -32,13 +32,16 @@ def _joined(value: ir.Value, rank: int) -> ir.Node | None:
 
 def _turned_halves(turned: ir.Value) -> _Turning | None:
     """concat(-x[half:], x[:half]), or backwards, concat(x[half:], -x[:half])"""
-    join = _joined(turned, 4)
-    parts = [*filter(None, join.inputs)] if join else []
-    backwards = bool(parts) and not made_by(parts[0], "Neg")
-    if not join or not (negation := made_by(parts[backwards], "Neg")):
+    if not (join := _joined(turned, 4)):
         return None
-    parts[backwards] = operand(negation)
-    second, first = map(run_of_columns, parts)
+    left, right = operand(join), operand(join, 1)
+    if negation := made_by(left, "Neg"):
+        left, backwards = operand(negation), False
+    elif negation := made_by(right, "Neg"):
+        right, backwards = operand(negation), True
+    else:
+        return None
+    first, second = run_of_columns(right), run_of_columns(left)
     if not first or not second or first.source is not second.source:
         return None
     half, size = first.width, dim_of(first.source, -1)
