@@ -41,6 +41,7 @@ Cpu detect_cpu() {
   constexpr unsigned kYmmState = 0x06, kZmmState = 0xe6, kMatrixState = 3u << 17;
   constexpr unsigned kAmx = 1u << 22 | 3u << 24;  // its registers, bfloat16 and int8
   constexpr unsigned kAvxVnni = 1u << 4, kAvx512Bf16 = 1u << 5, kAvx512Vnni = 1u << 11;
+  constexpr unsigned kTellsStateInUse = 1u << 2;
   Cpu cpu;
   if (!has_all(cpuid(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return cpu;
   unsigned saved_state = 0, high = 0;
@@ -52,6 +53,7 @@ Cpu detect_cpu() {
   cpu.fetches_near = amd_family() >= kZen5;
   cpu.has_spare_pipes = amd_family() >= kZen3Or4;
   cpu.prefers_streams = amd_family() == kZen3Or4;
+  cpu.renames_x87_with_vectors = amd_family() != 0 && has_all(cpuid(0xd, 1).eax, kTellsStateInUse);
   if (has_all(further.eax, kAvxVnni)) cpu.features.add(Feature::avx_vnni);
 #ifdef OW_EMULATE_AVX512
   cpu.isas.push_back(Isa::avx512);

@@ -20,6 +20,7 @@ struct Cpu {
   // Whether one core reads and copies memory faster in several streams than in one, as it does by a
   // fifth on Zen 3. Zen 5 copies at half the speed that way.
   bool prefers_streams = false;
+  bool renames_x87_with_vectors = false;  // and tells whether they are in use: see x87.h
 };
 
 const Cpu& this_cpu();

@@ -4,6 +4,7 @@
 
 #include "runtime/buffer.h"
 #include "runtime/errors.h"
+#include "runtime/x87.h"
 
 namespace ow {
 namespace {
@@ -145,6 +146,7 @@ std::string CheckedNode::kernel_name(Inputs inputs) const {
 
 void CheckedNode::run(Inputs inputs, Outputs outputs, const Parallel& parallel) const {
   if (usage_) usage_->add(node_->kernel(inputs));
+  release_x87_registers();
   const size_t bytes = node_->workspace(inputs, parallel);
   // Between large products malloc's lists are out of the cache, and the stack is not.
   if (bytes < kSmallestCached) {

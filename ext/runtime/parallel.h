@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "runtime/x87.h"
+
 namespace ow {
 
 class Parallel {
@@ -20,6 +22,7 @@ class Parallel {
   template <class Body>
   void for_each(int64_t count, int max_workers, const Body& body) const {
     const Task task = [](const void* context, int64_t index) {
+      release_x87_registers();
       (*static_cast<const Body*>(context))(index);
     };
     run(count, max_workers, task, &body);

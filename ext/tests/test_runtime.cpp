@@ -6,6 +6,7 @@
 
 #include <array>
 #include <atomic>
+#include <cfenv>
 #include <cmath>
 #include <cstring>
 #include <filesystem>
@@ -173,6 +174,30 @@ void test_following_buffers() {
 }
 #endif
 
+void test_tasks_leave_the_floating_point_environment() {
+  volatile long double one = 1, three = 3, zero = 0;
+  const auto run_a_task = [] {
+    bool held = true;
+    PoolParallel(1).for_each(1, 1, [&](int64_t) { held = holds_x87_registers(); });
+    return held;
+  };
+  std::feclearexcept(FE_ALL_EXCEPT);
+  [[maybe_unused]] volatile long double infinite = one / zero;
+  const int raised = std::fetestexcept(FE_DIVBYZERO);
+  [[maybe_unused]] const bool held = run_a_task();
+  OW_CHECK(std::fetestexcept(FE_DIVBYZERO) == raised, "a raised flag is lost");
+#ifndef _WIN32  // whose threads do not start with the processor's own control word
+  OW_CHECK(!held, "the x87 registers still hold entries");
+#endif
+
+  for (const int rounding : {FE_UPWARD, FE_DOWNWARD, FE_TONEAREST}) {
+    std::fesetround(rounding);
+    volatile long double before = one / three;
+    run_a_task();
+    OW_CHECK(std::fegetround() == rounding && one / three == before, "the rounding has changed");
+  }
+}
+
 void test_sizes() {
   constexpr int64_t kHuge = int64_t{1} << 40;
   OW_CHECK(throws<ValueError>([] { Shape({kHuge, kHuge}).elements(); }), "overflow");
@@ -195,6 +220,7 @@ int main([[maybe_unused]] int argc, [[maybe_unused]] char** argv) {
   test_cgroups();
 #endif
   test_equal_buffers_are_shared();
+  test_tasks_leave_the_floating_point_environment();
   test_sizes();
   return finish();
 }
