@@ -34,10 +34,12 @@ constexpr DistanceKernels<T> kTable{
     .centre = centre_rows<T>,
     .combine = combine<T>,
 #ifdef OW_TARGET_AVX2
-    .pack_centred = pack_centred<T>,
+    .pack_centred_a = pack_centred<Vec<T>::lanes, T>,
+    .pack_centred_b = pack_centred<kTileColumns<T>, T>,
     .paired = paired<T>,
 #else
-    .pack_centred = nullptr,
+    .pack_centred_a = nullptr,
+    .pack_centred_b = nullptr,
     .paired = nullptr,
 #endif
     .one_pair = one_pair<T>,

@@ -80,6 +80,9 @@ struct DistanceKernels {
   // Appends the places of the distances that are in doubt, and returns the new end.
   using Expand = int32_t* (*)(const DistanceBlock<T>&, RowSizes<T> a, RowSizes<T> b,
                               int32_t* doubtful);
+  // Adds to the sizes of all the lanes that it fills.
+  using PackCentred = void (*)(Rows<T> rows, int64_t features, const T* centre, T* panels, T weight,
+                               RowSizes<T> sizes);
 
   int lanes;
   int tile_rows;  // of A, in the packed kernels
@@ -103,10 +106,8 @@ struct DistanceKernels {
   // Adds these features to the sizes too, if there are any.
   void (*centre)(Rows<T> rows, int64_t features, const T* centre, T* out, RowSizes<T> sizes);
   Expand combine;  // turns the products in `out` into distances
-  // These two are null where the paired expansion has no kernels. The first adds to the sizes of
-  // all the lanes that it fills.
-  void (*pack_centred)(Rows<T> rows, int64_t features, const T* centre, T* panels, T weight,
-                       RowSizes<T> sizes);
+  // These three are null where the paired expansion has no kernels.
+  PackCentred pack_centred_a, pack_centred_b;
   Expand paired;  // a.data is panels too. Without `doubtful`, `out` gets the products.
   T (*one_pair)(const T* a, const T* b, int64_t features, Finish finish);  // of Term::square
 

@@ -1,6 +1,7 @@
 // The expansion with two features in one multiply-add. See nodes/distance/paired_expansion.cpp.
-// Both sides are in panels. After the opening, the first two of each four features are a pair,
-// which keeps the adders and the multipliers both busy.
+// After the opening, the first two of each four features are a pair, which keeps the adders and the
+// multipliers both busy. A panel of B stays in the first-level cache while A streams past it, in
+// panels of one vector's width, so that a tile uses most of each line that it waits for.
 #pragma once
 
 #include "kernels/distance/packed.h"
@@ -11,63 +12,68 @@ inline constexpr int kPairedRows = 4;  // leave registers for two features of B 
 inline constexpr int kPairedSums = kPairedRows * kTileVectors;
 
 // Pairs keep so many instructions in flight that none can wait for a square root. So a tile opens
-// with this many single features, between which it roots the sums of the tile before.
+// with single features, between which it roots the sums of the tile before. The last of the slower
+// roots needs a few more behind it.
 template <class T>
-inline constexpr int kOpening = kPairedSums * sizeof(T) / 4;
+inline constexpr int kBetweenRoots = sizeof(T) / 4;
+template <class T>
+inline constexpr int kOpening = kPairedSums * kBetweenRoots<T> + (sizeof(T) == 8 ? 4 : 0);
 
 // Where that row's first feature lies.
-template <class T>
-OW_INLINE int64_t place_in_panels(int64_t row, int64_t features) {
-  return (row & -kTileColumns<T>)*features + (row & (kTileColumns<T> - 1));
+OW_INLINE int64_t place_in_panels(int64_t row, int64_t features, int64_t width) {
+  return (row & -width) * features + (row & (width - 1));
 }
 
-// The products of kRows rows of one panel with all of another, in registers.
-template <class T, int kRows = kPairedRows>
+// The products of kRows rows of A with a panel of B, in registers. Turned, the rows are from B.
+template <class T, int kRows = kPairedRows, bool kTurned = false>
 struct PairedTile {
   using V = Vec<T>;
-  static constexpr int kWidth = kTileColumns<T>;
+  static constexpr int kRowStep = kTurned ? kTileColumns<T> : V::lanes;  // between features
+  static constexpr int kPointStep = kTurned ? V::lanes : kTileColumns<T>;
   const T* a;
   const T* b;
+  int64_t between_vectors = V::lanes;
   V sums[kRows][kTileVectors] = {};
 
   OW_INLINE void load_points(int feature, V (&points)[kTileVectors]) const {
     OW_UNROLLED
     for (int v = 0; v < kTileVectors; ++v)
-      points[v] = in_order(V::load(b + feature * kWidth + v * V::lanes));
+      points[v] = in_order(V::load(b + feature * kPointStep + v * between_vectors));
   }
+  OW_INLINE void move_on(int features) { a += features * kRowStep, b += features * kPointStep; }
   OW_INLINE void add_pair() {
     V first[kTileVectors], second[kTileVectors];
     load_points(0, first), load_points(1, second);
     OW_UNROLLED
     for (int r = 0; r < kRows; ++r) {
       const V own_first = in_order(load_splat(a + r));
-      const V own_second = in_order(load_splat(a + kWidth + r));
+      const V own_second = in_order(load_splat(a + kRowStep + r));
       OW_UNROLLED
       for (int v = 0; v < kTileVectors; ++v) {
         const V left = in_order(own_first + second[v]), right = in_order(own_second + first[v]);
         sums[r][v] = accumulate(left, right, sums[r][v]);
       }
     }
-    a += 2 * kWidth, b += 2 * kWidth;
   }
-  OW_INLINE void add_single() {
+  template <bool kFirst = false>
+  OW_INLINE void add_single(int feature) {
     V points[kTileVectors];
-    load_points(0, points);
+    load_points(feature, points);
     OW_UNROLLED
     for (int r = 0; r < kRows; ++r) {
-      const V own = in_order(load_splat(a + r));
+      const V own = in_order(load_splat(a + feature * kRowStep + r));
       OW_UNROLLED
-      for (int v = 0; v < kTileVectors; ++v) sums[r][v] = accumulate(own, points[v], sums[r][v]);
+      for (int v = 0; v < kTileVectors; ++v)
+        sums[r][v] = kFirst ? in_order(own * points[v]) : accumulate(own, points[v], sums[r][v]);
     }
-    a += kWidth, b += kWidth;
   }
   // All that follows the opening.
   OW_INLINE void add_rest(int64_t features) {
-    const T *end_of_groups = b + (features & -4) * kWidth, *end = b + features * kWidth;
+    const T *end_of_groups = b + (features & -4) * kPointStep, *end = b + features * kPointStep;
     OW_NOT_UNROLLED
-    while (b != end_of_groups) add_pair(), add_single(), add_single();
+    while (b != end_of_groups) add_single(2), add_single(3), add_pair(), move_on(4);
     OW_NOT_UNROLLED
-    while (b != end) add_single();
+    while (b != end) add_single(0), move_on(1);
   }
 
   OW_INLINE void add(const T* earlier, int64_t stride) {
@@ -139,7 +145,7 @@ template <int kRows, class T>
 }
 
 // Gives a whole tile's bits, whichever side the rows are from.
-template <int kRows, class T>
+template <int kRows, bool kTurned, class T>
 [[gnu::noinline]] int32_t* edge_tile(const DistanceBlock<T>& block, const TileSide<T>& rows,
                                      const TileSide<T>& columns, T* out, int32_t place,
                                      int32_t* doubtful) {
@@ -152,14 +158,15 @@ template <int kRows, class T>
         action(values[r * kWidth + c], out[r * rows.out_step + c * columns.out_step]);
     }
   };
-  PairedTile<T, kRows> tile{rows.panel, columns.panel};
+  PairedTile<T, kRows, kTurned> tile{rows.panel, columns.panel,
+                                     V::lanes * (kTurned ? block.features : 1)};
   if (block.resume) {
     tile.store(values, kWidth);
     each_value([](T& value, T earlier) { value = earlier; });
   }
   const int opening = at_most(block.features, kOpening<T>);
   OW_NOT_UNROLLED
-  for (int i = 0; i < opening; ++i) tile.add_single();
+  for (int i = 0; i < opening; ++i) tile.add_single(0), tile.move_on(1);
   tile.add_rest(block.features - opening);
   if (block.resume) tile.add(values, kWidth);
   if (!doubtful) {
@@ -202,15 +209,15 @@ int32_t* whole_paired_tiles(const DistanceBlock<T>& block, int64_t rows, int64_t
   for (int64_t column = 0; column < columns; column += kWidth) {
     const T* panel = block.b.data + column * features;
     T* out = block.out + column;
-    read_ahead<512>(panel + kWidth * features, 0);  // the hardware starts anew on each page
     for (int64_t row = 0; row < rows; row += kPairedRows, out += kPairedRows * stride) {
-      PairedTile<T> tile{block.a.data + place_in_panels<T>(row, features), panel};
+      PairedTile<T> tile{block.a.data + place_in_panels(row, features, V::lanes), panel};
       OW_UNROLLED
-      for (int i = 0; i < kPairedSums; ++i) {
-        OW_UNROLLED
-        for (int n = 0; n < kOpening<T> / kPairedSums; ++n) tile.add_single();
-        if (kLast) finish(i);
+      for (int n = 0; n < kOpening<T>; ++n) {
+        n == 0 ? tile.template add_single<true>(0) : tile.add_single(n);
+        if (kLast && n % kBetweenRoots<T> == 0 && n / kBetweenRoots<T> < kPairedSums)
+          finish(n / kBetweenRoots<T>);
       }
+      tile.move_on(kOpening<T>);
       tile.add_rest(features - kOpening<T>);
       if (resume) tile.add(out, stride);
       if constexpr (kLast) {
@@ -244,26 +251,27 @@ int32_t* paired(const DistanceBlock<T>& block, RowSizes<T> a_sizes, RowSizes<T> 
   const int64_t columns = block.b.count & -kWidth;
   doubtful = whole(block, rows, columns, a_sizes, b_sizes, doubtful);
 
-  const auto edge = [&](int64_t row, int height, int64_t column, int width, bool turned) {
-    const TileSide<T> a{block.a.data + place_in_panels<T>(row, block.features), a_sizes.from(row),
-                        int(at_most(block.a.count - row, height)), block.out_stride, kPlacesInRow};
-    const TileSide<T> b{block.b.data + place_in_panels<T>(column, block.features),
+  const auto edge = [&]<bool kTurned>(int64_t row, int height, int64_t column, int width) {
+    const TileSide<T> a{block.a.data + place_in_panels(row, block.features, Vec<T>::lanes),
+                        a_sizes.from(row), int(at_most(block.a.count - row, height)),
+                        block.out_stride, kPlacesInRow};
+    const TileSide<T> b{block.b.data + place_in_panels(column, block.features, kWidth),
                         b_sizes.from(column), int(at_most(block.b.count - column, width)), 1, 1};
-    const int count = (turned ? b : a).count;
-    const auto tile = count == 1   ? edge_tile<1, T>
-                      : count == 2 ? edge_tile<2, T>
-                                   : edge_tile<kPairedRows, T>;
-    doubtful = tile(block, turned ? b : a, turned ? a : b,
+    const int count = (kTurned ? b : a).count;
+    const auto tile = count == 1   ? edge_tile<1, kTurned, T>
+                      : count == 2 ? edge_tile<2, kTurned, T>
+                                   : edge_tile<kPairedRows, kTurned, T>;
+    doubtful = tile(block, kTurned ? b : a, kTurned ? a : b,
                     block.out + row * block.out_stride + column, place_of(row, column), doubtful);
   };
   for (int64_t row = rows; row < block.a.count; row += kPairedRows) {
     for (int64_t column = 0; column < columns; column += kWidth)
-      edge(row, kPairedRows, column, kWidth, false);
+      edge.template operator()<false>(row, kPairedRows, column, kWidth);
   }
   // The last few columns would leave most lanes idle, so there the lanes take rows of A.
   for (int64_t row = 0; row < block.a.count; row += kWidth) {
     for (int64_t column = columns; column < block.b.count; column += kPairedRows)
-      edge(row, kWidth, column, kPairedRows, true);
+      edge.template operator()<true>(row, kWidth, column, kPairedRows);
   }
   return doubtful;
 }

@@ -15,6 +15,10 @@ struct LaneSizes {
     square = square + to_square, bound = bound + to_bound, running = running + bound;
   }
   OW_INLINE void add_single(V x) { add(x * x, x * x); }
+  OW_INLINE void add_singles(V x, V y) {
+    const V both = mul_add(x, x, y * y);
+    add(both, both);
+  }
   OW_INLINE void add_group(const V* x) {
     const V singles = mul_add(x[2], x[2], x[3] * x[3]);
     const V sum = x[0] + x[1], size = abs(x[0]) + abs(x[1]);
@@ -22,15 +26,15 @@ struct LaneSizes {
   }
 };
 
-// The last row fills the last panel.
-template <class T>
+// The last row fills the last tile.
+template <int kPanelRows, class T>
 void pack_centred(Rows<T> rows, int64_t features, const T* centre, T* panels, T weight,
                   RowSizes<T> sizes) {
   using V = Vec<T>;
   constexpr int kWidth = kTileColumns<T>;
   const int64_t ahead = kWidth * rows.stride * sizeof(T);
   for (int64_t first = 0; first < rows.count || first % kWidth; first += V::lanes) {
-    T* panel = panels + place_in_panels<T>(first, features);
+    T* panel = panels + place_in_panels(first, features, kPanelRows);
     const T* sources[V::lanes];
     locate_rows(rows, at_most(first, rows.count - 1), sources);
     LaneSizes<T> lanes;
@@ -46,11 +50,13 @@ void pack_centred(Rows<T> rows, int64_t features, const T* centre, T* panels, T 
       OW_UNROLLED
       for (int i = 0; i < V::lanes; ++i) {
         if (i >= count) break;
-        square[i].store(panel + (n + i) * kWidth);
-        if (!groups || (i | 3) >= count) {
+        square[i].store(panel + (n + i) * kPanelRows);
+        if (groups && (i | 3) < count) {
+          if (i % 4 == 0) lanes.add_group(square + i);
+        } else if ((i | 1) < count) {
+          if (i % 2 == 0) lanes.add_singles(square[i], square[i + 1]);
+        } else {
           lanes.add_single(square[i]);
-        } else if (i % 4 == 0) {
-          lanes.add_group(square + i);
         }
       }
     };

@@ -11,13 +11,15 @@ namespace {
 
 constexpr int64_t kMostRows = 1024;   // by then, packing B again costs nothing worth saving
 constexpr int64_t kMostDepth = 1024;  // a panel of the widest tile then fills the largest block
-// A panel of each side then stays in the first-level cache.
-constexpr int64_t kMostPairedDepth = 160, kPairedStripBytes = 12 << 10;
+constexpr int64_t kMostPairedDepth = 160;  // a panel of B then stays in the first-level cache
+// Each panel is fetched once for a strip. With few features, storing into many rows costs more.
+constexpr int64_t kLeastPairedRows = 32, kMostPairedRows = 64;
 constexpr int64_t kMostDirectDepth = 8192;  // where nothing is copied
 constexpr int64_t kStripBytes = 16 << 10;
 constexpr int64_t kLargestStep = 16;  // of row_step(), on any ISA
 // Any of a strip's distances may be in doubt.
 constexpr int64_t kMostDoubts = kLargestStep * kMostBlockColumns;
+static_assert(kMostPairedRows * kMostPairedDepth <= kLargestStep * kMostDepth);  // for unit_a
 constexpr int64_t kMostOrderedRows = 2;
 constexpr int64_t kLeastScreenedFeatures = 32;
 constexpr int64_t kLanesPerStray = 8, kLeastStrayFeatures = 32;
@@ -144,9 +146,8 @@ bool DistanceBlocks<T>::try_expansion() {
   expansion_ = std::move(expansion);
   cut_into_blocks(depth);
   if (pairs) {
-    const int64_t listed = kMostDoubts / width_;
-    height_ =
-        whole_steps(std::min<int64_t>(kPairedStripBytes / sizeof(T) / depth, listed), row_step());
+    const int64_t rows = std::clamp(depth / 2, kLeastPairedRows, kMostPairedRows);
+    height_ = whole_steps(std::min(rows, kMostDoubts / width_), row_step());
   }
   return true;
 }

@@ -5,8 +5,8 @@
 //
 // Let M be Q(x) + Q(y) with every value made positive. Over any features, it bounds both that sum
 // and 2 |P|. P and Q start anew in each of B blocks of features. Let W be the sum of the block's M
-// so far, after each group of four features and after each feature outside a group. The result is
-// off by at most eps / 2 times the sum of
+// so far, after each group of four features, and after each one or two features outside a group.
+// The result is off by at most eps / 2 times the sum of
 //   3 W + 2 M      for P: three rounded sums in a group, and the factors of the pairs
 //   W + 3 M        for Q: one rounded sum in a group, and the group's own terms
 //   2 (B - 1) M    for adding up the blocks
@@ -27,29 +27,23 @@ class PairedExpansion final : public Expansion<T> {
   using Base::kernels_, Base::features_;
 
  public:
-  // One doubt in a few hundred pairs undoes the gain, and that is too rare for the samples to show.
+  // One doubt in a hundred pairs undoes the gain. Raised limits make that common enough for the
+  // samples to show, and a single such pair among them is mostly chance.
   PairedExpansion(const DistanceKernels<T>& kernels, int64_t features, int64_t depth)
-      : Base(kernels, features, depth, {.doubts = 0, .caution = 1.15}),
+      : Base(kernels, features, depth, {.doubts = 1, .caution = 1.15}),
         weight_(2 * divide_up(features, depth) + 4.5),
         scale_((1 + Base::kMargin) / (2 * features - 1)) {}
 
   int64_t row_step() const override { return kernels_.tile_columns; }
 
   void pack(Rows<T> rows, Range features, T*, T* panels, RowSizes<T> sizes) const override {
-    const int64_t step = kernels_.tile_columns;
-    if (features.first == 0) {
-      std::fill_n(sizes.squares, divide_up(rows.count, step) * step, 0);
-      std::fill_n(sizes.limits, divide_up(rows.count, step) * step, 0);
-    }
-    kernels_.pack_centred(rows, features.count, this->centre_.data() + features.first, panels,
-                          weight_, sizes);
-    if (features.end() == features_) Base::complete_limits(sizes, rows.count, scale_, 0);
+    centre(kernels_.pack_centred_b, rows, features, panels, sizes);
   }
 
   std::span<int32_t> multiply(const DistanceBlock<T>& block, Range features,
                               typename Base::Sizes sizes, T* room,
                               int32_t* doubtful) const override {
-    pack(block.a, features, nullptr, room, sizes.a);
+    centre(kernels_.pack_centred_a, block.a, features, room, sizes.a);
     DistanceBlock<T> packed = block;
     packed.a.data = room;
     if (features.end() < features_) doubtful = nullptr;
@@ -57,6 +51,17 @@ class PairedExpansion final : public Expansion<T> {
   }
 
  private:
+  void centre(typename DistanceKernels<T>::PackCentred kernel, Rows<T> rows, Range features,
+              T* panels, RowSizes<T> sizes) const {
+    const int64_t step = kernels_.tile_columns;
+    if (features.first == 0) {
+      std::fill_n(sizes.squares, divide_up(rows.count, step) * step, 0);
+      std::fill_n(sizes.limits, divide_up(rows.count, step) * step, 0);
+    }
+    kernel(rows, features.count, this->centre_.data() + features.first, panels, weight_, sizes);
+    if (features.end() == features_) Base::complete_limits(sizes, rows.count, scale_, 0);
+  }
+
   const T weight_, scale_;
 };
 
