@@ -15,6 +15,8 @@ double multiply_add(int64_t rounds) {
 
 #ifdef OW_TARGET_AVX512
 double multiply_add_crossed(int64_t rounds) { return 1.5 * multiply_add<float>(rounds); }
+#elif defined(OW_TARGET_AVX2)
+double multiply_add_crossed(int64_t rounds) { return 4 * multiply_add<float>(rounds) / 3; }
 #endif
 
 constinit const PeakKernels peak_kernels{multiply_add<float>, multiply_add<double>,

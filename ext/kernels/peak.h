@@ -17,8 +17,11 @@ struct PeakKernels {
 
 OW_DECLARE_KERNELS(PeakKernels, peak_kernels)
 
+// With spare adders, three multiply-adds do the work of four, or on AVX-512 two that of three.
+namespace avx2 {
+double multiply_add_crossed(int64_t rounds);
+}
 namespace avx512 {
-// With spare adders, two multiply-adds do the work of three.
 double multiply_add_crossed(int64_t rounds);
 }  // namespace avx512
 

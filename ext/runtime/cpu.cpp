@@ -61,6 +61,9 @@ Cpu detect_cpu() {
                   Feature::spare_adders};
   return cpu;
 #endif
+  // Crossing is untimed on Zen 4, which shares its family with Zen 3 and has AVX-512.
+  if (amd_family() >= kZen5 || (amd_family() == kZen3Or4 && !has_all(extended.ebx, bit_AVX512F)))
+    cpu.features.add(Feature::spare_adders);
   if (!(has_all(saved_state, kZmmState) || system::saves_avx512_on_first_use()) ||
       !has_all(extended.ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL)) {
     return cpu;
@@ -68,7 +71,6 @@ Cpu detect_cpu() {
   cpu.isas.push_back(Isa::avx512);
   if (has_all(further.eax, kAvx512Bf16)) cpu.features.add(Feature::avx512_bf16);
   if (has_all(extended.ecx, kAvx512Vnni)) cpu.features.add(Feature::avx512_vnni);
-  if (amd_family() >= kZen5) cpu.features.add(Feature::spare_adders);
   if (kEmulatesAmx ||
       (has_all(extended.edx, kAmx) && has_all(saved_state, kMatrixState) && system::permits_amx()))
     cpu.features.add(Feature::amx);

@@ -20,7 +20,7 @@ const FeatureFacts kFacts[] = {{"avx512_bf16", {Isa::avx512}},
                                {"avx_vnni", {Isa::avx2, Isa::avx512}},
                                {"neon_dot", {Isa::neon}},
                                {"amx", {Isa::avx512}, {Feature::avx512_bf16}},
-                               {"spare_adders", {Isa::avx512}}};
+                               {"spare_adders", {Isa::avx2, Isa::avx512}}};
 
 Target less_the_unsupported(Target target) {
   for (Feature feature : kFeatures) {

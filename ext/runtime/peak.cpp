@@ -27,9 +27,10 @@ PeakLoop peak_loop_for(Target target, DType dtype, [[maybe_unused]] bool with_we
     return kernels.i8;
   }
   if (dtype == DType::f64) return kernels.f64;
-  OW_IF_AVX512(
-      if (with_weights &&
-          target.features.contains({Feature::spare_adders})) return &avx512::multiply_add_crossed;)
+  if (with_weights && target.features.contains({Feature::spare_adders})) {
+    OW_IF_AVX2(if (target.isa == Isa::avx2) return &avx2::multiply_add_crossed;)
+    OW_IF_AVX512(return &avx512::multiply_add_crossed;)
+  }
   return kernels.f32;
 }
 

@@ -259,8 +259,12 @@ void check_crossed(Target isa, Types types) {
   const int64_t fewest = types.b == f32 ? 20 : 24;
   for (int64_t m = fewest; m < fewest + 7; ++m)
     check_gemm(isa, types, Layout::absorbed, m, pick({256, 257, 300}), 288 + generator() % 150);
+  // AVX2 waits for more rows where its last band is short, or the weights are copied.
+  const bool has_bands = isa.isa == Isa::avx2;
+  for (int64_t m = 72; has_bands && m < 77; ++m)
+    check_gemm(isa, types, Layout::absorbed, m, pick({256, 257, 300}), 288 + generator() % 150);
   for (int64_t k : {288, 289, 335, 336, 384, 400, 1024, 1030}) {
-    const int64_t m = pick({24, 30, 47}), n = pick({256, 270});
+    const int64_t m = pick({24, 30, 47}) + (has_bands ? 48 : 0), n = pick({256, 270});
     Case test{isa, types, "Gemm", {m, k}, {k, n}, {m, n}};
     test.absorb = true, test.residual = coin();
     test.lines = k == 400 ? Lines::with_holes : k % 32 ? Lines::varied : Lines::mostly_alike;
@@ -271,21 +275,24 @@ void check_crossed(Target isa, Types types) {
 }
 
 // Crossing rounds differently, which shows the rows that took it: the dense ones, and no others.
-void check_which_rows_cross(Target isa, Types types) {
-  const int64_t m = 66, n = 256, k = 384;
+void check_which_rows_cross(Target isa, Types types, int64_t n, int64_t k, bool addends) {
+  const int64_t m = 66;
   Case test{isa, types, "Gemm", {m, k}, {k, n}, {m, n}};
   test.absorb = true;
   const GuardedTensor a(f32, test.a), b(types.b, test.b), y(f32, test.y), plain(f32, test.y);
-  fill(a), fill(b);
+  const GuardedTensor c(f32, {n}), r(f32, test.y);
+  fill(a), fill(b), fill(c), fill(r);
+  const std::vector<Tensor> inputs{a, b, addends ? Tensor(c) : Tensor(),
+                                   addends ? Tensor(r) : Tensor()};
   // Each tile gets another number of them.
   const auto is_dense = [](int64_t row) { return row % 10 > row / 10 * 3 / 2; };
   for (int64_t i = 0; i < m * k; ++i) {
     if (!is_dense(i / k) && i % k % 29 > 1) set(a, i, 0);
   }
   set(a, 5, INFINITY), set(a, 10 * k + 7, NAN);
-  run(test, {a, b, {}, {}}, y, 1);
+  run(test, inputs, y, 1);
   test.without = "amx,spare_adders";
-  run(test, {a, b, {}, {}}, plain, 1);
+  run(test, inputs, plain, 1);
   for (int64_t row = 0; row < m; ++row) {
     const float *own = y.as<float>() + row * n, *other = plain.as<float>() + row * n;
     OW_CHECK(std::equal(own, own + n, other, same) != is_dense(row), "%s, row %d",
@@ -408,13 +415,16 @@ int main() {
       if (distinct && isa.features.contains({Feature::spare_adders}) &&
           !isa.features.contains({Feature::avx512_bf16})) {
         check_crossed(isa, types);
-        check_non_finite(isa, types, Layout::absorbed, 300, 26, 260);
-        if (types.a == f32) check_which_rows_cross(isa, types);
-        if (types.a == f32 && types.b != f32) check_fewest_rows_to_cross(isa, types.b, 1, 256, 24);
+        const int64_t for_copies = isa.isa == Isa::avx2 ? 48 : 24;
+        for (int64_t m : {26, 66}) check_non_finite(isa, types, Layout::absorbed, 300, m, 260);
+        if (types.a == f32) check_which_rows_cross(isa, types, 256, 384, false);
+        if (types.a == f32) check_which_rows_cross(isa, types, 260, 1100, true);
+        if (types.a == f32 && types.b != f32)
+          check_fewest_rows_to_cross(isa, types.b, 1, 256, for_copies);
         if (types.a == f32 && types.b == f32) {
           for (double size : {1e-5, 1.0, 1e5}) check_fewest_rows_to_cross(isa, f32, size, 256, 20);
-          check_fewest_rows_to_cross(isa, f32, 1, 32, 24);
-          check_fewest_rows_to_cross(isa, f32, 1e-9, 256, 24);
+          check_fewest_rows_to_cross(isa, f32, 1, 32, for_copies);
+          check_fewest_rows_to_cross(isa, f32, 1e-9, 256, for_copies);
         }
       }
       if (!isa.features.contains({Feature::amx})) continue;

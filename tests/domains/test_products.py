@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 from support.contracts import ISAS, assert_meets_contract, normal
 
 import opwright as ow
@@ -88,3 +89,21 @@ def test_gemm_refuses_shapes_that_do_not_fit(shapes):
 def test_matmul_refuses_shapes_that_do_not_fit(shapes):
     with pytest.raises(ValueError, match="matmul: "):
         ow.matmul(*normal("float32", *shapes))
+
+
+@pytest.mark.parametrize("last_pass", [1, 100])
+def test_deep_constant_weights_whose_last_pass_is_too_short_to_cross(last_pass):
+    depth = 64 * 1024 + last_pass
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal(shape, "float32") for shape in [(24, depth), (depth, 256)])
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", ["a", "b"], ["y"])],
+        "deep",
+        [helper.make_tensor_value_info("a", TensorProto.FLOAT, a.shape)],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [24, 256])],
+        [numpy_helper.from_array(b, "b")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    [y] = ow.Session(model).run(None, {"a": a})
+    # The documented bound is too wide at this depth to notice a lost pass.
+    np.testing.assert_allclose(y, a.astype("float64") @ b.astype("float64"), atol=0.01, rtol=0)

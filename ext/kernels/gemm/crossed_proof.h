@@ -15,30 +15,35 @@
 
 namespace ow::gemm::OW_ISA {
 
-inline constexpr int kBlockTriples = 2;
+// A stretch of the depth has a pair for each lane. On AVX-512 it is a triple. On AVX2 the first two
+// of each four words are a pair, since Zen 3 must read the weights in their order to keep pace.
+inline constexpr int kStretchWords = kLanes == 16 ? 48 : 32;
+inline constexpr int kBetweenPairs = kLanes == 16 ? 1 : 4, kWithinPair = kLanes == 16 ? 16 : 1;
+inline constexpr int kSumsPerPair = kStretchWords / kLanes - 1;  // with its plain words
+inline constexpr int kBlockStretches = kLanes == 16 ? 2 : 4;
 
 // Of a line's mean size.
 inline constexpr float kRowCap = 0.7f, kColumnCap = 0.6f;
 
-// How one pass's depth is summed: first the words that make no whole triple, and then the blocks.
+// How one pass's depth is summed: first the words that make no whole stretch, and then the blocks.
 struct Crossing {
-  int depth, triples, blocks;
+  int depth, stretches, blocks;
 
   OW_INLINE explicit Crossing(int all)
-      : depth(all), triples(all / kTripleWords), blocks((triples - 1) / kBlockTriples + 1) {}
+      : depth(all), stretches(all / kStretchWords), blocks((stretches - 1) / kBlockStretches + 1) {}
 
-  OW_INLINE int crossed() const { return triples * kTripleWords; }
+  OW_INLINE int crossed() const { return stretches * kStretchWords; }
 
-  // Of the pair at that word of that triple: the rest of its block, its two additions, the adding
+  // Of that pair of that stretch: the rest of its block, its two additions, the adding
   // up of blocks, and the same for the sum of a0 a1 or of b0 b1 that takes it away again.
-  OW_INLINE float roundings(int triple, int word) const {
-    const int steps_left = (kBlockTriples - triple % kBlockTriples) * kChunkWords - word;
-    return 2 * steps_left + 2 + 2 * blocks + triples + 5;
+  OW_INLINE float roundings(int stretch, int pair) const {
+    const int pairs_left = (kBlockStretches - stretch % kBlockStretches) * kLanes - pair;
+    return kSumsPerPair * pairs_left + 2 + 2 * blocks + stretches + 5;
   }
 
   // 2 K - n, less a margin for the roundings of this proof itself.
   OW_INLINE float allowance() const {
-    const int most = 2 * kBlockTriples * kChunkWords + depth - crossed() + 2 + blocks;
+    const int most = kSumsPerPair * kBlockStretches * kLanes + depth - crossed() + 2 + blocks;
     return 0.99f * (2 * depth - most);
   }
 };

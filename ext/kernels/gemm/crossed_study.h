@@ -10,7 +10,7 @@ namespace ow::gemm::OW_ISA {
 // With fewer, a model waits for its weights too much to gain, and loses a tenth on a shared core.
 inline constexpr int kLeastRows = 20;
 // With fewer rows, copying most panels costs more than crossing saves.
-inline constexpr int kLeastRowsForCopies = 24;
+inline constexpr int kLeastRowsForCopies = kLanes == 16 ? 24 : 48;
 
 template <class Panel>
 OW_INLINE Words weights_at(const char* panel, uint64_t k, int vector) {
@@ -82,12 +82,13 @@ void study_columns(const char* panel, int v, const Crossing& crossing, Words mea
 
   Words capped = zero, own = zero;
   Doubles products{};
-  for (int k = 0; k < crossing.depth; ++k) {
+  for (int k = 0; k < crossing.depth; ++k)
+    capped = capped + lesser(abs(weights_at<Panel>(panel, k, v)), cap);
+  for (int i = 0; i < crossing.stretches * kLanes; ++i) {
+    const int k = i / kLanes * kStretchWords + i % kLanes * kBetweenPairs;
     const Words weights = weights_at<Panel>(panel, k, v);
-    capped = capped + lesser(abs(weights), cap);
-    if (k >= crossing.crossed() || k % kTripleWords >= kChunkWords) continue;
-    const Words partners = weights_at<Panel>(panel, k + kChunkWords, v);
-    const Words roundings = Words::broadcast(crossing.roundings(k / kTripleWords, k % kChunkWords));
+    const Words partners = weights_at<Panel>(panel, k + kWithinPair, v);
+    const Words roundings = Words::broadcast(crossing.roundings(i / kLanes, i % kLanes));
     own = mul_add(abs(weights * partners), roundings, own);
     products += __builtin_convertvector(wide(weights), Doubles) *
                 __builtin_convertvector(wide(partners), Doubles);
@@ -123,7 +124,7 @@ bool find_means(const char* panel, int depth, Words (&means)[kPanelVectors]) {
 inline bool admits_normal_row(const CrossedWeights& weights, const Crossing& crossing) {
   constexpr float kNormalCapped = 0.546f;
   const Words size = Words::broadcast(weights.size);
-  const float own = crossing.triples * kChunkWords * crossing.roundings(1, 0);
+  const float own = crossing.stretches * kLanes * crossing.roundings(kBlockStretches / 2, 0);
   return weights.worst
       .admits(crossing, size * size * Words::broadcast(own), size * Words::broadcast(kRowCap),
               size * Words::broadcast(kNormalCapped * crossing.depth))
@@ -133,6 +134,8 @@ inline bool admits_normal_row(const CrossedWeights& weights, const Crossing& cro
 template <class Panel>
 int study_floats(const PassWeights& weights, char* findings) {
   const Crossing crossing(weights.depth);
+  if (crossing.blocks < 2)
+    return kUnsuited;  // the last pass of a very deep product can be so short
   CrossedWeights& all = *reinterpret_cast<CrossedWeights*>(findings);
   auto* found = reinterpret_cast<CrossedWeights::Panel*>(findings + sizeof(CrossedWeights));
   const int64_t panels = (weights.columns + kPanelColumns - 1) / kPanelColumns;

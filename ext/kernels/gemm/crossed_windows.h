@@ -4,7 +4,7 @@
 // about that mean. What lies outside is spilt: multiplied plainly, in a step of its own.
 #pragma once
 
-#include "kernels/gemm/crossed.h"
+#include "kernels/gemm/crossed_triples.h"
 #include "kernels/gemm/integers.h"
 
 namespace ow::gemm::OW_ISA {

@@ -5,7 +5,7 @@
 #ifdef OW_HAS_SMALL_CODES
 #include "kernels/gemm/runs.h"
 #endif
-#ifdef OW_TARGET_AVX512
+#if defined(OW_TARGET_AVX2) || defined(OW_TARGET_AVX512)
 #include "kernels/gemm/crossed_floats.h"
 #endif
 
@@ -70,7 +70,7 @@ constexpr decltype(GemmKernels::has_small_pairs) has_small_pairs = nullptr;
 
 }  // namespace
 
-#ifdef OW_TARGET_AVX512
+#if defined(OW_TARGET_AVX2) || defined(OW_TARGET_AVX512)
 constexpr Method kCrossed[] = {
     crossing<float, PlainPanel<float>>(widening<float, float>()),
     crossing<float, PlainPanel<Float16>>(widening<float, Float16>()),

@@ -168,6 +168,7 @@ struct Tiles {
   const MatrixUnit* unit = nullptr;
   bool has_second_stream = false;  // if they are taller than kShortTile
   bool copies = false;             // a panel, and so takes one at a time
+  int band_rows = 0;               // unless 0, they work through their rows this many at a time
 };
 
 struct PanelFormat {
@@ -282,6 +283,9 @@ extern const Method integers;
 }
 
 // For CPUs with spare adders: see crossed.h.
+namespace avx2 {
+extern const MethodTable crossed_methods;
+}
 namespace avx512 {
 extern const MethodTable crossed_methods;
 }

@@ -164,7 +164,8 @@ Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& 
 int64_t Blocks::most_rows() const {
   // Packed A should stay in the L2 cache, but each block of rows repacks B anew.
   const int64_t room = rooms_for(route_).rows;
-  const int64_t bytes = repacks() ? room : std::min(room, kernels_.cache_bytes * 3 / 8);
+  const int64_t eighths = tiles_->band_rows ? 4 : 3;  // bands keep only one panel beside it
+  const int64_t bytes = repacks() ? room : std::min(room, kernels_.cache_bytes * eighths / 8);
   const int64_t rows = std::min<int64_t>(
       {bytes / (4 * row_words_), room / (4 * row_room_), method_.blocking.most_rows});
   return rows / row_step() * row_step();
@@ -178,14 +179,18 @@ int64_t Blocks::most_columns(int64_t rows) const {
 
 void Blocks::compute(const Product& product, Range rows, Range columns, char* scratch) const {
   const int count = rows.count, tiles = (count - 1) / tiles_->most_rows + 1;
+  const int band = std::max(1, tiles_->band_rows),
+            bands = band == 1 ? count : divide_up(count, band);
   const Rooms& rooms = rooms_for(route_);
   Pass pass{.product = product,
             .rows = rows,
             .columns = columns,
             .depth = {0, 0},
             .tiles = tiles,
-            .height = count / tiles,
-            .taller = count % tiles,
+            .height = bands / tiles * band,
+            .taller = bands % tiles,
+            .band = band,
+            .lacking = bands * band - count,
             .packed_rows = reinterpret_cast<float*>(scratch),
             .packed_strip = scratch + rooms.rows,
             .sums = reinterpret_cast<float*>(scratch + rooms.rows + rooms.strip),

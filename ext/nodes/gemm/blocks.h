@@ -78,7 +78,7 @@ class Blocks {
   // Serves every product with the shape and strides of this one.
   Blocks(const GemmKernels& kernels, const Method& method, const Product& product);
 
-  int64_t row_step() const { return tiles_->most_rows; }
+  int64_t row_step() const { return tiles_->band_rows ? tiles_->band_rows : tiles_->most_rows; }
   int64_t column_step() const { return column_step_; }
   bool has_one_pass() const { return one_pass_; }
 

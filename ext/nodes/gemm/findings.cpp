@@ -16,6 +16,13 @@ bool Findings::may_pay(const Method& method, int64_t columns, int64_t depth) {
   return columns >= method.study->least_columns && depth >= method.study->least_depth;
 }
 
+bool Findings::pay_for(const Method& method, int64_t rows) const {
+  constexpr int kRowsPerIdleRow = 8;  // whose gain makes up for a row that the last band lacks
+  const int band = method.kept.tiles->band_rows;
+  const int64_t idle = band ? divide_up(rows, band) * band - rows : 0;
+  return rows >= least_rows_ + kRowsPerIdleRow * idle;
+}
+
 std::optional<Findings> Findings::of(const GemmKernels& kernels, const Method& method,
                                      const Operand& given, const Panels& panels, int64_t columns,
                                      int64_t depth) {

@@ -18,7 +18,7 @@ class Findings {
                                     const Operand& given, const Panels& panels, int64_t columns,
                                     int64_t depth);
 
-  bool pay_for(int64_t rows) const { return rows >= least_rows_; }
+  bool pay_for(const Method& method, int64_t rows) const;
 
   void add_to(Panels& panels) const {
     panels.findings = static_cast<const char*>(buffer_.data());

@@ -43,7 +43,7 @@ IntegerWeights::IntegerWeights(Target target, const Tensor& b, bool lasting)
 }
 
 const Method& IntegerWeights::method_for(int64_t rows) const {
-  return findings_ && !findings_->pay_for(rows) ? *plain_ : *method_;
+  return findings_ && !findings_->pay_for(*method_, rows) ? *plain_ : *method_;
 }
 
 Panels IntegerWeights::panels() const {

@@ -19,7 +19,8 @@ Methods::Methods(Target target, bool may_round) {
   offer(avx512_bf16::paired_methods);
   offer(avx512_bf16::piece_methods);
 #endif
-  OW_IF_AVX512(offer(avx512::crossed_methods);)
+  OW_IF_AVX2(if (target.isa == Isa::avx2) offer(avx2::crossed_methods);)
+  OW_IF_AVX512(if (target.isa == Isa::avx512) offer(avx512::crossed_methods);)
   offer(gemm_kernels_for(target.isa).methods);
 }
 

@@ -12,15 +12,19 @@ struct Blocks::Pass {
   Range columns;
   Range depth;
   int tiles;
-  int height;  // of the shortest tile
-  int taller;  // how many tiles have one row more
+  int height;   // of the shorter tiles
+  int taller;   // how many tiles have one band more
+  int band;     // rows
+  int lacking;  // rows that the last band lacks
 
   float* packed_rows;
   char* packed_strip;
   float* sums;  // of the rectangle between passes; of a strip where there is one pass
   int64_t sums_stride;
 
-  int height_of(int tile) const { return height + (tile < taller); }
+  int height_of(int tile) const {
+    return height + (tile < taller ? band : 0) - (tile == tiles - 1 ? lacking : 0);
+  }
   bool last() const { return depth.end() == product.depth; }
 };
 

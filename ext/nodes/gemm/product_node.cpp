@@ -234,7 +234,8 @@ void ProductNode::run(const Call& call) const {
     if (!overflowed) return;
   }
   const Method* crossed = findings_ ? methods_.crossed(plain) : nullptr;
-  const bool crosses = crossed && product.a.depth_stride == 1 && findings_->pay_for(product.rows);
+  const bool crosses =
+      crossed && product.a.depth_stride == 1 && findings_->pay_for(*crossed, product.rows);
   if (crosses) findings_->add_to(product.panels);
   multiply(kernels_, crosses ? *crossed : plain, product, batch, tuning, call.parallel);
 }
