@@ -261,8 +261,10 @@ void check_crossed(Target isa, Types types) {
     check_gemm(isa, types, Layout::absorbed, m, pick({256, 257, 300}), 288 + generator() % 150);
   // AVX2 waits for more rows where its last band is short, or the weights are copied.
   const bool has_bands = isa.isa == Isa::avx2;
-  for (int64_t m = 72; has_bands && m < 77; ++m)
-    check_gemm(isa, types, Layout::absorbed, m, pick({256, 257, 300}), 288 + generator() % 150);
+  for (int64_t m : {16, 72, 73, 74, 75, 76}) {
+    if (has_bands)
+      check_gemm(isa, types, Layout::absorbed, m, pick({256, 257, 300}), 288 + generator() % 150);
+  }
   for (int64_t k : {288, 289, 335, 336, 384, 400, 1024, 1030}) {
     const int64_t m = pick({24, 30, 47}) + (has_bands ? 48 : 0), n = pick({256, 270});
     Case test{isa, types, "Gemm", {m, k}, {k, n}, {m, n}};
@@ -415,6 +417,7 @@ int main() {
       if (distinct && isa.features.contains({Feature::spare_adders}) &&
           !isa.features.contains({Feature::avx512_bf16})) {
         check_crossed(isa, types);
+        const int64_t fewest = isa.isa == Isa::avx2 ? 16 : 20;
         const int64_t for_copies = isa.isa == Isa::avx2 ? 48 : 24;
         for (int64_t m : {26, 66}) check_non_finite(isa, types, Layout::absorbed, 300, m, 260);
         if (types.a == f32) check_which_rows_cross(isa, types, 256, 384, false);
@@ -422,7 +425,8 @@ int main() {
         if (types.a == f32 && types.b != f32)
           check_fewest_rows_to_cross(isa, types.b, 1, 256, for_copies);
         if (types.a == f32 && types.b == f32) {
-          for (double size : {1e-5, 1.0, 1e5}) check_fewest_rows_to_cross(isa, f32, size, 256, 20);
+          for (double size : {1e-5, 1.0, 1e5})
+            check_fewest_rows_to_cross(isa, f32, size, 256, fewest);
           check_fewest_rows_to_cross(isa, f32, 1, 32, for_copies);
           check_fewest_rows_to_cross(isa, f32, 1e-9, 256, for_copies);
         }

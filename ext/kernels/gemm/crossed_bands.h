@@ -69,15 +69,19 @@ OW_INLINE void fetch_band(const Tile& tile, int64_t panel, const CrossedRow* pla
   fetch(tile.results), fetch(tile.residual);
 }
 
-// Of a tile's first rows. For each chunk, it prefetches kFetches lines and moves `ahead_step` bytes
-// on. A last band with fewer rows reads on into the scratch, and drops those sums.
+// Of a tile's first rows. A last band with fewer rows reads on into the scratch, and drops those
+// sums. With each chunk, that many lines cover `ahead_bytes` of the tile's `ahead`.
 template <int kFetches>
 [[gnu::noinline]] void multiply_bands(const Tile& tile, int64_t panel, const float* weights,
-                                      const CrossedRow* plan, int rows, int64_t ahead_step) {
+                                      const CrossedRow* plan, int rows, int64_t ahead_bytes) {
   const Crossing crossing(tile.depth);
   const CrossedWeights::Panel& found = found_in<CrossedWeights>(tile, panel);
   const int64_t words = CrossedRow::words(tile.depth);
   const char* ahead = tile.ahead.first + panel * tile.ahead.panel_bytes;
+  // Few rows wait for memory, which is faster in two streams.
+  const int64_t ahead_step = kFetches > 1 ? (ahead_bytes + 1) / 2 : ahead_bytes;
+  const int64_t second =
+      ahead_step * (crossing.crossed() / kChunkWords) * ((rows + kBandRows - 1) / kBandRows);
   BandSums all_totals[kCrossedRows / kBandRows];
 
   const auto take_block = [&]<bool kFirst, bool kLast>(int64_t start) OW_INLINE_LAMBDA {
@@ -101,9 +105,14 @@ template <int kFetches>
       }
       OW_NOT_UNROLLED
       do {
-        add_four_words<0>(sums, a, b), add_four_words<4>(sums, a, b);
-        read_ahead<64 * kFetches>(ahead, 0);
-        add_four_words<8>(sums, a, b), add_four_words<12>(sums, a, b);
+        add_four_words<0>(sums, a, b);
+        if (kFetches > 2) read_ahead(ahead, 64);
+        add_four_words<4>(sums, a, b);
+        read_ahead(ahead, 0);
+        add_four_words<8>(sums, a, b);
+        if (kFetches > 2) read_ahead(ahead, second + 64);
+        add_four_words<12>(sums, a, b);
+        if (kFetches > 1) read_ahead(ahead, second);
         a += height * kChunkWords, b += kChunkWords * kPanelColumns, ahead += ahead_step;
       } while (b != end);
       each_sum(sums, [&](Words& sum, int r, int at) OW_INLINE_LAMBDA {

@@ -8,7 +8,7 @@
 namespace ow::gemm::OW_ISA {
 
 // With fewer, a model waits for its weights too much to gain, and loses a tenth on a shared core.
-inline constexpr int kLeastRows = 20;
+inline constexpr int kLeastRows = kLanes == 16 ? 20 : 16;
 // With fewer rows, copying most panels costs more than crossing saves.
 inline constexpr int kLeastRowsForCopies = kLanes == 16 ? 24 : 48;
 
