@@ -72,16 +72,22 @@ class SizePoll {
 template <class Panel>
 void study_columns(const char* panel, int v, const Crossing& crossing, Words means, Words down,
                    CrossedWeights::Panel& found, WorstColumn& worst) {
-  typedef double Doubles __attribute__((vector_size(2 * sizeof(Words))));
-  typedef float Floats __attribute__((vector_size(sizeof(Words))));
-  const auto wide = [](Words x) OW_INLINE_LAMBDA { return __builtin_bit_cast(Floats, x); };
+  // GCC keeps a vector that is wider than the registers in memory.
+  typedef double Doubles __attribute__((vector_size(sizeof(Words))));
+  typedef float Floats __attribute__((vector_size(sizeof(Words) / 2)));
+  struct Parts {
+    Floats of[2];
+  };
+  const auto wide = [](Words x, int part) OW_INLINE_LAMBDA {
+    return __builtin_convertvector(__builtin_bit_cast(Parts, x).of[part], Doubles);
+  };
   const Words zero = Words::zero(), one = Words::broadcast(1);
   const Mask<float> empty = equal(means, zero);
   const Words cap = select(empty, one, means) * Words::broadcast(kColumnCap);
   const Words up = one / select(empty, one, down);
 
   Words capped = zero, own = zero;
-  Doubles products{};
+  Doubles low{}, high{};
   for (int k = 0; k < crossing.depth; ++k)
     capped = capped + lesser(abs(weights_at<Panel>(panel, k, v)), cap);
   for (int i = 0; i < crossing.stretches * kLanes; ++i) {
@@ -90,12 +96,12 @@ void study_columns(const char* panel, int v, const Crossing& crossing, Words mea
     const Words partners = weights_at<Panel>(panel, k + kWithinPair, v);
     const Words roundings = Words::broadcast(crossing.roundings(i / kLanes, i % kLanes));
     own = mul_add(abs(weights * partners), roundings, own);
-    products += __builtin_convertvector(wide(weights), Doubles) *
-                __builtin_convertvector(wide(partners), Doubles);
+    low += wide(weights, 0) * wide(partners, 0), high += wide(weights, 1) * wide(partners, 1);
   }
   found.up[v] = up, found.down[v] = select(empty, zero, down);
-  found.products[v] =
-      __builtin_bit_cast(Words, __builtin_convertvector(products, Floats)) * up * up;
+  const Parts products{
+      {__builtin_convertvector(low, Floats), __builtin_convertvector(high, Floats)}};
+  found.products[v] = __builtin_bit_cast(Words, products) * up * up;
   const auto meet = [&](float& greatest, Words values) OW_INLINE_LAMBDA {
     greatest = max_lanes(greater(select(empty, zero, values), Words::broadcast(greatest)));
   };
