@@ -12,7 +12,7 @@ run_tests address
 # The pool needs no kernel.
 mkdir -p "$BUILDS/thread/tests"
 "${CXX:-c++}" -std=c++20 -O1 -g1 -fsanitize=thread -Iext -o "$BUILDS/thread/tests/test_runtime" \
-  ext/runtime/{buffer,cgroups,dtype,machine,parallel,pool,shared_buffer,system_posix,tensor}.cpp \
+  ext/runtime/{buffer,cgroups,cpu,dtype,machine,parallel,pool,shared_buffer,system_posix,tensor,x87}.cpp \
   ext/tests/test_runtime.cpp
 # ThreadSanitizer cannot start under the address randomisation of newer kernels.
 run_tests thread setarch "$(uname -m)" --addr-no-randomize

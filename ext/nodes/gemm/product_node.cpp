@@ -94,7 +94,7 @@ Features ProductNode::features(Inputs inputs) const {
   return (pieces ? *pieces : plain).needs;
 }
 
-// Where that changes no bit of a result, and widening takes no time from the multiply-adds.
+// Where that changes no bit of a weight, and widening takes no time from the multiply-adds.
 bool ProductNode::may_halve(const Tensor& weights) const {
   return weights.dtype == DType::f32 && weights.shape.elements() >= kFewestHalved && !may_round_ &&
          target_.isa != Isa::scalar && this_cpu().has_spare_pipes &&
