@@ -91,16 +91,16 @@ def test_matmul_refuses_shapes_that_do_not_fit(shapes):
         ow.matmul(*normal("float32", *shapes))
 
 
-@pytest.mark.parametrize("last_pass", [1, 100])
-def test_deep_constant_weights_whose_last_pass_is_too_short_to_cross(last_pass):
+@pytest.mark.parametrize(("rows", "last_pass"), [(24, 1), (24, 100), (48, 2)])
+def test_deep_constant_weights_whose_last_pass_is_too_short_to_cross(rows, last_pass):
     depth = 64 * 1024 + last_pass
     rng = np.random.default_rng(0)
-    a, b = (rng.standard_normal(shape, "float32") for shape in [(24, depth), (depth, 256)])
+    a, b = (rng.standard_normal(shape, "float32") for shape in [(rows, depth), (depth, 256)])
     graph = helper.make_graph(
         [helper.make_node("MatMul", ["a", "b"], ["y"])],
         "deep",
         [helper.make_tensor_value_info("a", TensorProto.FLOAT, a.shape)],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [24, 256])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [rows, 256])],
         [numpy_helper.from_array(b, "b")],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
