@@ -51,7 +51,7 @@ if [[ $host == x86_64 ]]; then
     run_tests x86_64
   elif grep -q avx512_bf16 /proc/cpuinfo && ! grep -q amx_tile /proc/cpuinfo; then
     build x86_64 -DOPWRIGHT_EMULATE_AMX=ON
-    for test in attention gemm integers; do
+    for test in attention crossed gemm integers; do
       printf 'emulated AMX test_%s: ' "$test"
       "$BUILDS/x86_64/tests/test_$test"
     done

@@ -147,29 +147,26 @@ template <int kFetches>
 inline void multiply_plain_bands(const Tile& tile, int64_t panel, const CrossedRow* plan, int first,
                                  int rows, const Tiles& plain) {
   alignas(64) float sums[kTileRows * kPanelColumns];
-  Tile part = tile;
-  part.results = part.residual = {};
-  part.b.first += panel * tile.b.panel_bytes, part.columns = kPanelColumns;
-  part.ahead = {tile.ahead.first + panel * tile.ahead.panel_bytes, first ? 0 : tile.ahead.step, 0};
   const int64_t column = panel * kPanelColumns;
-  for (int height; first < rows; first += height, part.ahead.step = 0) {
+  Tile aside = bare_panel(tile, panel, sums), in_place = aside;
+  if (tile.bias) in_place.bias = tile.bias + column;
+  in_place.out_stride = tile.out_stride, in_place.adds_residual = tile.adds_residual;
+  for (int height; first < rows; first += height) {
     height = next_plain_band(rows - first);
     fetch_band(tile, panel, plan + first, height);
+    const bool adjacent = are_adjacent(plan + first, height);
+    Tile& part = adjacent ? in_place : aside;
     part.a = tile.a + first * CrossedRow::words(tile.depth);
-    if (are_adjacent(plan + first, height)) {
+    if (first > 0) part.ahead.step = 0;
+    if (adjacent) {
       const Tile own = from_row(tile, plan[first].row);
-      part.bias = own.bias ? own.bias + column : nullptr;
-      part.earlier = own.earlier ? own.earlier + column : nullptr;
-      part.out = own.out + column, part.out_stride = own.out_stride;
-      if ((part.adds_residual = own.adds_residual))
+      part.out = own.out + column;
+      if (own.earlier) part.earlier = own.earlier + column;
+      if (own.adds_residual)
         part.residual = {own.residual.first + column * sizeof(float), own.residual.step, 0};
-      plain.of_rows[height - 1](part);
-    } else {
-      part.bias = part.earlier = nullptr, part.adds_residual = false, part.residual = {};
-      part.out = sums, part.out_stride = kPanelColumns;
-      plain.of_rows[height - 1](part);
-      write_rows(tile, panel, plan + first, height, sums);
     }
+    plain.of_rows[height - 1](part);
+    if (!adjacent) write_rows(tile, panel, plan + first, height, sums);
   }
 }
 

@@ -33,6 +33,16 @@ OW_INLINE Tile from_row(Tile tile, int row) {
   return tile;
 }
 
+// That panel as a tile of its own, which only multiplies, into rows of kPanelColumns sums.
+OW_INLINE Tile bare_panel(Tile tile, int64_t panel, float* sums) {
+  tile.b.first += panel * tile.b.panel_bytes, tile.ahead.first += panel * tile.ahead.panel_bytes;
+  tile.first_column += panel * kPanelColumns, tile.columns = kPanelColumns;
+  tile.bias = tile.earlier = nullptr, tile.adds_residual = false;
+  tile.results = tile.residual = {};
+  tile.out = sums, tile.out_stride = kPanelColumns;
+  return tile;
+}
+
 // For rows of sums that the plan has taken out of their order.
 [[gnu::noinline]] inline void write_rows(const Tile& tile, int64_t panel, const CrossedRow* plan,
                                          int rows, const float* sums) {

@@ -65,12 +65,7 @@ inline void multiply_mixed(const Tile& tile, int64_t panel, const float* b, int 
   int crossed = 0;
   while (plan[crossed].crossed) ++crossed;
   alignas(64) float sums[kCrossedRows * kPanelColumns];
-  Tile part = tile;
-  part.b.first += panel * tile.b.panel_bytes, part.ahead.first += panel * tile.ahead.panel_bytes;
-  part.first_column += panel * kPanelColumns, part.columns = kPanelColumns;
-  part.bias = part.earlier = nullptr, part.adds_residual = false;
-  part.results = part.residual = {};
-  part.out = sums, part.out_stride = kPanelColumns;
+  Tile part = bare_panel(tile, panel, sums);
   kCrossedKernels.of_rows[crossed - 1](part, 0, b, plan, words_ahead);
   part.a += crossed * CrossedRow::words(tile.depth), part.out += crossed * kPanelColumns;
   plain.of_rows[rows - crossed - 1](part);

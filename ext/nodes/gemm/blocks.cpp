@@ -164,8 +164,7 @@ Blocks::Blocks(const GemmKernels& kernels, const Method& method, const Product& 
 int64_t Blocks::most_rows() const {
   // Packed A should stay in the L2 cache, but each block of rows repacks B anew.
   const int64_t room = rooms_for(route_).rows;
-  const int64_t eighths = tiles_->band_rows ? 4 : 3;  // bands keep only one panel beside it
-  const int64_t bytes = repacks() ? room : std::min(room, kernels_.cache_bytes * eighths / 8);
+  const int64_t bytes = repacks() ? room : std::min(room, kernels_.cache_bytes * 3 / 8);
   const int64_t rows = std::min<int64_t>(
       {bytes / (4 * row_words_), room / (4 * row_room_), method_.blocking.most_rows});
   return rows / row_step() * row_step();
