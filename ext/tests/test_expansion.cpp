@@ -103,7 +103,16 @@ void every_edge(Path path) {
     check_twins<T>(path, {"euclidean"}, 64 + over, 80 + over);
   check_twins<T>(path, {"cosine"}, 67, 161);  // in two blocks, for pairs
   if (path.kind != ExpansionKind::paired) return;
-  // The last block is shallower than a tile's opening.
+  // Each kind of whole tile, beside edges that are wide and of one or two lines.
+  int64_t over = 0;
+  for (const char* name : {"sqeuclidean", "euclidean", "cosine"}) {
+    for (int64_t features : {128, 131, 164, 163})
+      check_twins<T>(path, {name}, 65 + over++ / 2 % 2, features);
+    ++over;
+  }
+  // The last block is shallower than a tile's opening, or has only that and a rest.
+  check_expansion<T>(path, {"euclidean"}, {21, 1440 + (sizeof(T) == 4 ? 11 : 23)},
+                     {19, 1440 + (sizeof(T) == 4 ? 11 : 23)}, 1);
   check_expansion<T>(path, {"euclidean"}, {21, 1445}, {19, 1445}, 1);
 }
 
@@ -135,6 +144,13 @@ void odd_data(Path path) {
   const Points<T> points(128, n);
   for (int j = 0; j < 64; ++j) points[j][0] += 1000;
   OW_CHECK(expanded(path, squares, points, points).empty(), "two clusters");
+
+  // At even steps, all samples of A would be from one cluster and all of B from the other.
+  for (int period : {2, 4}) {
+    const Points<T> a(256, n), b(256, n);
+    for (int j = 0; j < 256; ++j) (j % period < period / 2 ? a : b)[j][0] += 1000;
+    OW_CHECK(expanded(path, squares, a, b).empty(), "clusters that take turns of %d", period / 2);
+  }
 }
 
 // A pair of opposite values adds nothing to its row's Q, but as much as any to the errors.

@@ -7,7 +7,7 @@
 namespace ow::OW_ISA::distance {
 
 // Of each feature, the row's value that is nearest to the mean. Unlike the mean itself, it leaves
-// whole numbers whole, so that their distances stay exact.
+// whole numbers whole, so that their distances stay exact. The rows come in fours.
 template <class T>
 void find_centre(Rows<T> rows, int64_t features, T* centre) {
   using V = Vec<T>;
@@ -17,7 +17,8 @@ void find_centre(Rows<T> rows, int64_t features, T* centre) {
       return load_up_to(rows.data + row * rows.stride + n, count);
     };
     V sum = V::zero();
-    for (int64_t row = 0; row < rows.count; ++row) sum = sum + load(row);
+    for (int64_t row = 0; row < rows.count; row += 4)
+      sum = sum + ((load(row) + load(row + 1)) + (load(row + 2) + load(row + 3)));
     const V mean = sum / V::broadcast(rows.count);
     V best = load(0), least = abs(best - mean);
     for (int64_t row = 1; row < rows.count; ++row) {

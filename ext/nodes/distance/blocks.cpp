@@ -1,5 +1,6 @@
 #include "nodes/distance/blocks.h"
 
+#include <random>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -135,10 +136,14 @@ bool DistanceBlocks<T>::try_expansion() {
   constexpr int64_t kSamples = Expansion<T>::kSamples;
   std::vector<T> samples, copy;
   samples.reserve(2 * kSamples * features_);
-  // At different places, since A and B are often the same points.
+  // At different places, since A and B are often the same points, and at uneven steps, since
+  // clusters may take turns.
+  std::minstd_rand random;
   for (const auto& [input, quarter] : {std::pair{a_, 1}, std::pair{b_, 3}}) {
+    const int64_t choices = std::max<int64_t>(1, input.count / (4 * kSamples));
     for (int64_t i = 0; i < kSamples; ++i) {
-      const T* row = whole_row(input, (4 * i + quarter) * input.count / (4 * kSamples), copy);
+      const int64_t first = (4 * i + quarter) * input.count / (4 * kSamples);
+      const T* row = whole_row(input, first + random() % choices, copy);
       samples.insert(samples.end(), row, row + features_);
     }
   }
@@ -146,6 +151,10 @@ bool DistanceBlocks<T>::try_expansion() {
   expansion_ = std::move(expansion);
   cut_into_blocks(depth);
   if (pairs) {
+    // A is centred for each block, so a narrow last one saves nothing, and the others fill the
+    // cache.
+    const int64_t steps = divide_up(b_.count, column_step());
+    width_ = divide_up(steps, divide_up(b_.count, width_)) * column_step();
     const int64_t rows = std::clamp(depth / 2, kLeastPairedRows, kMostPairedRows);
     height_ = whole_steps(std::min(rows, kMostDoubts / width_), row_step());
   }
