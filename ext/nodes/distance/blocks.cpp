@@ -102,9 +102,11 @@ template <class T>
 void DistanceBlocks<T>::cut_into_blocks(int64_t depth) {
   constexpr int64_t kSize = sizeof(T);
   depth_ = depth;
-  width_ =
+  const int64_t widest =
       whole_steps(std::min(tuning_.block_size / kSize / depth_, kMostBlockColumns), column_step());
-  width_ = std::min(width_, divide_up(b_.count, column_step()) * column_step());
+  // All are as wide, since even a narrow block takes a whole pass over A.
+  const int64_t blocks = std::max<int64_t>(1, divide_up(b_.count, widest));
+  width_ = divide_up(divide_up(b_.count, column_step()), blocks) * column_step();
   height_ = whole_steps(kStripBytes / kSize / std::max(width_, depth_), row_step());
 }
 
@@ -151,10 +153,6 @@ bool DistanceBlocks<T>::try_expansion() {
   expansion_ = std::move(expansion);
   cut_into_blocks(depth);
   if (pairs) {
-    // A is centred for each block, so a narrow last one saves nothing, and the others fill the
-    // cache.
-    const int64_t steps = divide_up(b_.count, column_step());
-    width_ = divide_up(steps, divide_up(b_.count, width_)) * column_step();
     const int64_t rows = std::clamp(depth / 2, kLeastPairedRows, kMostPairedRows);
     height_ = whole_steps(std::min(rows, kMostDoubts / width_), row_step());
   }
