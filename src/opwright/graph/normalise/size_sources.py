@@ -21,8 +21,8 @@ _Holders = dict[Size, tuple[ir.Value, int]]
 """The tensor to read each size from, and its axis."""
 
 _REPEATABLE = frozenset(
-    """Add And Cast Concat ConstantOfShape Equal Expand Gather Greater GreaterOrEqual Less
-    LessOrEqual Max Mul Neg Not Or Range Reshape Shape Slice Squeeze Sub Tile Trilu Unsqueeze
+    """Add And Cast Concat ConstantOfShape Cos Equal Expand Gather Greater GreaterOrEqual Less
+    LessOrEqual Max Mul Neg Not Or Range Reshape Shape Sin Slice Squeeze Sub Tile Trilu Unsqueeze
     Where""".split()  # noqa: SIM905
 )
 
@@ -117,7 +117,7 @@ def _respell(
 
 
 def merge_repeats(model: ir.Model) -> None:
-    """Of the operators that masks and shapes are made of."""
+    """Of the operators that masks, shapes and rotary tables are made of."""
     seen: dict[Hashable, ir.Node] = {}
     for node in list(model.graph):
         if node.graph is None or node.domain or node.op_type not in _REPEATABLE:

@@ -84,6 +84,19 @@ def _unsplit_of_one(x: _Operand, node: ir.Node) -> _Operand | None:
     return x.behind(operand(node), node, axes="blw", heads=heads) if fits else None
 
 
+def _unmerged(x: _Operand, node: ir.Node) -> _Operand | None:
+    """Behind the Reshape that puts transposed heads side by side."""
+    heads, layout = operand(node), x.layout
+    if not layout.is_wide or layout.is_cut or not made_by(heads, "Transpose"):
+        return None
+    shape, size = shape_of(heads) or (), layout.dims(shape_of(x.value))[-1]
+    leading = len(layout.axes) - 1
+    if not isinstance(size, int) or shape[leading:] != (layout.heads, size):
+        return None
+    fits = keeps_leading_axes(node, leading)
+    return x.behind(heads, node, axes=layout.axes[:-1] + "hd", heads=1) if fits else None
+
+
 def _unrepeated(x: _Operand, node: ir.Node) -> _Operand | None:
     """Behind Unsqueeze, Expand or Tile, and Reshape: each key head serves several queries."""
     expand = made_by(operand(node), "Expand", "Tile")
@@ -166,7 +179,7 @@ _RULES: dict[str, tuple[Callable[[_Operand, ir.Node], _Operand | None], ...]] = 
     "Div": (_unscaled,),
     "Gather": (_unstacked,),
     "Mul": (_unscaled,),
-    "Reshape": (_unsplit, _unsplit_of_one, _unrepeated, _unstacked),
+    "Reshape": (_unsplit, _unsplit_of_one, _unmerged, _unrepeated, _unstacked),
     "Slice": (_uncut,),
     "Split": (_uncut,),
     "Squeeze": (_unstacked,),
