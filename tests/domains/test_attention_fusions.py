@@ -358,6 +358,39 @@ def test_repeated_key_heads_are_read_once_if_they_come_in_runs(axis, repeats, ho
     assert (counts["attention"], counts.get(how, 0)) == (1, repeats)
 
 
+@pytest.mark.parametrize(("axis", "repeats"), [(2, 0), (1, 2)])
+def test_repeated_key_heads_are_read_once_by_multi_head_attention_too(axis, repeats):
+    """As onnxscript's optimiser for ONNX Runtime leaves them."""
+    repeat = """{0}u = Unsqueeze({0}s, axis) {0}e = Expand({0}u, runs) {0}m = Reshape({0}e, merged)
+        {0}t = Transpose<perm = [0, 2, 1, 3]>({0}m) {0} = Reshape({0}t, width) """
+    snippet = Snippet(
+        repeat.format("k")
+        + repeat.format("v")
+        + "y = com.microsoft.MultiHeadAttention<num_heads = 4>(q, k, v)",
+        {"q": random(2, 5, 32) / 3, "ks": random(2, 2, 7, 8) / 3, "vs": -random(2, 2, 7, 8)},
+        {
+            "axis": ints(axis),
+            "runs": ints(2, 2, 2, 7, 8),
+            "merged": ints(2, 4, 7, 8),
+            "width": ints(0, 0, -1),
+        },
+    )
+    counts = runs_on(snippet)
+    assert (counts["attention"], counts.get("Expand", 0)) == (1, repeats)
+
+
+@pytest.mark.parametrize(("heads", "transposes"), [(4, 0), (2, 1)])
+def test_heads_that_are_only_put_side_by_side_are_read_where_they_lie(heads, transposes):
+    snippet = Snippet(
+        f"""t = Transpose<perm = [0, 2, 1, 3]>(apart) q = Reshape(t, width)
+        y = com.microsoft.MultiHeadAttention<num_heads = {heads}>(q, k, v)""",
+        {"apart": random(2, 4, 5, 8) / 3, "k": random(2, 7, 32) / 3, "v": -random(2, 7, 32)},
+        {"width": ints(0, 0, -1)},
+    )
+    counts = runs_on(snippet)
+    assert (counts["attention"], counts.get("Transpose", 0)) == (1, transposes)
+
+
 def test_half_precision_is_rounded_only_at_the_end():
     half = CORE.but(constants={"lowest": floats(0)}).as_type("float16")
     wide = half.as_type("float32").but(outputs=CORE.outputs)

@@ -1,7 +1,7 @@
 """Lets attention read its heads where they lie, without the nodes that would lay them out."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -97,30 +97,46 @@ def _unmerged(x: _Operand, node: ir.Node) -> _Operand | None:
     return x.behind(heads, node, axes=layout.axes[:-1] + "hd", heads=1) if fits else None
 
 
-def _unrepeated(x: _Operand, node: ir.Node) -> _Operand | None:
-    """Behind Unsqueeze, Expand or Tile, and Reshape: each key head serves several queries."""
-    expand = made_by(operand(node), "Expand", "Tile")
+def _before_runs(x: _Operand, runs: ir.Value, merged: Sequence[Dim]) -> _Operand | None:
+    """Behind Unsqueeze, and Expand or Tile: each key head serves several queries.
+
+    ``merged`` is the shape of the heads once each run of copies is one axis with the others.
+    """
+    expand = made_by(runs, "Expand", "Tile")
     widen = expand and made_by(operand(expand), "Unsqueeze", "Reshape")
     at = x.layout.axes.find("h")
     if not expand or not widen or at < 0 or x.query_heads is None:
         return None
-    source, single, runs, merged = (
-        shape_of(v) or () for v in (operand(widen), operand(expand), operand(node), x.value)
-    )
-    if not len(source) == len(merged) == len(x.layout.axes) == len(runs) - 1:
+    source, single, copies = (shape_of(v) or () for v in (operand(widen), operand(expand), runs))
+    if not len(source) == len(merged) == len(x.layout.axes) == len(copies) - 1:
         return None
-    heads, times = runs[at : at + 2]
+    heads, times = copies[at : at + 2]
     if not isinstance(heads, int) or not isinstance(times, int) or None in source:
         return None
     before, after = source[:at], source[at + 1 :]
-    if (source[at], single, runs, merged) != (
+    if (source[at], single, copies, tuple(merged)) != (
         heads,
         (*before, heads, 1, *after),
         (*before, heads, times, *after),
         (*before, x.query_heads, *after),
     ):
         return None
-    return replace(x.behind(operand(widen), node, expand, widen), grouped=True)
+    return replace(x.behind(operand(widen), expand, widen), grouped=True)
+
+
+def _unrepeated(x: _Operand, node: ir.Node) -> _Operand | None:
+    return _before_runs(x.behind(x.value, node), operand(node), shape_of(x.value) or ())
+
+
+def _unrepeated_of_width(x: _Operand, node: ir.Node) -> _Operand | None:
+    """The same where the runs are put side by side, for MultiHeadAttention."""
+    turn = made_by(operand(node), "Transpose")
+    if not turn or permutation(turn) != [0, 3, 1, 2, 4] or not keeps_leading_axes(node, 2):
+        return None
+    if x.layout != Layout("blw", x.layout.heads):
+        return None
+    heads = x.behind(x.value, node, turn, axes=HEADS, heads=1)
+    return _before_runs(heads, operand(turn), x.layout.dims(shape_of(x.value)))
 
 
 def _uncut(x: _Operand, node: ir.Node) -> _Operand | None:
@@ -179,7 +195,14 @@ _RULES: dict[str, tuple[Callable[[_Operand, ir.Node], _Operand | None], ...]] = 
     "Div": (_unscaled,),
     "Gather": (_unstacked,),
     "Mul": (_unscaled,),
-    "Reshape": (_unsplit, _unsplit_of_one, _unmerged, _unrepeated, _unstacked),
+    "Reshape": (
+        _unsplit,
+        _unsplit_of_one,
+        _unmerged,
+        _unrepeated,
+        _unrepeated_of_width,
+        _unstacked,
+    ),
     "Slice": (_uncut,),
     "Split": (_uncut,),
     "Squeeze": (_unstacked,),
