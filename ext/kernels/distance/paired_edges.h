@@ -139,9 +139,8 @@ template <int kRows, bool kTurned, class T>
     }
     if (block.finish != Finish::none) {
       tile.each_sum([&](V, int r, int c) OW_INLINE_LAMBDA {
-        T* const place = values + r * kWidth + c;
-        if (r < rows.count && c < columns.count)
-          finished(V::load(place), block.finish).store(place);
+        T* const own = values + r * kWidth + c;
+        if (r < rows.count && c < columns.count) finished(V::load(own), block.finish).store(own);
       });
     }
   } else {
@@ -159,6 +158,7 @@ template <int kRows, bool kTurned, class T>
         V::load(row + c).store(out + r * step + c);
     }
   };
+  // A constant width unrolls it.
   columns.count == kWidth ? write(kWidth) : write(columns.count);
   return doubtful;
 }
