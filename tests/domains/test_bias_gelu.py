@@ -71,6 +71,14 @@ def test_threads_never_change_the_bits(isa, dtype):
         np.testing.assert_array_equal(bits(ow.bias_gelu(x, bias, isa=isa, threads=3)), bits(alone))
 
 
+@every_kernel
+def test_a_tensor_beyond_the_cache_has_the_bits_of_its_rows(isa, dtype):
+    x, bias = normal(dtype, (7, 96), (96,))
+    times = ((5 << 20) // x.nbytes, 1)
+    large, small = (ow.bias_gelu(rows, bias, isa=isa) for rows in (np.tile(x, times), x))
+    assert np.array_equal(bits(large), np.tile(bits(small), times))
+
+
 @pytest.mark.parametrize("shape", [(0, 4), (3, 0), (4,), (2, 1, 3, 4)])
 def test_shape_is_kept(shape):
     assert ow.bias_gelu(np.ones(shape), np.ones(shape[-1])).shape == shape

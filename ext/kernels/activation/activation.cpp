@@ -101,7 +101,15 @@ void activate(const void* input, const void* bias_data, void* output, int64_t wi
       at = at == last ? wide : at + 1;
       return z;
     };
-    activate_each<kActivation, kInPairs<Stored>>(count / kStep, slope, next_widened, put);
+    const auto next_fetched = [&]() OW_INLINE_LAMBDA {
+      read_ahead<kStep * sizeof(Stored)>(x);
+      return next_widened();
+    };
+    if (kInPairs<Stored> && is_far) {  // float16 gains nothing by it
+      activate_each<kActivation, kInPairs<Stored>>(count / kStep, slope, next_fetched, put);
+    } else {
+      activate_each<kActivation, kInPairs<Stored>>(count / kStep, slope, next_widened, put);
+    }
     column = (column + (at - wide) * kStep) % width;
   } else {
     activate_each<kActivation, kInPairs<Stored>>(count / kStep, slope, next, put);
