@@ -140,7 +140,17 @@ def test_one_sequences_tables_serve_a_batch():
     )
 
 
-@pytest.mark.parametrize("positions", [POSITIONS[:, :1], POSITIONS + 1])
+@pytest.mark.parametrize("form", ["positions", "microsoft"])
+def test_negative_positions_count_from_the_end_of_the_tables(form):
+    snippet = alone(form)
+    from_the_end = snippet.feeds | {"at": POSITIONS - len(snippet.constants["cos"])}
+    assert_close(
+        ow.Session(snippet.model()).run(None, from_the_end),
+        stock_session(snippet.model(), optimise=False).run(None, snippet.feeds),
+    )
+
+
+@pytest.mark.parametrize("positions", [POSITIONS[:, :1], POSITIONS + 1, POSITIONS - 11])
 def test_positions_that_do_not_fit_are_an_error(positions):
     snippet = alone("positions").but(declared={"at": "b, n"})
     session = checked_session(snippet)

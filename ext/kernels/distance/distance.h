@@ -108,7 +108,8 @@ struct DistanceKernels {
   Expand combine;  // turns the products in `out` into distances
   // These three are null where the paired expansion has no kernels.
   PackCentred pack_centred_a, pack_centred_b;
-  Expand paired;  // a.data is panels too. Without `doubtful`, `out` gets the products.
+  // a.data is panels too. Without `doubtful`, `out` gets the products, and features come in fours.
+  Expand paired;
   T (*one_pair)(const T* a, const T* b, int64_t features, Finish finish);  // of Term::square
 
   // A bound that at least k of the values do not exceed, or infinity.

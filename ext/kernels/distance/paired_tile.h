@@ -10,12 +10,10 @@ inline constexpr int kPairedRows = 4;  // leave registers for two features of B 
 inline constexpr int kPairedSums = kPairedRows * kTileVectors;
 
 // Pairs keep so many instructions in flight that none can wait for a square root. So a tile opens
-// with single features, between which it roots the sums of the tile before. The last of the slower
-// roots needs a few more behind it.
+// with single features, between which it roots the sums of the tile before. The slower roots of
+// float64 take two features each, and the last needs a few more behind it.
 template <class T>
-inline constexpr int kBetweenRoots = sizeof(T) / 4;
-template <class T>
-inline constexpr int kOpening = kPairedSums * kBetweenRoots<T> + (sizeof(T) == 8 ? 4 : 0);
+inline constexpr int kOpening = sizeof(T) == 4 ? kPairedSums : 2 * kPairedSums + 4;
 
 // Where that row's first feature lies.
 OW_INLINE int64_t place_in_panels(int64_t row, int64_t features, int64_t width) {

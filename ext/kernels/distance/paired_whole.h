@@ -228,11 +228,12 @@ int32_t* whole_tiles(const DistanceBlock<T>& block, int64_t rows, int64_t column
 
 template <bool kLast, Finish kFinish, class T>
 auto whole_tiles_for(const DistanceBlock<T>& block) {
+  // Only the last pass can have a rest.
   constexpr decltype(&whole_tiles<PassKind{kLast, kFinish}, T>) kKinds[2][2] = {
       {whole_tiles<PassKind{kLast, kFinish, false, false}, T>,
-       whole_tiles<PassKind{kLast, kFinish, false, true}, T>},
+       whole_tiles<PassKind{kLast, kFinish, false, kLast}, T>},
       {whole_tiles<PassKind{kLast, kFinish, true, false}, T>,
-       whole_tiles<PassKind{kLast, kFinish, true, true}, T>}};
+       whole_tiles<PassKind{kLast, kFinish, true, kLast}, T>}};
   return kKinds[block.resume][block.features % 4 != 0];
 }
 
