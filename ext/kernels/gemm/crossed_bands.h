@@ -7,8 +7,6 @@
 
 namespace ow::gemm::OW_ISA {
 
-inline constexpr int kBlockWords = kBlockStretches * kStretchWords;
-
 using BandSums = Words[kBandRows][kPanelVectors];
 
 // clang-format off
@@ -76,7 +74,8 @@ template <int kFetches>
                                       const CrossedRow* plan, int rows, int64_t ahead_bytes) {
   const Crossing crossing(tile.depth);
   const CrossedWeights::Panel& found = found_in<CrossedWeights>(tile, panel);
-  const int64_t words = CrossedRow::words(tile.depth);
+  const int rest = crossing.depth - crossing.crossed();
+  const float* a = tile.a;
   const char* ahead = tile.ahead.first + panel * tile.ahead.panel_bytes;
   // Few rows wait for memory, which is faster in two streams.
   const int64_t ahead_step = kFetches > 1 ? (ahead_bytes + 1) / 2 : ahead_bytes;
@@ -87,21 +86,21 @@ template <int kFetches>
   const auto take_block = [&]<bool kFirst, bool kLast>(int64_t start) OW_INLINE_LAMBDA {
     const float* const end =
         weights + (kLast ? crossing.crossed() : start + kBlockWords) * kPanelColumns;
-    const float* band = tile.a;
     const CrossedRow* own = plan;
     BandSums* totals = all_totals;
-    for (int left = rows; left > 0;
-         left -= kBandRows, own += kBandRows, band += kBandRows * words, ++totals) {
+    for (int left = rows; left > 0; left -= kBandRows, own += kBandRows, ++totals) {
       const int64_t height = at_most(left, kBandRows);
-      const float *a = band + start * height, *b = weights + start * kPanelColumns;
+      const float* b = weights + start * kPanelColumns;
       BandSums sums = {};
       if (kLast) fetch_band(tile, panel, own, height);
       OW_NOT_UNROLLED
-      for (int k = crossing.crossed(); kFirst && k < crossing.depth; ++k) {
-        add_word<Singles>(sums, a + word_offset(k, height), kChunkWords,
-                          [&](int v) OW_INLINE_LAMBDA {
-                            return Words::load(b + k * kPanelColumns + v * kLanes);
-                          });
+      for (int k = 0; kFirst && k < rest; ++k) {
+        const float* last_turn =
+            tile.a + crossing.crossed() * rows + (rows - left) * CrossedRow::words(rest);
+        add_word<Singles>(
+            sums, last_turn + word_offset(k, height), kChunkWords, [&](int v) OW_INLINE_LAMBDA {
+              return Words::load(b + (crossing.crossed() + k) * kPanelColumns + v * kLanes);
+            });
       }
       OW_NOT_UNROLLED
       do {

@@ -21,6 +21,7 @@ inline constexpr int kStretchWords = kLanes == 16 ? 48 : 32;
 inline constexpr int kBetweenPairs = kLanes == 16 ? 1 : 4, kWithinPair = kLanes == 16 ? 16 : 1;
 inline constexpr int kSumsPerPair = kStretchWords / kLanes - 1;  // with its plain words
 inline constexpr int kBlockStretches = kLanes == 16 ? 2 : 4;
+inline constexpr int kBlockWords = kBlockStretches * kStretchWords;
 
 // Of a line's mean size.
 inline constexpr float kRowCap = 0.7f, kColumnCap = 0.6f;

@@ -55,6 +55,13 @@ OW_INLINE Tile bare_panel(Tile tile, int64_t panel, float* sums) {
 // Rows are packed in bands, each as a tile of its own. Crossed ones fill one band after the other.
 inline constexpr int kBandRows = kLanes == 16 ? kCrossedRows : 4;
 
+// Where there are several, they take turns block by block, and then with the words of no stretch.
+// That is the order in which they are read, and the hardware prefetches such a stream best.
+OW_INLINE int end_of_turn(const Crossing& crossing, int start) {
+  if (kBandRows == kCrossedRows || start == crossing.crossed()) return crossing.depth;
+  return at_most(start + kBlockWords, crossing.crossed());
+}
+
 // Plain ones are shared evenly between as few as will hold them.
 OW_INLINE int next_plain_band(int rows_left) {
   const int bands = (rows_left + kTileRows - 1) / kTileRows;
@@ -149,9 +156,15 @@ void pack_crossed_rows(const Operand& a, int rows, int depth, const char* findin
   };
   float ups[kRoom], downs[kRoom], caps[kRoom], products[kRoom];
   const auto pack_crossed = [&](int row, int place, int places) OW_INLINE_LAMBDA {
-    const int band = place / kBandRows * kBandRows;
-    return pack_scaled(source(row), depth, ups[row], caps[row], at_most(places - band, kBandRows),
-                       packed + band * words + (place - band) * kChunkWords);
+    const int band = place / kBandRows * kBandRows, height = at_most(places - band, kBandRows);
+    Words capped = Words::zero();
+    for (int start = 0, count; start < depth; start += count) {
+      count = end_of_turn(crossing, start) - start;
+      float* const turn = packed + start * places + band * CrossedRow::words(count);
+      capped = capped + pack_scaled(source(row) + start, count, ups[row], caps[row], height,
+                                    turn + (place - band) * kChunkWords);
+    }
+    return capped;
   };
 
   // In the hope that all will pass.
