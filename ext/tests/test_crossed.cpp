@@ -32,8 +32,8 @@ void check_crossed(Target isa, Types types) {
 }
 
 // Crossing rounds differently, which shows the rows that took it: the dense ones, and no others.
-void check_which_rows_cross(Target isa, Types types, int64_t n, int64_t k, bool addends) {
-  const int64_t m = 66;
+void check_which_rows_cross(Target isa, Types types, int64_t m, int64_t n, int64_t k,
+                            bool addends) {
   Case test{isa, types, "Gemm", {m, k}, {k, n}, {m, n}};
   test.absorb = true;
   const GuardedTensor a(f32, test.a), b(types.b, test.b), y(f32, test.y), plain(f32, test.y);
@@ -42,7 +42,7 @@ void check_which_rows_cross(Target isa, Types types, int64_t n, int64_t k, bool 
   const std::vector<Tensor> inputs{a, b, addends ? Tensor(c) : Tensor(),
                                    addends ? Tensor(r) : Tensor()};
   // Each tile gets another number of them.
-  const auto is_dense = [](int64_t row) { return row % 10 > row / 10 * 3 / 2; };
+  const auto is_dense = [](int64_t row) { return row % 10 > row % 70 / 10 * 3 / 2; };
   for (int64_t i = 0; i < m * k; ++i) {
     if (!is_dense(i / k) && i % k % 29 > 1) set(a, i, 0);
   }
@@ -81,8 +81,9 @@ void check_all(Target isa, Types types) {
   check_crossed(isa, types);
   for (int64_t m : {26, 66}) check_non_finite(isa, types, Layout::absorbed, 300, m, 260);
   if (types.a != f32) return;
-  check_which_rows_cross(isa, types, 256, 384, false);
-  check_which_rows_cross(isa, types, 260, 1100, true);
+  check_which_rows_cross(isa, types, 66, 256, 384, false);
+  check_which_rows_cross(isa, types, 253, 256, 310, true);
+  check_which_rows_cross(isa, types, 66, 260, 1100, true);
   const int64_t fewest = isa.isa == Isa::avx2 ? 16 : 20;
   const int64_t for_copies = isa.isa == Isa::avx2 ? 48 : 24;
   if (types.b != f32) return check_fewest_rows_to_cross(isa, types.b, 1, 256, for_copies);

@@ -9,7 +9,7 @@
 
 namespace ow::gemm::OW_ISA {
 
-inline constexpr int kCrossedRows = kLanes == 16 ? 10 : 32;  // of a tile
+inline constexpr int kCrossedRows = kLanes == 16 ? 10 : 128;  // of a tile
 
 // A pass's findings are a Head, and then a Head::Panel for each panel.
 template <class Head>

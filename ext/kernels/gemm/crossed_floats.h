@@ -22,7 +22,7 @@ void copy_panel(const char* panel, int depth, const CrossedWeights::Panel& found
 }
 
 template <class Panel>
-[[gnu::noinline]] void crossed_rows(const Tile& tile, int rows) {
+void crossed_rows(const Tile& tile, int rows) {
   const CrossedRow* const plan = CrossedRow::after(tile.a, rows, tile.depth);
   const Tiles& plain = kPanelTiles<Panel>;
   if (!plan[0].crossed && rows <= kTileRows) return plain.of_rows[rows - 1](tile);
@@ -38,12 +38,11 @@ template <class Panel>
 }
 
 template <class Panel>
-inline constexpr Tiles kCrossedTiles = []<int... Row>(std::integer_sequence<int, Row...>) {
-  return Tiles{.most_rows = kCrossedRows,
-               .of_rows = {[](const Tile& tile) { crossed_rows<Panel>(tile, Row + 1); }...},
-               .copies = true,
-               .band_rows = kBandRows < kCrossedRows ? kBandRows : 0};
-}(std::make_integer_sequence<int, kCrossedRows>());
+inline constexpr Tiles kCrossedTiles{.most_rows = kCrossedRows,
+                                     .of_rows = {},
+                                     .copies = true,
+                                     .band_rows = kBandRows < kCrossedRows ? kBandRows : 0,
+                                     .of_any_height = crossed_rows<Panel>};
 
 template <class Stored, class Panel>
 inline constexpr Study kCrossedFloats{.least_columns = 256,

@@ -168,7 +168,8 @@ void pack_crossed_rows(const Operand& a, int rows, int depth, const char* findin
   };
 
   // In the hope that all will pass.
-  uint32_t proven = 0;
+  uint32_t proven[kRoom / kLanes];
+  int crossed = 0;
   for (int first = 0; first < rows; first += kLanes) {
     const int count = at_most(rows - first, kLanes);
     const RowSums sums = sum_rows(source(first), a.line_stride, count, crossing);
@@ -182,13 +183,13 @@ void pack_crossed_rows(const Operand& a, int rows, int depth, const char* findin
     for (int r = 0; r < count; ++r) capped[r] = pack_crossed(first + r, first + r, rows);
     const Mask<float> admitted =
         weights.worst.admits(crossing, sums.own * up * up, cap, sum_each<Singles>(capped));
-    proven |= (moderate & admitted).bits() << first;
+    proven[first / kLanes] = (moderate & admitted).bits();
+    crossed += __builtin_popcount(proven[first / kLanes]);
   }
 
-  const int crossed = __builtin_popcount(proven);
   CrossedRow* const plan = CrossedRow::after(packed, rows, depth);
   for (int r = 0, taken = 0, left = crossed; r < rows; ++r) {
-    if (proven >> r & 1) {
+    if (proven[r / kLanes] >> r % kLanes & 1) {
       if (crossed < rows) pack_crossed(r, taken, crossed);
       plan[taken++] = {products[r], downs[r], r, true};
     } else {

@@ -169,6 +169,7 @@ struct Tiles {
   bool has_second_stream = false;  // if they are taller than kShortTile
   bool copies = false;             // a panel, and so takes one at a time
   int band_rows = 0;               // unless 0, they work through their rows this many at a time
+  void (*of_any_height)(const Tile&, int rows) = nullptr;  // in place of `of_rows`
 };
 
 struct PanelFormat {

@@ -338,7 +338,8 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
     tile.b = from_panel(source.b, panel);
     tile.bias = bias ? bias + column : nullptr;
     tile.first_column = columns.first + column;
-    if (fetches_ends && pass.tiles > 1) prefetch_column_facts(epilogue, column, tile.columns);
+    if (fetches_ends && (pass.tiles > 1 || tiles_->band_rows))
+      prefetch_column_facts(epilogue, column, tile.columns);
     const int64_t beyond = left - span;
     const char* ahead = source.ahead.first +
                         (panel + std::min<int64_t>(source.lead, beyond)) * source.ahead.panel_bytes;
@@ -374,6 +375,8 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
       }
       if (source.widens && t == 0) {
         widen(tile, height);
+      } else if (const auto of_any_height = source.tiles->of_any_height) {
+        of_any_height(tile, height);
       } else {
         source.tiles->of_rows[height - 1](tile);
       }
