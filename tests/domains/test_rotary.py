@@ -194,6 +194,40 @@ def test_a_block_reads_its_heads_in_place_from_one_product(snippet):
     assert expected[~KEEP].all()
 
 
+SPELLED_NORM = """{0}2 = Mul({0}u, {0}u) {0}m = ReduceMean({0}2, last) {0}e = Add({0}m, small)
+    {0}q = Sqrt({0}e) {0}d = Div({0}u, {0}q) {0}t = Mul({0}d, gain)"""
+LAYER_NORM = "{0}t = LayerNormalization<axis = 3>({0}u, gain, gain)"
+
+
+def with_normalised_heads(norm, gain=(8,)):
+    edits = [(f"{n}t = {TURN}({n}r)", f"{n}u = {TURN}({n}r) {norm.format(n)}") for n in "qk"]
+    return BLOCK.but(*edits, constants={"gain": random(*gain) / 3, "small": floats(1e-6)})
+
+
+@pytest.mark.parametrize("place", ["graph", "subgraph", "function"])
+@pytest.mark.parametrize("norm", [SPELLED_NORM, LAYER_NORM], ids=["spelled", "operator"])
+def test_heads_that_are_normalised_after_their_transpose_need_none(norm, place):
+    counts = runs_on(with_normalised_heads(norm), place)
+    assert (counts["rotary"], counts["attention"]) == (2, 1)
+    assert MOVING & counts.keys() == {"Reshape"}
+
+
+def test_a_gain_for_each_head_still_meets_its_own_head():
+    assert runs_on(with_normalised_heads(SPELLED_NORM, (4, 1, 8)))["Mul"] == 2
+
+
+@pytest.mark.parametrize(
+    ("snippet", "transposes"),
+    [
+        (also_returning(with_normalised_heads(LAYER_NORM), "ku"), 1),
+        (with_normalised_heads(LAYER_NORM.replace("3", "2"), (7, 8)), 2),
+    ],
+    ids=["read by others", "over the tokens too"],
+)
+def test_other_norms_keep_their_transposes(snippet, transposes):
+    assert runs_on(snippet)["Transpose"] == transposes
+
+
 def test_a_product_that_has_each_heads_query_key_and_value_together_is_read_in_place():
     snippet = BLOCK.but((APART, BY_HEAD))
     session = checked_session(snippet)

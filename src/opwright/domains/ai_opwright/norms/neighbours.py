@@ -1,4 +1,4 @@
-"""Moves the scale and bias after a norm, and the sum before it, into its node."""
+"""Moves the scale, the bias and the sum around a norm into its node, and a Transpose past it."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from opwright.registry.backends import DOMAIN
 from opwright.registry.values import (
     attribute_values,
     input_of,
+    is_private,
     made_by,
     only_reader,
     operand,
@@ -20,9 +21,10 @@ from opwright.registry.values import (
 from opwright.rewrite.constants import is_fixed
 from opwright.rewrite.emitter import Emitter
 from opwright.rewrite.fusion import Fusion, Match
-from opwright.rewrite.patterns import Search, operand_pairs, traced
+from opwright.rewrite.patterns import Search, operand_pairs, permutation, traced
 
 _SCALE, _BIAS, _RESIDUAL = 1, 2, 3
+_HEADS_FIRST = [0, 2, 1, 3]
 _NEEDS = (*MEANS, "SimplifiedLayerNormalization", *NORMS)
 
 
@@ -84,7 +86,33 @@ def _rewrite(g: Emitter, match: Match) -> Sequence[ir.Value]:
     return g.node(norm.op_type, *inputs, domain=DOMAIN, outputs=outputs, **attributes)
 
 
+def _trace_heads(norm: ir.Node) -> Match | None:
+    """After the norm, the Transpose of its heads meets a node that can read them without it."""
+    heads = operand(norm)
+    turn = made_by(heads, "Transpose") if norm.domain == DOMAIN else None
+    if not turn or turn.graph is not norm.graph or not is_private(heads):
+        return None
+    count = axis_count(heads, norm.attributes.get_int("axis", -1))
+    if count != 1 or permutation(turn) != _HEADS_FIRST:
+        return None
+    if norm.inputs[_RESIDUAL:] or norm.outputs[1:]:
+        return None
+    # Its scale and bias go in first, since the Transpose would come between.
+    affine = only_reader(norm.outputs[0], "Mul", "Add")
+    if affine and _trace_affine(affine):
+        return None
+    inputs = with_inputs(norm, {0: operand(turn)})
+    return traced([norm, turn], inputs=inputs, axis=-1)
+
+
+def _transpose_last(g: Emitter, match: Match) -> ir.Value:
+    return g.Transpose(*_rewrite(g, match), perm=_HEADS_FIRST)
+
+
 FUSIONS = (
     Fusion("norm_affine", Search(("Mul", "Add"), _trace_affine, _NEEDS), _rewrite, lowering=True),
     Fusion("norm_residual", Search(tuple(NORMS), _trace_residual, _NEEDS), _rewrite, lowering=True),
+    Fusion(
+        "norm_heads", Search(tuple(NORMS), _trace_heads, _NEEDS), _transpose_last, lowering=True
+    ),
 )
