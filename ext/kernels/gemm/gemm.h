@@ -151,6 +151,9 @@ struct Tile {
   // A lone row of integers then reads panel after panel, and leaves prefetching to the hardware.
   bool one_stream = false;
 
+  // Four rows then read two packed float32 panels at once, which `ahead` runs along. AVX2 only.
+  bool by_turns = false;
+
   MatrixWork* matrix = nullptr;  // for the tiles of a matrix unit
 };
 

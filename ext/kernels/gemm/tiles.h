@@ -1,8 +1,10 @@
 // The microkernels: a few rows of packed A times a few columns of B, with every sum in a register.
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
+#include "kernels/gemm/few_rows.h"
 #include "kernels/gemm/words.h"
 
 namespace ow::gemm::OW_ISA {
@@ -29,6 +31,12 @@ struct SplitPairsPanel {
     const Words pairs = Words::load(reinterpret_cast<const float*>(row) + vector * kLanes);
     return part == 0 ? even_of_pairs(pairs) : odd_of_pairs(pairs);
   }
+#ifdef OW_TARGET_AVX2
+  OW_INLINE static void add_short(Words (&sums)[3][4], const float* a, const char* row,
+                                  const char* next, int part) {
+    part ? add_part_of_pairs<1>(sums, a, row, next) : add_part_of_pairs<0>(sums, a, row, next);
+  }
+#endif
 };
 
 // Its tile stores what it has widened. Between the multiply-adds, that costs little.
@@ -203,14 +211,18 @@ OW_INLINE void multiply_panels(const Tile& tile, int64_t panel) {
   float* copy = kCopies ? tile.copy->words + panel * copy_words : nullptr;
   const auto step = [&](const float* a, int word, bool far) OW_INLINE_LAMBDA {
     const int part = word % Panel::kParts;
-    add_products<Form>(
-        sums, [&](int r) OW_INLINE_LAMBDA { return splat(a[r * kChunkWords]); },
-        [&](int v) OW_INLINE_LAMBDA {
-          const int p = v / kPanelVectors, own = v % kPanelVectors;
-          const Words weights = Panel::load(b + p * panel_bytes, own, part);
-          if constexpr (kCopies) weights.store(copy + p * copy_words + own * kLanes);
-          return weights;
-        });
+    if constexpr (!kCopies && requires { Panel::add_short(sums, a, b, b, part); }) {
+      Panel::add_short(sums, a, b, b + panel_bytes, part);
+    } else {
+      add_products<Form>(
+          sums, [&](int r) OW_INLINE_LAMBDA { return splat(a[r * kChunkWords]); },
+          [&](int v) OW_INLINE_LAMBDA {
+            const int p = v / kPanelVectors, own = v % kPanelVectors;
+            const Words weights = Panel::load(b + p * panel_bytes, own, part);
+            if constexpr (kCopies) weights.store(copy + p * copy_words + own * kLanes);
+            return weights;
+          });
+    }
     if constexpr (kCopies) copy += kPanelColumns;
     if (part < Panel::kParts - 1) return;
     OW_UNROLLED
@@ -282,6 +294,19 @@ void panel_tile(const Tile& tile) {
       return;
     }
   }
+#ifdef OW_TARGET_AVX2
+  if constexpr (Rows == kShortTile + 1 && std::is_same_v<Panel, PlainPanel<float>>) {
+    if (tile.by_turns) {
+      for (int panel = 0; panel + 1 < panels; panel += 2) {
+        Words sums[2][Rows][kPanelVectors] = {};
+        add_by_turns(tile, panel, sums);
+        for (int p = 0; p < 2; ++p) write_sums<Panel>(tile, panel + p, sums[p]);
+      }
+      if (panels % 2) multiply_panels<Panel, Rows, 1>(tile, panels - 1);
+      return;
+    }
+  }
+#endif
   over_panels<Rows>(panels, [&]<int Panels>(int from, int to) OW_INLINE_LAMBDA {
     for (int panel = from; panel < to; panel += Panels)
       multiply_panels<Panel, Rows, Panels>(tile, panel);

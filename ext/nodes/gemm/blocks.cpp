@@ -306,6 +306,7 @@ void Blocks::multiply(const Pass& pass, const Source& source, Range columns) con
   tile.earlier_stride = pass.sums_stride;
   tile.fetches_near = fetches_near_;
   tile.second_stream = source.second_stream;
+  tile.by_turns = takes_turns(pass);
   if (const int64_t distance = lone_distance(pass); 16 * distance < source.b.panel_bytes)
     tile.head_bytes = distance;
   tile.adds_residual = to_y && epilogue.residual;

@@ -107,6 +107,7 @@ class Blocks {
   void widen(Tile& tile, int height) const;
   int words_of(const Cut& cut) const;
   bool streams() const;
+  bool takes_turns(const Pass& pass) const;
   int64_t lone_distance(const Pass& pass) const;
   void multiply(const Pass& pass, const Source& source, Range columns) const;
 

@@ -8,6 +8,12 @@ namespace ow::gemm {
 
 bool Blocks::streams() const { return tiles_->has_second_stream && this_cpu().prefers_streams; }
 
+// Four rows get through float32 so fast that they cannot also fetch the next panel into the cache.
+bool Blocks::takes_turns(const Pass& pass) const {
+  return route_ == Route::panels && streams() && pass.rows.count == kShortTile + 1 &&
+         method_.kept.dtype == DType::f32;
+}
+
 // How far along its own panels a lone tile prefetches, or 0 if it should take the next ones.
 int64_t Blocks::lone_distance(const Pass& pass) const {
   if (route_ != Route::panels || pass.tiles > 1) return 0;
@@ -20,6 +26,7 @@ int64_t Blocks::lone_distance(const Pass& pass) const {
     // More than one multiply-add for each byte is enough work to hide the next panels' way.
     return pass.rows.count > size_of(method_.kept.dtype) ? 0 : 768;
   }
+  if (takes_turns(pass)) return 896;
   // One that waits for memory should find its lines still in the first-level cache.
   const bool waits = pass.rows.count <= 12 || method_.depth_per_word > 1;
   return fetches_near_ && waits ? 12 << 10 : 0;
