@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from opwright.domains.ai_opwright.attention.adapting import dim_of
 from opwright.domains.ai_opwright.attention.fusions.heads import LAYING_OUT, where_heads_lie
-from opwright.domains.ai_opwright.rotary import operators
+from opwright.domains.ai_opwright.rotary import casts, operators
 from opwright.registry.backends import DOMAIN
 from opwright.registry.values import attribute_values, input_of, made_by, operand, rank_of, shape_of
 from opwright.rewrite.columns import run_of_columns
@@ -142,6 +142,7 @@ def _rewrite_part(g: Emitter, match: Match) -> ir.Value:
 
 FUSIONS = (
     operators.FUSION,
+    casts.FUSION,
     Fusion(
         "rotary",
         Search(("Add",), _trace, needs=("Neg",)),
