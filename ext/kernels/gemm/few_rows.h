@@ -64,9 +64,10 @@ OW_INLINE void add_by_turns(const Tile& tile, int64_t panel, Words (&kept)[2][4]
       ++a, b += kLine;
     };
     OW_NOT_UNROLLED
-    for (; end - a >= 4; ahead += 2 * kLine) {
+    while (end - a >= 4) {
       step(), read_ahead(ahead, 0), step(), read_ahead(ahead, panel_bytes);
       step(), read_ahead(ahead, kLine), step(), read_ahead(ahead, panel_bytes + kLine);
+      ahead += 2 * kLine;
     }
     OW_NOT_UNROLLED
     while (a < end) step();
