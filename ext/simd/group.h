@@ -29,11 +29,15 @@ OW_INLINE Vec<float> accumulate(Vec<float> a, Vec<float> b, Vec<float> sum) {
   return {raw};
 #endif
 }
-#ifdef OW_TARGET_AVX2
+#if defined(OW_TARGET_AVX2) || defined(OW_TARGET_AVX512)
 OW_INLINE Vec<double> accumulate(Vec<double> a, Vec<double> b, Vec<double> sum) {
+#ifdef OW_EMULATE_AVX512
+  return mul_add(a, b, sum);
+#else
   auto raw = sum.raw;
-  asm volatile("vfmadd231pd %2, %1, %0" : "+x"(raw) : "x"(a.raw), "x"(b.raw));
+  asm volatile("vfmadd231pd %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
   return {raw};
+#endif
 }
 #endif
 

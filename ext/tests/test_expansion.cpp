@@ -11,10 +11,14 @@ struct Path {
   ExpansionKind kind;
 
   bool has_kernels() const {
-    return kind == ExpansionKind::paired ? isa == Isa::avx2 : isa != Isa::scalar;
+    return kind == ExpansionKind::paired ? isa == Isa::avx2 || isa == Isa::avx512
+                                         : isa != Isa::scalar;
   }
   // With fewer, random rows are too often near.
-  int64_t few_features() const { return kind == ExpansionKind::paired ? 72 : 32; }
+  int64_t few_features() const {
+    if (kind == ExpansionKind::plain) return 32;
+    return isa == Isa::avx2 ? 72 : 64;
+  }
 };
 
 // In that many parts each way. Empty if the data do not suit the expansion.
@@ -110,10 +114,18 @@ void every_edge(Path path) {
       check_twins<T>(path, {name}, 65 + over++ / 2 % 2, features);
     ++over;
   }
+  // One, two and three vectors beside whole panels of four, and fewer groups than roots that wait.
+  for (int64_t vectors : {1, 2, 3}) {
+    for (const char* name : {"euclidean", "cosine"})
+      check_twins<T>(path, {name}, (8 + vectors) * kPairedStep<T> + 5, vectors == 2 ? 145 : 77);
+  }
   // The last block is shallower than a tile's opening, or has only that and a rest.
-  check_expansion<T>(path, {"euclidean"}, {21, 1440 + (sizeof(T) == 4 ? 11 : 23)},
-                     {19, 1440 + (sizeof(T) == 4 ? 11 : 23)}, 1);
-  check_expansion<T>(path, {"euclidean"}, {21, 1445}, {19, 1445}, 1);
+  const bool wide = path.isa == Isa::avx512;  // which packs only for more rows, and cuts elsewhere
+  for (int64_t last : {5, sizeof(T) == 4 ? 11 : 23}) {
+    const int64_t features = (wide ? 1024 : 1440) + last;
+    check_expansion<T>(path, {"euclidean"}, {wide ? 45 : 21, features}, {wide ? 43 : 19, features},
+                       1);
+  }
 }
 
 template <class T>

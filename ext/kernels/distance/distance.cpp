@@ -7,7 +7,7 @@
 #include "kernels/distance/packed.h"
 #include "kernels/distance/select.h"
 #include "kernels/distance/sift.h"
-#ifdef OW_TARGET_AVX2
+#if defined(OW_TARGET_AVX2) || defined(OW_TARGET_AVX512)
 #include "kernels/distance/paired_panels.h"
 #endif
 
@@ -33,7 +33,7 @@ constexpr DistanceKernels<T> kTable{
     .find_centre = find_centre<T>,
     .centre = centre_rows<T>,
     .combine = combine<T>,
-#ifdef OW_TARGET_AVX2
+#if defined(OW_TARGET_AVX2) || defined(OW_TARGET_AVX512)
     .pack_centred_a = pack_centred<Vec<T>::lanes, T>,
     .pack_centred_b = pack_centred<kTileColumns<T>, T>,
     .paired = paired<T>,

@@ -64,6 +64,10 @@ struct RowSizes {
   OW_INLINE RowSizes from(int64_t row) const { return {squares + row, limits + row}; }
 };
 
+// The paired expansion packs rows of either side in multiples of this.
+template <class T>
+inline constexpr int kPairedStep = 64 / sizeof(T);
+
 // A row and a column of a block in one number.
 inline constexpr int kPlacesInRow = 1 << 16;
 OW_INLINE constexpr int32_t place_of(int64_t row, int64_t column) {

@@ -4,7 +4,11 @@
 #pragma once
 
 #include "kernels/distance/paired_edges.h"
-#include "kernels/distance/paired_whole.h"
+#ifdef OW_TARGET_AVX2
+#include "kernels/distance/paired_avx2.h"
+#else
+#include "kernels/distance/paired_avx512.h"
+#endif
 
 namespace ow::OW_ISA::distance {
 
@@ -17,7 +21,7 @@ int32_t* paired(const DistanceBlock<T>& block, RowSizes<T> a_sizes, RowSizes<T> 
                      : block.finish == Finish::half ? whole_tiles_for<true, Finish::half>(block)
                                                     : whole_tiles_for<true, Finish::none>(block);
   const int64_t rows = block.features < kOpening<T> + 4 ? 0 : block.a.count & -kPairedRows;
-  const int64_t columns = block.b.count & -kWidth;
+  const int64_t columns = block.b.count & -kWholeColumnStep<T>;
   doubtful = whole(block, rows, columns, a_sizes, b_sizes, doubtful);
 
   const auto of_a = [&](int64_t row, int count) {

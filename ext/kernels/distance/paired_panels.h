@@ -26,12 +26,12 @@ struct LaneSizes {
   }
 };
 
-// The last row fills the last tile.
+// The last row fills the last of kPairedStep.
 template <int kPanelRows, class T>
 void pack_centred(Rows<T> rows, int64_t features, const T* centre, T* panels, T weight,
                   RowSizes<T> sizes) {
   using V = Vec<T>;
-  constexpr int kWidth = kTileColumns<T>;
+  constexpr int kWidth = kPairedStep<T>;
   const int64_t ahead = kWidth * rows.stride * sizeof(T);
   for (int64_t first = 0; first < rows.count || first % kWidth; first += V::lanes) {
     T* panel = panels + place_in_panels(first, features, kPanelRows);

@@ -12,19 +12,30 @@ namespace {
 
 constexpr int64_t kMostRows = 1024;   // by then, packing B again costs nothing worth saving
 constexpr int64_t kMostDepth = 1024;  // a panel of the widest tile then fills the largest block
-constexpr int64_t kMostPairedDepth = 160;  // a panel of B then stays in the first-level cache
-// Each panel is fetched once for a strip. With few features, storing into many rows costs more.
-constexpr int64_t kLeastPairedRows = 32, kMostPairedRows = 64;
 constexpr int64_t kMostDirectDepth = 8192;  // where nothing is copied
 constexpr int64_t kStripBytes = 16 << 10;
 constexpr int64_t kLargestStep = 16;  // of row_step(), on any ISA
 // Any of a strip's distances may be in doubt.
 constexpr int64_t kMostDoubts = kLargestStep * kMostBlockColumns;
-static_assert(kMostPairedRows * kMostPairedDepth <= kLargestStep * kMostDepth);  // for unit_a
 constexpr int64_t kMostOrderedRows = 2;
 constexpr int64_t kLeastScreenedFeatures = 32;
 constexpr int64_t kLanesPerStray = 8, kLeastStrayFeatures = 32;
 constexpr int64_t kMostTallFeatures = 256;
+
+struct PairedBlocking {
+  // A panel of B must stay in the first-level cache. A few misses cost less than a second pass.
+  int64_t most_depth, most_in_one_pass;
+  // Each panel is fetched once for a strip. With few features, storing into many rows costs more.
+  int64_t least_rows, most_rows;
+
+  int64_t deepest(int64_t features) const {
+    return features <= most_in_one_pass ? most_in_one_pass : most_depth;
+  }
+  int64_t rows(int64_t depth) const { return std::clamp(depth / 2, least_rows, most_rows); }
+  constexpr bool fits() const { return most_rows * most_in_one_pass <= kLargestStep * kMostDepth; }
+};
+constexpr PairedBlocking kPairedOnAvx2{160, 160, 32, 64}, kPairedOnAvx512{128, 144, 112, 112};
+static_assert(kPairedOnAvx2.fits() && kPairedOnAvx512.fits());  // into unit_a
 
 template <class T>
 constexpr DType kComputed = std::is_same_v<T, float> ? DType::f32 : DType::f64;
@@ -128,11 +139,12 @@ Buffer DistanceBlocks<T>::pack_all(const DistanceSettings& settings, Points b) {
 
 template <class T>
 bool DistanceBlocks<T>::try_expansion() {
-  if (metric_.term != Term::square || !packs_ || plan_.in_order || plan_.panels ||
-      features_ > Expansion<T>::kMostFeatures)
+  if (expansion_kind_ == ExpansionKind::none || metric_.term != Term::square || !packs_ ||
+      plan_.in_order || plan_.panels || features_ > Expansion<T>::kMostFeatures)
     return false;
   const bool pairs = expansion_kind_ == ExpansionKind::paired;
-  const int64_t depth = pairs ? even_depth(features_, kMostPairedDepth) : depth_;
+  const PairedBlocking& paired = isa_ == Isa::avx2 ? kPairedOnAvx2 : kPairedOnAvx512;
+  const int64_t depth = pairs ? even_depth(features_, paired.deepest(features_)) : depth_;
   auto expansion = (pairs ? paired_expansion<T> : plain_expansion<T>)(kernels_, features_, depth);
   if (!expansion) return false;
   constexpr int64_t kSamples = Expansion<T>::kSamples;
@@ -152,10 +164,7 @@ bool DistanceBlocks<T>::try_expansion() {
   if (!expansion->fit(samples)) return false;
   expansion_ = std::move(expansion);
   cut_into_blocks(depth);
-  if (pairs) {
-    const int64_t rows = std::clamp(depth / 2, kLeastPairedRows, kMostPairedRows);
-    height_ = whole_steps(std::min(rows, kMostDoubts / width_), row_step());
-  }
+  if (pairs) height_ = whole_steps(std::min(paired.rows(depth), kMostDoubts / width_), row_step());
   return true;
 }
 

@@ -42,7 +42,7 @@ class DistanceBlocks {
 
   // Takes the expansion from now on, if the sizes and a few of the rows show that to be faster.
   void expand_if_faster() {
-    if (expansion_repays(expansion_kind_, a_.count, b_.count, features_)) try_expansion();
+    if (expansion_repays(expansion_kind_, isa_, a_.count, b_.count, features_)) try_expansion();
   }
   // The same whatever the sizes. Returns whether it did.
   bool try_expansion();

@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "nodes/distance/blocks.h"
-#include "runtime/cpu.h"
 #include "runtime/errors.h"
 #include "runtime/pool.h"
 
@@ -75,7 +74,7 @@ NodeType mixed_twin(NodeType type) {
 DistanceSettings::DistanceSettings(const Attributes& attributes, const char* family)
     : metric(attributes),
       isa(attributes.target().isa),
-      expansion(this_cpu().has_spare_pipes ? ExpansionKind::paired : ExpansionKind::plain),
+      expansion(expansion_for(isa)),
       f32(tuned(attributes, family, DType::f32)),
       f64(tuned(attributes, family, DType::f64)) {}
 

@@ -4,12 +4,22 @@
 #include <limits>
 
 #include "runtime/buffer.h"
+#include "runtime/cpu.h"
 
 namespace ow {
 
-bool expansion_repays(ExpansionKind kind, int64_t m, int64_t k, int64_t features) {
-  // Pairs gain about a tenth, and centring a row costs as much as nine of its distances.
-  if (kind == ExpansionKind::paired) return features >= 64 && m * k >= 120 * (m + k);
+ExpansionKind expansion_for(Isa isa) {
+  const Cpu& cpu = this_cpu();
+  if (!cpu.has_spare_pipes) return ExpansionKind::plain;
+  // Pairs are untimed on Zen 4's AVX-512.
+  const bool gains = isa == Isa::avx2 || cpu.features.contains({Feature::spare_adders});
+  return gains ? ExpansionKind::paired : ExpansionKind::none;
+}
+
+bool expansion_repays(ExpansionKind kind, Isa isa, int64_t m, int64_t k, int64_t features) {
+  // Pairs gain a tenth, or a fifth on AVX-512, and centring a row costs nine of its distances.
+  if (kind == ExpansionKind::paired)
+    return features >= 64 && m * k >= (isa == Isa::avx512 ? 64 : 120) * (m + k);
   // This gains up to half, and the samples cost as much as 500 pairs.
   return features >= 32 && std::min(m, k) >= 48 && m * k >= 1 << 14;
 }

@@ -13,10 +13,13 @@
 
 namespace ow {
 
-enum class ExpansionKind { plain, paired };  // each derives its limits in a file of its name
+// Each derives its limits in a file of its name.
+enum class ExpansionKind { none, plain, paired };
+
+ExpansionKind expansion_for(Isa isa);  // on this CPU
 
 // Whether m rows against k repay the centring.
-bool expansion_repays(ExpansionKind kind, int64_t m, int64_t k, int64_t features);
+bool expansion_repays(ExpansionKind kind, Isa isa, int64_t m, int64_t k, int64_t features);
 
 template <class T>
 class Expansion {

@@ -34,7 +34,7 @@ class PairedExpansion final : public Expansion<T> {
         weight_(2 * divide_up(features, depth) + 4.5),
         scale_((1 + Base::kMargin) / (2 * features - 1)) {}
 
-  int64_t row_step() const override { return kernels_.tile_columns; }
+  int64_t row_step() const override { return kPairedStep<T>; }
 
   void pack(Rows<T> rows, Range features, T*, T* panels, RowSizes<T> sizes) const override {
     centre(kernels_.pack_centred_b, rows, features, panels, sizes);
@@ -53,7 +53,7 @@ class PairedExpansion final : public Expansion<T> {
  private:
   void centre(typename DistanceKernels<T>::PackCentred kernel, Rows<T> rows, Range features,
               T* panels, RowSizes<T> sizes) const {
-    const int64_t step = kernels_.tile_columns;
+    const int64_t step = row_step();
     if (features.first == 0) {
       std::fill_n(sizes.squares, divide_up(rows.count, step) * step, 0);
       std::fill_n(sizes.limits, divide_up(rows.count, step) * step, 0);

@@ -1,5 +1,5 @@
-// The whole tiles of the paired expansion. With few features, each instruction that a compiler adds
-// between two tiles shows. So this is EdgeTile with four rows again, in assembly and bit for bit.
+// The whole tiles of the paired expansion on AVX2. With few features, each instruction that a
+// compiler adds between two tiles shows. So this is PairedTile again, in assembly and bit for bit.
 #pragma once
 
 #include <cstddef>
@@ -7,6 +7,9 @@
 #include "kernels/distance/paired_tile.h"
 
 namespace ow::OW_ISA::distance {
+
+template <class T>
+inline constexpr int kWholeColumnStep = kTileColumns<T>;
 
 // The assembly reads it by these offsets.
 template <class T>
@@ -212,11 +215,8 @@ int32_t* whole_tiles(const DistanceBlock<T>& block, int64_t rows, int64_t column
     while (at.row < rows &&
            down_panel<kKind>(at, room, panel, features, rows, row_bytes, a_sizes)) {
       const int64_t row = at.row - kPairedRows;
-      uint64_t bits = in_doubt<kPairedRows>(values, a_sizes.limits + row, own.limits, kWidth);
-      for (; bits; bits &= bits - 1) {
-        const unsigned bit = __builtin_ctzll(bits);
-        *doubtful++ = place_of(row + bit / kWidth, column + bit % kWidth);
-      }
+      doubtful = list_whole_doubts<kWidth>(values, a_sizes.from(row), own, place_of(row, column),
+                                           doubtful);
     }
   }
   const int64_t stride = at.waiting_row_bytes / sizeof(T);
