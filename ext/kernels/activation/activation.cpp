@@ -33,7 +33,8 @@ template <Activation kActivation, class Stored>
 void activate(const void* input, const void* bias_data, void* output, int64_t width, int64_t begin,
               int64_t end, float slope) {
   using T = Wide<Stored>;
-  constexpr int N = sizeof(Vec<T>) == 32 && sizeof(T) == 8 ? 4 : kGeluGroup;  // for longer chains
+  // Doubles have longer chains.
+  constexpr int N = sizeof(Vec<T>) >= 32 && sizeof(T) == 8 ? 4 : kGroupOf<kActivation>;
   constexpr int kLanes = Vec<T>::lanes;
   constexpr int kStep = N * kLanes;
   const Stored* x = static_cast<const Stored*>(input) + begin;

@@ -34,6 +34,10 @@ OW_INLINE Group<T, N> activated(const Group<T, N>& z, [[maybe_unused]] float slo
   }
 }
 
+// How many vectors of floats go through it together. GELU's tables leave registers for two.
+template <Activation kActivation>
+inline constexpr int kGroupOf = Vec<float>::lanes == 16 && kActivation != Activation::gelu ? 4 : 2;
+
 // put(activated(next())), `count` times.
 template <Activation kActivation, bool kSlowPut = false, class Next, class Put>
 OW_INLINE void activate_each(int64_t count, float slope, const Next& next, const Put& put) {

@@ -104,13 +104,10 @@ OW_INLINE Group<double, N> gelu(const Group<double, N>& z) {
   return OW_EACH(select_at_least(negative_abs(z[i]), -1.0, centre[i], tail[i]));
 }
 
-// How many vectors go through GELU together.
-inline constexpr int kGeluGroup = Vec<float>::lanes == 16 ? 4 : 2;
-
 // put(gelu(next())), `count` times. Where GELU has halves, each runs over a batch in a loop of its
 // own: the whole chain is too long for the processor to overlap with the next, and its constants
-// too many for the registers. Elsewhere, a put() that comes a round late need not wait for its
-// values. A slow put() is a chain of its own, and gets a third loop.
+// too many for the registers. Elsewhere next() comes a round early, so that the chain need not wait
+// for it. A slow put() is a chain of its own, and gets a third loop or comes a round late.
 template <bool kSlowPut, class Next, class Put>
 OW_INLINE void gelu_of_each(int64_t count, const Next& next, const Put& put) {
   if constexpr (requires { begin_gelu(next()); }) {
@@ -133,13 +130,22 @@ OW_INLINE void gelu_of_each(int64_t count, const Next& next, const Put& put) {
       }
     }
   } else if (count > 0) {
-    auto result = gelu(next());
-    while (--count > 0) {
-      auto z = next();
+    auto z = next();
+    if (kSlowPut && count > 1) {
+      auto result = gelu(z);
+      for (z = next(); --count > 1;) {
+        auto later = next();
+        put(result);
+        result = gelu(z), z = later;
+      }
       put(result);
-      result = gelu(z);
     }
-    put(result);
+    while (--count > 0) {
+      auto later = next();
+      put(gelu(z));
+      z = later;
+    }
+    put(gelu(z));
   }
 }
 

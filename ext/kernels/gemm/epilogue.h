@@ -26,7 +26,7 @@ template <Activation kActivation, class Result, class Read, class Then>
 OW_INLINE void activate_row(Result* y, int columns, float slope, const Read& read,
                             const Then& then) {
   using T = float;
-  constexpr int N = kGeluGroup;
+  constexpr int N = kGroupOf<kActivation>;
   int ahead = 0, at = 0;
   const auto next = [&]() OW_INLINE_LAMBDA {
     auto values = OW_EACH(read(ahead + i * kLanes, kLanes));
@@ -87,7 +87,7 @@ void finish_strip(const Epilogue& epilogue, float* sums, int64_t stride, int row
 template <class Result, Activation kActivation, bool kWatched>
 void activate_strip(const Epilogue& epilogue, float* sums, int64_t stride, int rows, int columns) {
   using T = float;
-  constexpr int N = kGeluGroup, kStep = N * kLanes;
+  constexpr int N = kGroupOf<kActivation>, kStep = N * kLanes;
   const float* const residual = static_cast<const float*>(epilogue.residual);
   Result* const y = static_cast<Result*>(epilogue.y);
   const float slope = epilogue.slope;
