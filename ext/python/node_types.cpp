@@ -54,6 +54,7 @@ void bind_node_types(nb::module_& module) {
       .def_ro("attributes", &NodeType::attributes)
       .def_ro("tuning", &NodeType::tuning)
       .def_ro("narrow_inputs", &NodeType::narrow_inputs)
+      .def_ro("narrows_output", &NodeType::narrows_output)
       .def_ro("worker_bytes", &NodeType::worker_bytes)
       .def("hosted_name", &NodeType::hosted_name, nb::arg("signature"));
 

@@ -55,6 +55,8 @@ std::string NodeType::hosted_name(const Signature& signature) const {
 NodeRegistration::NodeRegistration(NodeType type) {
   if (!type.narrow_inputs.empty()) {
     for (int ends = 1; ends < 4; ++ends) registered().push_back(twin(type, ends & 1, ends & 2));
+  } else if (type.narrows_output) {
+    registered().push_back(twin(type, false, true));
   }
   registered().push_back(std::move(type));
 }

@@ -84,6 +84,8 @@ struct NodeType {
   // between our nodes in that type: with "_in", these inputs are bfloat16 where the rest is
   // float32; with "_out", the first output is; with "_in_out", both are.
   std::vector<size_t> narrow_inputs{};
+  // Whether it gets the "_out" twin though it has no such inputs.
+  bool narrows_output = false;
   // Whether the first output may lie where the first input does, if it has that type and shape.
   bool works_in_place = false;
   std::unique_ptr<Node> (*create)(const Attributes&);

@@ -122,8 +122,10 @@ void check(const Case& c) {
 // A twin reads or writes bfloat16, and must give what rounding by hand gives.
 void check_twins(Target isa, const std::string& op, const std::vector<Shape>& shapes,
                  size_t narrow) {
-  const Attributes attributes{
-      {"isa", name_of(isa)}, {"precision", "bf16"}, {"without", left_out_of(isa)}};
+  const Attributes attributes =
+      narrow
+          ? Attributes{{"isa", name_of(isa)}, {"precision", "bf16"}, {"without", left_out_of(isa)}}
+          : Attributes{{"isa", name_of(isa)}};
   std::deque<GuardedTensor> tensors;
   std::vector<Tensor> wide(node_type(op).inputs.size()), half = wide;
   for (size_t i = 0; i < shapes.size(); ++i) {
@@ -144,6 +146,7 @@ void check_twins(Target isa, const std::string& op, const std::vector<Shape>& sh
   };
   const Tensor plain = result("");
   for (const std::string suffix : {"_in", "_out", "_in_out"}) {
+    if (narrow == 0 && suffix != "_out") continue;
     const Tensor y = result(suffix);
     long wrong = y.dtype != (suffix == "_in" ? f32 : bf16);
     for (int64_t i = 0; i < y.shape.elements(); ++i)
@@ -172,6 +175,8 @@ int main() {
     check({isa, f32, pairs, 530, 140, 4, 3});
     check({isa, f32, pairs, 1, 70, 130, 150});
     check({isa, f32, pairs, 9, 3, 3000, 2000});  // more than a worker's scratch holds
+    check_twins(isa, "LayerNormalization", {{11, 37}, {37}, {37}, {11, 37}, {37}}, 0);
+    check_twins(isa, "RMSNormalization", {{3, 64}, {64}}, 0);
     if (!pairs) continue;
     check_twins(isa, "Attention", {{1, 2, 37, 9}, {1, 2, 70, 9}, {1, 2, 70, 33}, {70}}, 3);
     check_twins(isa, "MatMul", {{21, 35}, {35, 70}, {70}}, 1);

@@ -49,12 +49,15 @@ def test_transformers_stay_close(name, precision):
 
 @pytest.mark.skipif("avx512_bf16" not in ISAS, reason="needs bfloat16 hardware")
 @pytest.mark.parametrize("padding", ["keep", "skip"])
-@pytest.mark.parametrize("name", ["bert_sdpa_legacy_op17", "gpt2_sdpa_dynamo_op20"])
-def test_values_pass_as_bfloat16_only_where_no_bit_changes(name, padding):
+@pytest.mark.parametrize(
+    ("name", "count"),  # BERT also adds its norms' results, so those stay float32
+    [("bert_sdpa_legacy_op17", 6), ("gpt2_sdpa_dynamo_op20", 10), ("llama_sdpa_legacy_op17", 8)],
+)
+def test_values_pass_as_bfloat16_only_where_no_bit_changes(name, count, padding):
     path, feeds = transformers.path_of(name), transformers.feeds_of(name)
     narrow, wide = (
         ow.Session(path, precision="bf16", padding=padding, disable=d)
         for d in ([], ["bf16_values"])
     )
-    assert "6 values pass between our nodes as bfloat16" in repr(narrow.explain())
+    assert f"{count} values pass between our nodes as bfloat16" in repr(narrow.explain())
     np.testing.assert_array_equal(narrow.run(None, feeds)[0], wide.run(None, feeds)[0], strict=True)

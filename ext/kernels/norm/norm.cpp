@@ -89,7 +89,7 @@ OW_INLINE void find_spread(const Rows& rows, const Z& z, Statistics<T>& found) {
   found.factor = 1 / __builtin_sqrt(variance + rows.epsilon);
 }
 
-template <class Stored, int kAddends>
+template <class Stored, class Result, int kAddends>
 OW_INLINE void write_row(const Rows& rows, int index, const Statistics<Wide<Stored>>& found) {
   using V = Vec<Wide<Stored>>;
   const Sum<Stored, kAddends> z(rows, index);
@@ -97,10 +97,10 @@ OW_INLINE void write_row(const Rows& rows, int index, const Statistics<Wide<Stor
   const V factor = V::broadcast(found.factor);
   const Stored* scale = static_cast<const Stored*>(rows.scale);
   const Stored* bias = static_cast<const Stored*>(rows.bias);
-  Stored* y = static_cast<Stored*>(rows.of[index].y);
+  Result* y = static_cast<Result*>(rows.of[index].y);
   Stored* sum = static_cast<Stored*>(rows.of[index].sum);
   const auto write = [&](int64_t at, int n) OW_INLINE_LAMBDA {
-    const auto put = [&](Stored* p, V value) OW_INLINE_LAMBDA {
+    const auto put = [&](auto* p, V value) OW_INLINE_LAMBDA {
       n == V::lanes ? store_narrow(p + at, value) : store_narrow(p + at, value, n);
     };
     V value = z(at, n);
@@ -122,7 +122,7 @@ OW_INLINE void write_row(const Rows& rows, int index, const Statistics<Wide<Stor
 
 // A row is read up to three times, from the first-level cache after the first. Each reading ends
 // in a long chain of scalar steps, which the same reading of the next row hides.
-template <class Stored, int kAddends>
+template <class Stored, class Result, int kAddends>
 void normalise_sum(const Rows& rows) {
   using T = Wide<Stored>;
   using Z = Sum<Stored, kAddends>;
@@ -132,20 +132,20 @@ void normalise_sum(const Rows& rows) {
         rows.centres ? moments<T, true, false>(rows.width, Z(rows, i)).first / rows.width : 0;
   }
   for (int i = 0; i < rows.count; ++i) find_spread(rows, Z(rows, i), found[i]);
-  for (int i = 0; i < rows.count; ++i) write_row<Stored, kAddends>(rows, i, found[i]);
+  for (int i = 0; i < rows.count; ++i) write_row<Stored, Result, kAddends>(rows, i, found[i]);
 }
 
-template <class Stored>
+template <class Stored, class Result = Stored>
 void normalise(const Rows& rows) {
   const bool residual = rows.of[0].residual, offset = rows.offset;
-  if (residual && offset) return normalise_sum<Stored, 3>(rows);
-  if (residual || offset) return normalise_sum<Stored, 2>(rows);
-  normalise_sum<Stored, 1>(rows);
+  if (residual && offset) return normalise_sum<Stored, Result, 3>(rows);
+  if (residual || offset) return normalise_sum<Stored, Result, 2>(rows);
+  normalise_sum<Stored, Result, 1>(rows);
 }
 
 }  // namespace
 
 constinit const NormKernels norm_kernels{normalise<Float16>, normalise<BFloat16>, normalise<float>,
-                                         normalise<double>};
+                                         normalise<double>, normalise<float, BFloat16>};
 
 }  // namespace ow::norm::OW_ISA

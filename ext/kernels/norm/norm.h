@@ -32,6 +32,7 @@ using Kernel = void (*)(const Rows& rows);
 
 struct NormKernels {
   Kernel f16, bf16, f32, f64;
+  Kernel f32_to_bf16;  // only y is narrow
 };
 
 OW_DECLARE_KERNELS(NormKernels, norm_kernels)

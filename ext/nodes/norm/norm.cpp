@@ -116,9 +116,11 @@ class Norm final : public Node {
 
     const NormKernels& table = norm_kernels_for(isa_);
     const Kernel kernels[] = {table.f32, table.f64, table.f16, table.bf16};
-    const size_t type = std::ranges::find(kTypes, y.dtype) - kTypes;
+    const DType dtype = inputs[kX].dtype;
+    const size_t type = std::ranges::find(kTypes, dtype) - kTypes;
+    const Kernel kernel = y.dtype == dtype ? kernels[type] : table.f32_to_bf16;
     const int together =
-        std::clamp<int64_t>(kBytesTogether / (width * size_of(y.dtype)), 1, kMostRows);
+        std::clamp<int64_t>(kBytesTogether / (width * size_of(dtype)), 1, kMostRows);
     schedules_[type].run(y.shape.elements() / width, width, call.parallel, [&](Range rows) {
       Rows some;  // not zeroed, which would show in a call on one row
       some.offset = inputs[kOffset].data, some.scale = inputs[kScale].data;
@@ -128,7 +130,7 @@ class Norm final : public Node {
         for (some.count = 0; some.count < together && row < rows.end(); ++row) {
           some.of[some.count++] = {x[row], residual[row], result[row], sum[row]};
         }
-        kernels[type](some);
+        kernel(some);
         const int64_t fresh = (row - unseen) * width;
         if (extremes && (fresh >= kCachedFloats || row == rows.end())) {
           quantise_kernels_for(isa_).widen(y.as<float>() + unseen * width, fresh, *extremes);
@@ -170,6 +172,7 @@ NodeType norm_type(const char* name, const char* alias) {
                 .attributes = {{"axis", int64_t{-1}, "the first of X's axes that are normalised"},
                                {"epsilon", 1e-5, "added to the variance"}},
                 .alias = alias,
+                .narrows_output = true,
                 .works_in_place = true,
                 .create = create<Norm<kCentres>>};
   for (DType dtype : kTypes) {

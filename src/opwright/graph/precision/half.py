@@ -75,17 +75,28 @@ def pass_bfloat16(
     model: ir.Model, choices: Mapping[ir.Node, Choice], options: Options
 ) -> list[str]:
     """Let a node write bfloat16 where all its readers would round to that. Returns the notes."""
-    narrowable = {
-        node: node_types()[node.op_type].narrow_inputs
+    types = node_types()
+    in_float32 = {
+        node: choice.backend
         for node, choice in choices.items()
         if isinstance(choice.backend, NativeBackend)
         and node.graph is model.graph
         and dtype_name(node.outputs[0]) == "float32"
         and "float16" not in map(dtype_name, node.inputs)
-        and node.attributes.get_string("precision") == "bf16"
-        and choice.backend.kernel_of(node, options).endswith("_bf16")
     }
-    carried = {node: list(edit.through_views(node.outputs[0])) for node in narrowable}
+    narrowable = {
+        node: types[node.op_type].narrow_inputs
+        for node, backend in in_float32.items()
+        if node.attributes.get_string("precision") == "bf16"
+        and backend.kernel_of(node, options).endswith("_bf16")
+    }
+    if not narrowable:
+        return []
+    carried = {
+        node: list(edit.through_views(node.outputs[0]))
+        for node in in_float32
+        if node in narrowable or types[node.op_type].narrows_output
+    }
 
     def may_narrow(values: list[ir.Value], narrow: set[ir.Value]) -> bool:
         return not any(value.is_graph_output() for value in values) and all(
@@ -108,7 +119,9 @@ def pass_bfloat16(
     for value in narrow:
         value.type = ir.TensorType(ir.DataType.BFLOAT16)
     for node, inputs in narrowable.items():
-        node.op_type += "_in" * (node.inputs[inputs[0]] in narrow) + "_out" * (node in carried)
+        node.op_type += "_in" * (node.inputs[inputs[0]] in narrow)
+    for node in carried:
+        node.op_type += "_out"
     note = (
         f"{len(carried)} values pass between our nodes as bfloat16, to which they would be rounded."
     )
