@@ -7,6 +7,7 @@
 #include "runtime/cpu.h"
 #include "runtime/errors.h"
 #include "runtime/parallel.h"
+#include "runtime/shared_buffer.h"
 
 namespace ow::gemm {
 namespace {
@@ -131,6 +132,11 @@ int64_t panel_bytes(const GemmKernels& kernels, const PanelFormat& format, int64
 
 int64_t pass_depth(const Method& method, int64_t depth) {
   return even_pass(depth, method.blocking.panel_depth, kChunkWords * method.depth_per_word);
+}
+
+bool are_cold(const Panels& panels) {
+  constexpr size_t kManyWeights = 8 << 20;
+  return panels.data && shared_bytes() >= kManyWeights;
 }
 
 bool suits_dots(int64_t columns, int64_t depth) {

@@ -59,6 +59,9 @@ inline void skip_results(Epilogue& epilogue, int64_t elements) {
   if (epilogue.residual) epilogue.residual = static_cast<const char*>(epilogue.residual) + bytes;
 }
 
+// Whether they are among so many weights that they leave the core's caches before their next turn.
+bool are_cold(const Panels& panels);
+
 // Whether B is so narrow that a panel would be mostly padding, whatever the number of rows.
 bool suits_dots(int64_t columns, int64_t depth);
 

@@ -19,7 +19,11 @@ int64_t Blocks::lone_distance(const Pass& pass) const {
   if (route_ != Route::panels || pass.tiles > 1) return 0;
   if (tiles_->unit) return 8 << 10;
   // Memory sets the pace, and each panel is a stream already. More rows take fewer panels at once.
-  if (pass.rows.count <= kShortTile && fetches_near_) return 1024 * pass.rows.count;
+  if (pass.rows.count <= kShortTile && fetches_near_) {
+    // From the cache, one row reads up to a tenth faster with a short lead.
+    if (pass.rows.count == 1 && !are_cold(pass.product.panels)) return 256;
+    return 1024 * pass.rows.count;
+  }
   if (pass.rows.count <= kShortTile) {
     if (!streams()) return 768;
     if (pass.rows.count == 1) return 320;  // with a longer lead, Zen 3 reads a tenth more slowly

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "runtime/pool.h"
-#include "runtime/shared_buffer.h"
 
 namespace ow::gemm {
 namespace {
@@ -32,13 +31,10 @@ double effort(double rows, double columns, double depth) {
   return std::max(rows, 4.0) * std::max(columns, 16.0) * (depth + 16);
 }
 
-// Among many weights, each has left the core's caches before its next turn, and takes as long to
-// read as a few rows take to multiply.
+// Cold weights take as long to read as a few rows take to multiply.
 int64_t rows_in_effect(const Product& product) {
-  constexpr size_t kManyWeights = 8 << 20;
   constexpr int64_t kRowsPerRead = 8;
-  const bool cold = product.panels.data && shared_bytes() >= kManyWeights;
-  return cold ? std::max(product.rows, kRowsPerRead) : product.rows;
+  return are_cold(product.panels) ? std::max(product.rows, kRowsPerRead) : product.rows;
 }
 
 // Two at the threshold, and more only as each gets as much as those two.
