@@ -20,8 +20,9 @@ int64_t Blocks::lone_distance(const Pass& pass) const {
   if (tiles_->unit) return 8 << 10;
   // Memory sets the pace, and each panel is a stream already. More rows take fewer panels at once.
   if (pass.rows.count <= kShortTile && fetches_near_) {
-    // From the cache, one row reads up to a tenth faster with a short lead.
-    if (pass.rows.count == 1 && !are_cold(pass.product.panels)) return 256;
+    // From the cache, one row reads faster with a shorter lead.
+    if (pass.rows.count == 1 && !are_cold(pass.product.panels))
+      return method_.kept.dtype == DType::f32 ? 768 : 256;
     return 1024 * pass.rows.count;
   }
   if (pass.rows.count <= kShortTile) {
